@@ -1,0 +1,1 @@
+"""pyxc's SSA IR: types, graphs, primitives, passes and the reference evaluator."""

@@ -1,0 +1,180 @@
+"""Dimensions: integers, or expressions over symbols that stand for sizes of at least 1.
+
+Expressions are kept as sorted polynomials, so `==` on two dimensions is true when they are equal
+for every value of the symbols. Arithmetic returns a plain `int` whenever the symbols cancel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """A floor division that does not come out even."""
+
+    numerator: Dim
+    denominator: Dim
+
+    def __str__(self) -> str:
+        return f"({_grouped(self.numerator)} // {_grouped(self.denominator)})"
+
+
+Factor = str | Quotient
+Term = tuple[tuple[Factor, ...], int]
+
+
+@dataclass(frozen=True)
+class SymbolicDim:
+    """A sum of terms, each a product of factors and an integer coefficient."""
+
+    terms: tuple[Term, ...]
+
+    def __add__(self, other: Dim) -> Dim:
+        return _sum_of([*self.terms, *_terms(other)])
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _sum_of((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(other, self)
+
+    def __repr__(self) -> str:
+        return " + ".join(map(_term_text, self.terms)).replace("+ -", "- ")
+
+    @property
+    def name(self) -> str | None:
+        """The symbol's name, if this is one bare symbol."""
+        match self.terms:
+            case (((str(name),), 1),):
+                return name
+        return None
+
+
+Dim = int | SymbolicDim
+
+
+def symbol(name: str) -> SymbolicDim:
+    return SymbolicDim((((name,), 1),))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def symbols_in(dim: Dim) -> set[str]:
+    names: set[str] = set()
+    for factors, _ in _terms(dim):
+        for factor in factors:
+            if isinstance(factor, str):
+                names.add(factor)
+            else:
+                names |= symbols_in(factor.numerator) | symbols_in(factor.denominator)
+    return names
+
+
+def resolve(dim: Dim, sizes: Mapping[str, int]) -> int:
+    """The dimension's value, given the value of each symbol."""
+    if isinstance(dim, int):
+        return dim
+
+    def value(factor: Factor) -> int:
+        if isinstance(factor, str):
+            return sizes[factor]
+        return resolve(factor.numerator, sizes) // resolve(factor.denominator, sizes)
+
+    return sum(scale * math.prod(map(value, factors)) for factors, scale in dim.terms)
+
+
+def surely_less(low: Dim, high: Dim) -> bool:
+    """Whether `low < high` for every value of the symbols. False means "not proven"."""
+    least = _lower_bound(high - low)
+    return least is not None and least > 0
+
+
+def _lower_bound(dim: Dim) -> int | None:
+    if isinstance(dim, int):
+        return dim
+    least = 0
+    for factors, scale in dim.terms:
+        quotients = [factor for factor in factors if isinstance(factor, Quotient)]
+        signs_known = all(
+            surely_less(-1, each.numerator) and surely_less(0, each.denominator)
+            for each in quotients
+        )
+        if factors and (scale < 0 or not signs_known):
+            return None
+        least += 0 if quotients else scale
+    return least
+
+
+def _terms(dim: Dim) -> tuple[Term, ...]:
+    if isinstance(dim, SymbolicDim):
+        return dim.terms
+    return (((), dim),) if dim else ()
+
+
+def _sum_of(terms: Iterable[Term]) -> Dim:
+    scales: Counter[tuple[Factor, ...]] = Counter()
+    for factors, scale in terms:
+        scales[tuple(sorted(factors, key=str))] += scale
+    kept = [term for term in scales.items() if term[1]]
+    if not any(factors for factors, _ in kept):
+        return scales[()]
+    return SymbolicDim(tuple(sorted(kept, key=lambda term: (-len(term[0]), str(term[0])))))
+
+
+def _floor_divide(numerator: Dim, denominator: Dim) -> Dim:
+    """Takes out the terms that divide evenly, and leaves the rest as a `Quotient`."""
+    if denominator == 0:
+        raise ZeroDivisionError(f"the dimension {numerator} is divided by zero")
+    if numerator == denominator:
+        return 1
+    whole: list[Term] = []
+    rest = list(_terms(numerator))
+    if len(_terms(denominator)) == 1:
+        ((divisors, step),) = _terms(denominator)
+        for factors, scale in _terms(numerator):
+            if scale % step == 0 and Counter(divisors) <= Counter(factors):
+                rest.remove((factors, scale))
+                left = Counter(factors) - Counter(divisors)
+                whole.append((tuple(left.elements()), scale // step))
+    remainder = _sum_of(rest)
+    if isinstance(remainder, int) and isinstance(denominator, int):
+        whole.append(((), remainder // denominator))
+    elif remainder != 0:
+        whole.append(((Quotient(remainder, denominator),), 1))
+    return _sum_of(whole)
+
+
+def _term_text(term: Term) -> str:
+    factors, scale = term
+    text = "*".join(map(str, factors))
+    if not factors:
+        return str(scale)
+    return {1: text, -1: f"-{text}"}.get(scale, f"{scale}*{text}")
+
+
+def _grouped(dim: Dim) -> str:
+    return str(dim) if isinstance(dim, int) or dim.name else f"({dim})"

@@ -1,0 +1,40 @@
+"""Every primitive, by name. A trailing underscore avoids a Python keyword or builtin."""
+
+from pyxc.ir.prims.control import barrier, check, if_, while_
+from pyxc.ir.prims.elementwise import (
+    abs_,
+    add,
+    and_,
+    convert,
+    cos,
+    div,
+    equal,
+    erf,
+    exp,
+    floor,
+    less,
+    less_equal,
+    log,
+    max_,
+    min_,
+    mul,
+    neg,
+    not_,
+    not_equal,
+    or_,
+    pow_,
+    rsqrt,
+    select,
+    shift_left,
+    shift_right,
+    sqrt,
+    sub,
+    tanh,
+    xor,
+)
+from pyxc.ir.prims.indexing import gather, read_box, scatter, write_box
+from pyxc.ir.prims.layout import broadcast, concatenate, pad, reshape, reverse, slice_, transpose
+from pyxc.ir.prims.products import attention, matmul
+from pyxc.ir.prims.reduction import Reduction, cumsum, reduce, reduce_max, reduce_min, reduce_sum
+from pyxc.ir.prims.sources import constant, dimension, iota
+from pyxc.ir.prims.windowed import convolution, filter_gradient, max_pool, patches

@@ -1,0 +1,86 @@
+"""Primitives whose positions are known only at run time. All are safe for any index."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyxc.ir.dims import surely_less
+from pyxc.ir.dtypes import Array, DType, Kind
+from pyxc.ir.primitive import primitive, require, require_kind, require_one_dtype
+from pyxc.ir.types import Shape, TensorType
+
+
+def _require_rows(table: TensorType, rows: TensorType) -> None:
+    require(table.rank > 0, "the table needs an axis to index")
+    require(rows.dtype in (DType.i32, DType.i64), "indices must be i32 or i64")
+
+
+def _gather(table: Array, rows: Array) -> Array:
+    if not len(table):
+        return np.zeros(rows.shape + table.shape[1:], table.dtype)
+    return np.take(table, rows, axis=0, mode="clip")
+
+
+@primitive(_gather)
+def gather(table: TensorType, rows: TensorType) -> TensorType:
+    """`table[rows]`. An index out of range is clamped; a table with no rows gives zeros."""
+    _require_rows(table, rows)
+    return table.with_shape(rows.shape + table.shape[1:])
+
+
+def _scatter(table: Array, rows: Array, updates: Array, accumulate: bool) -> Array:
+    result = table.copy()
+    inside = (rows >= 0) & (rows < len(table))
+    if accumulate:
+        np.add.at(result, rows[inside], updates[inside])
+    else:
+        result[rows[inside]] = updates[inside]
+    return result
+
+
+@primitive(_scatter)
+def scatter(
+    table: TensorType, rows: TensorType, updates: TensorType, *, accumulate: bool
+) -> TensorType:
+    """The table with `updates` written, or added, to `rows`. An index out of range is skipped."""
+    _require_rows(table, rows)
+    require(rows.rank == 1, "indices must be a vector")
+    expected = table.with_shape(rows.shape + table.shape[1:])
+    require(updates == expected, f"updates must be {expected}")
+    require_kind(table, Kind.NUMBER if accumulate else Kind.ANY)
+    return table
+
+
+def _require_box(x: TensorType, starts: Sequence[TensorType], shape: Shape) -> None:
+    require(len(starts) == len(shape) == x.rank, "needs one start and one size per axis")
+    require(all(each == TensorType(DType.i64, ()) for each in starts), "starts must be i64[]")
+    require(not any(map(surely_less, x.shape, shape)), f"{list(shape)} must fit in the operand")
+
+
+def _box(x: Array, starts: Sequence[Array], shape: Sequence[int]) -> tuple[slice, ...]:
+    box = []
+    for start, count, size in zip(starts, shape, x.shape, strict=True):
+        first = min(max(int(start), 0), size - count)
+        box.append(slice(first, first + count))
+    return tuple(box)
+
+
+@primitive(lambda x, *starts, shape: x[_box(x, starts, shape)])
+def read_box(x: TensorType, *starts: TensorType, shape: Shape) -> TensorType:
+    """The block of `shape` at `starts`, which are clamped so that it fits."""
+    _require_box(x, starts, shape)
+    return x.with_shape(shape)
+
+
+def _write_box(x: Array, update: Array, *starts: Array) -> Array:
+    result = x.copy()
+    result[_box(x, starts, update.shape)] = update
+    return result
+
+
+@primitive(_write_box)
+def write_box(x: TensorType, update: TensorType, *starts: TensorType) -> TensorType:
+    """The operand with `update` in place at `starts`, which are clamped so that it fits."""
+    require_one_dtype(x, update)
+    _require_box(x, starts, update.shape)
+    return x

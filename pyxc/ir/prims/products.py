@@ -1,0 +1,55 @@
+"""Matrix products, and attention."""
+
+import numpy as np
+
+from pyxc.ir.dtypes import Array, Kind
+from pyxc.ir.primitive import primitive, require, require_kind, require_one_dtype
+from pyxc.ir.types import TensorType
+
+
+@primitive(np.matmul)
+def matmul(x: TensorType, y: TensorType) -> TensorType:
+    """`[..., m, k]` times `[..., k, n]`, with equal leading axes."""
+    require_one_dtype(x, y)
+    require_kind(x, Kind.NUMBER)
+    require(x.rank == y.rank >= 2, "operands must have one rank, at least 2")
+    require(x.shape[:-2] == y.shape[:-2], "leading axes must be equal")
+    require(x.shape[-1] == y.shape[-2], f"cannot contract {x.shape[-1]} with {y.shape[-2]}")
+    return x.with_shape((*x.shape[:-1], y.shape[-1]))
+
+
+def _attention(
+    query: Array, key: Array, value: Array, bias: Array | None = None, *, scale: float, causal: bool
+) -> tuple[Array, Array]:
+    scores = query @ key.swapaxes(-1, -2) * scale
+    if causal:
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -np.inf)
+    if bias is not None:
+        scores = scores + bias
+    peak = scores.max(-1, keepdims=True, initial=-np.inf)
+    peak[peak == -np.inf] = 0
+    weights = np.exp(scores - peak)
+    total = weights.sum(-1, keepdims=True)
+    total[total == 0] = 1
+    return weights @ value / total, (peak + np.log(total))[..., 0]
+
+
+@primitive(_attention)
+def attention(
+    query: TensorType,
+    key: TensorType,
+    value: TensorType,
+    bias: TensorType | None = None,
+    *,
+    scale: float,
+    causal: bool,
+) -> list[TensorType]:
+    """`softmax(query @ key.T * scale + bias) @ value`, and each row's log-sum-exp.
+
+    With `causal`, query `i` sees keys up to `i`. A row that sees no key gives zeros.
+    """
+    require_kind(query, Kind.FLOAT)
+    require(key.rank >= 2, "keys must be [..., length, width]")
+    scores = matmul.infer([query, key.with_shape((*key.shape[:-2], *key.shape[:-3:-1]))], {})[0]
+    require(bias is None or bias == scores, f"the bias must be {scores}")
+    return [matmul.infer([scores, value], {})[0], query.with_shape(query.shape[:-1])]

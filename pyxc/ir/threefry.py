@@ -1,0 +1,66 @@
+"""Random numbers as integer arithmetic, so that every mode and target draws the same bits.
+
+The generator is Threefry-2x32 with 20 rounds (Salmon et al., "Parallel Random Numbers: As Easy as
+1, 2, 3", 2011). Its key is the seed, and its counter is an element's index and the call's offset.
+"""
+
+import math
+
+from pyxc.errors import Unsupported
+from pyxc.ir import ops, prims
+from pyxc.ir.dims import product, surely_less
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Value
+from pyxc.ir.types import Shape
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = 0x1BD11BDA
+_SIGNIFICAND_BITS = {DType.f16: 11, DType.bf16: 8, DType.f32: 24, DType.f64: 53}
+
+
+def threefry(key: tuple[Value, Value], counter: tuple[Value, Value]) -> tuple[Value, Value]:
+    """Two random i32 words for each counter."""
+    schedule = (*key, key[0] ^ key[1] ^ _KEY_PARITY)
+    x, y = counter[0] + schedule[0], counter[1] + schedule[1]
+    for block in range(1, 6):
+        for turn in _ROTATIONS[(block - 1) % 2]:
+            x = x + y
+            y = ((y << turn) | (y >> (32 - turn))) ^ x
+        x, y = x + schedule[block % 3], y + schedule[(block + 1) % 3] + block
+    return x, y
+
+
+def words(shape: Shape, seed: Value, offset: Value) -> tuple[Value, Value]:
+    """Two random i32 words for each element. `seed` and `offset` are i64 scalars."""
+    count = product(shape)
+    if surely_less(2**32, count):
+        raise Unsupported("one call draws at most 2**32 random numbers")
+    key = ops.convert(seed, DType.i32), ops.convert((seed >> 32) ^ (offset >> 32), DType.i32)
+    x, y = threefry(key, (prims.iota(size=count, dtype=DType.i32), ops.convert(offset, DType.i32)))
+    return ops.reshape(x, shape), ops.reshape(y, shape)
+
+
+def bits64(shape: Shape, seed: Value, offset: Value) -> Value:
+    high, low = (ops.convert(word, DType.i64) for word in words(shape, seed, offset))
+    return (high << 32) | (low & 0xFFFFFFFF)
+
+
+def uniform(shape: Shape, dtype: DType, seed: Value, offset: Value) -> Value:
+    """Numbers in [0, 1) that `dtype` holds exactly, so that rounding never gives 1."""
+    bits = bits64(shape, seed, offset) if dtype is DType.f64 else words(shape, seed, offset)[0]
+    return ops.convert(_fraction(bits, _SIGNIFICAND_BITS[dtype]), dtype)
+
+
+def normal(shape: Shape, dtype: DType, seed: Value, offset: Value) -> Value:
+    """Standard normal numbers in f32 or f64, by the Box-Muller transform."""
+    first, second = words(shape, seed, offset)
+    if dtype is DType.f64:
+        first, second = (ops.convert(word, DType.i64) << 32 for word in (first, second))
+    precision = _SIGNIFICAND_BITS[dtype]
+    radius = prims.sqrt(-2 * prims.log(1 - _fraction(first, precision)))
+    return radius * prims.cos(math.tau * _fraction(second, precision))
+
+
+def _fraction(bits: Value, precision: int) -> Value:
+    dtype = DType.f64 if bits.dtype is DType.i64 else DType.f32
+    return ops.convert(bits >> (bits.dtype.bits - precision), dtype) * 2.0**-precision
