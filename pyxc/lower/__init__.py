@@ -1,0 +1,1 @@
+"""From ATen calls to StableHLO: lowerings, rewrites for each target, and emission."""

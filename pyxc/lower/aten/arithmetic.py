@@ -1,0 +1,130 @@
+"""Elementwise arithmetic."""
+
+from collections.abc import Callable
+
+from pyxc.errors import Unsupported
+from pyxc.ir import ops, prims
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Value
+from pyxc.lower.aten.promotion import Operand, cast, pointwise
+from pyxc.lower.aten.registry import Out, aten, lowering
+
+_UNARY: dict[object, Callable[[Value], Value]] = {
+    aten.neg.default: prims.neg,
+    aten.sqrt.default: prims.sqrt,
+    aten.rsqrt.default: prims.rsqrt,
+    aten.exp.default: prims.exp,
+    aten.log.default: prims.log,
+    aten.tanh.default: prims.tanh,
+    aten.erf.default: prims.erf,
+    aten.reciprocal.default: lambda x: 1 / x,
+    aten.abs.default: lambda x: x if x.dtype is DType.u8 else prims.abs_(x),
+    aten.floor.default: lambda x: prims.floor(x) if x.dtype.is_float else x,
+    aten.ceil.default: lambda x: -prims.floor(-x) if x.dtype.is_float else x,
+}
+for _op, _formula in _UNARY.items():
+    lowering(_op)(pointwise(_formula))
+
+
+@lowering(aten.add.Tensor, inputs="self other alpha")
+@pointwise
+def add(x: Value, y: Value, alpha: Value) -> Value:
+    return x | (y & alpha) if x.dtype is DType.i1 else x + y * alpha
+
+
+@lowering(aten.sub.Tensor, inputs="self other alpha")
+@pointwise
+def sub(x: Value, y: Value, alpha: Value) -> Value:
+    return x - y * alpha
+
+
+@lowering(aten.rsub.Tensor, inputs="other alpha")
+@pointwise
+def rsub(x: Value, y: Value, alpha: Value) -> Value:
+    return y - x * alpha
+
+
+@lowering(aten.mul.Tensor, inputs="self other")
+@pointwise
+def mul(x: Value, y: Value) -> Value:
+    return x & y if x.dtype is DType.i1 else x * y
+
+
+@lowering(aten.div.Tensor, inputs="self other")
+@pointwise
+def div(x: Value, y: Value) -> Value:
+    return x / y
+
+
+@lowering(aten.addcmul.default, inputs="value")
+@pointwise
+def addcmul(x: Value, first: Value, second: Value, value: Value) -> Value:
+    return x + value * first * second
+
+
+@lowering(aten.addcdiv.default, inputs="value")
+@pointwise
+def addcdiv(x: Value, top: Value, bottom: Value, value: Value) -> Value:
+    return x + value * top / bottom
+
+
+@lowering(aten.lerp.Tensor, inputs="weight")
+@pointwise
+def lerp(start: Value, end: Value, weight: Value) -> Value:
+    # Stepping from the nearer end makes both ends exact.
+    near_start = prims.abs_(weight) < 0.5
+    step = ops.where(near_start, weight, weight - 1) * (end - start)
+    return ops.where(near_start, start, end) + step
+
+
+@lowering(aten.sign.default, aten.sgn.default)
+@pointwise
+def sign(x: Value) -> Value:
+    if x.dtype is DType.i1:
+        return x
+    return ops.convert(x > 0, x.dtype) - ops.convert(x < 0, x.dtype)
+
+
+@lowering(aten.maximum.default)
+@pointwise
+def maximum(x: Value, y: Value) -> Value:
+    return x | y if x.dtype is DType.i1 else ops.maximum(x, y)
+
+
+@lowering(aten.minimum.default)
+@pointwise
+def minimum(x: Value, y: Value) -> Value:
+    return x & y if x.dtype is DType.i1 else ops.minimum(x, y)
+
+
+def _clamp(x: Value, low: Value | None, high: Value | None) -> Value:
+    x = x if low is None else ops.maximum(x, low)
+    return x if high is None else ops.minimum(x, high)
+
+
+lowering(aten.clamp.Tensor, inputs="min max")(pointwise(_clamp))
+lowering(aten.clamp_min.Tensor, inputs="min")(pointwise(lambda x, low: _clamp(x, low, None)))
+lowering(aten.clamp_max.Tensor, inputs="max")(pointwise(lambda x, high: _clamp(x, None, high)))
+
+
+# The exponent may not become an input: some values have their own formula, as in PyTorch.
+@lowering(aten.pow.Tensor_Tensor, inputs="self")
+def pow_(out: Out, base: Operand, exponent: Operand) -> Value:
+    x = cast(base, out.math)
+    if isinstance(exponent, int | float) and out.dtype is not DType.i1:
+        if exponent in (0.5, -0.5) and out.dtype is not DType.f16:
+            return cast(prims.sqrt(x) if exponent > 0 else prims.rsqrt(x), out.dtype)
+        if exponent in (-2, -1, 0, 1, 2, 3) or not out.dtype.is_float:
+            return cast(_whole_power(x, int(exponent)), out.dtype)
+    if not out.dtype.is_float:
+        raise Unsupported("integer powers are compiled only for a fixed exponent")
+    return cast(ops.elementwise("pow", x, cast(exponent, out.math)), out.dtype)
+
+
+def _whole_power(x: Value, exponent: int) -> Value:
+    if exponent < 0:
+        return 1 / _whole_power(x, -exponent)
+    result = ops.full(x.type, 1)
+    for bit in f"{exponent:b}":
+        result = result * result * x if bit == "1" else result * result
+    return result

@@ -1,0 +1,27 @@
+"""Reading ATen's conventions for axes and per-axis arguments."""
+
+from collections.abc import Sequence
+
+from pyxc.ir import ops
+from pyxc.ir.graph import Value
+
+
+def axes_of(x: Value, dims: int | Sequence[int] | None) -> tuple[int, ...]:
+    """The axes that a `dim` argument names. None or an empty list names all; a scalar has none."""
+    listed = [dims] if isinstance(dims, int) else dims
+    if not listed or x.rank == 0:
+        return tuple(range(x.rank))
+    return tuple(sorted(dim % x.rank for dim in listed))
+
+
+def at_least_1d(x: Value) -> Value:
+    return x if x.rank else ops.reshape(x, [1])
+
+
+def per_axis(values: Sequence[int], count: int) -> tuple[int, ...]:
+    """A stride, padding or the like: one entry stands for every axis."""
+    return tuple(values) * count if len(values) == 1 else tuple(values)
+
+
+def along_channels(vector: Value, like: Value) -> Value:
+    return ops.broadcast(vector, like.shape, [1])

@@ -1,0 +1,44 @@
+"""Ops that fill, copy and convert."""
+
+from pyxc.errors import Unsupported
+from pyxc.ir import ops
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Value
+from pyxc.lower.aten.promotion import Operand, Scalar, cast
+from pyxc.lower.aten.registry import Out, aten, lowering
+
+
+@lowering(aten.fill.Tensor, inputs="value")
+@lowering(aten.copy.default)
+def fill(out: Out, old: Value, new: Operand) -> Value:
+    return ops.broadcast_to(cast(new, out.dtype), out.shape)
+
+
+@lowering(aten.zero.default)
+def zero(out: Out, old: Value) -> Value:
+    return ops.full(out.type, 0)
+
+
+@lowering(aten.clone.default, aten._to_copy.default)
+def to_copy(out: Out, x: Value, dtype: DType | None = None) -> Value:
+    return cast(x, out.dtype)
+
+
+@lowering(aten.arange.default)
+def arange_to(out: Out, end: Scalar, dtype: DType | None) -> Value:
+    return arange(out, 0, end, 1, dtype)
+
+
+@lowering(aten.arange.start)
+def arange_between(out: Out, start: Scalar, end: Scalar, dtype: DType | None) -> Value:
+    return arange(out, start, end, 1, dtype)
+
+
+# No bound may become an input, since together they fix the result's size.
+@lowering(aten.arange.start_step)
+def arange(out: Out, start: Scalar, end: Scalar, step: Scalar, dtype: DType | None) -> Value:
+    is_whole = not (isinstance(start, float) or isinstance(step, float))
+    if not (is_whole or out.dtype.is_float):
+        raise Unsupported("an integer range with float bounds")
+    exact = DType.i64 if is_whole else DType.f64
+    return cast(cast(start, exact) + ops.iota(out.shape, 0, exact) * cast(step, exact), out.dtype)

@@ -1,0 +1,164 @@
+"""Layer norm and batch norm, and their gradients."""
+
+from collections.abc import Sequence
+
+from pyxc.ir import ops, prims
+from pyxc.ir.dims import product
+from pyxc.ir.graph import Value
+from pyxc.lower.aten.axes import along_channels
+from pyxc.lower.aten.promotion import cast, widen
+from pyxc.lower.aten.registry import Out, aten, lowering
+
+Optional = Value | None
+
+
+def _spread(statistic: Value, like: Value, axes: Sequence[int]) -> Value:
+    """Repeats a statistic over the axes that it was taken along."""
+    kept = ops.other_axes(like.rank, axes)
+    squeezed = ops.reshape(cast(statistic, like.dtype), (like.shape[axis] for axis in kept))
+    return ops.broadcast(squeezed, like.shape, kept)
+
+
+def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    mean = ops.mean(x, axes)
+    centered = x - _spread(mean, x, axes)
+    return mean, ops.mean(centered * centered, axes)
+
+
+def _normalized(x: Value, mean: Value, inverse_std: Value, axes: Sequence[int]) -> Value:
+    return (x - _spread(mean, x, axes)) * _spread(inverse_std, x, axes)
+
+
+def _through_statistics(grad: Value, normalized: Value, axes: Sequence[int]) -> Value:
+    """Takes out of a gradient what the mean and the variance absorb."""
+    along_mean = _spread(ops.mean(grad, axes), grad, axes)
+    along_variance = _spread(ops.mean(grad * normalized, axes), grad, axes)
+    return grad - along_mean - normalized * along_variance
+
+
+def _typed(out: Out, results: Sequence[Value], wanted: Sequence[bool] | None = None) -> list[Value]:
+    kept = [each for index, each in enumerate(results) if wanted is None or wanted[index]]
+    return [
+        ops.reshape(cast(each, type_.dtype), type_.shape)
+        for each, type_ in zip(kept, out.types, strict=True)
+    ]
+
+
+@lowering(aten.native_layer_norm.default)
+def layer_norm(
+    out: Out, x: Value, shape: Sequence[int], weight: Optional, bias: Optional, eps: float
+) -> list[Value]:
+    x, axes = widen(x), range(x.rank - len(shape), x.rank)
+    mean, variance = _moments(x, axes)
+    inverse_std = prims.rsqrt(variance + eps)
+    y = _normalized(x, mean, inverse_std, axes)
+    y = y if weight is None else y * cast(weight, y.dtype)
+    y = y if bias is None else y + cast(bias, y.dtype)
+    return _typed(out, [y, mean, inverse_std])
+
+
+@lowering(aten.native_layer_norm_backward.default)
+def layer_norm_backward(
+    out: Out,
+    grad: Value,
+    x: Value,
+    shape: Sequence[int],
+    mean: Value,
+    inverse_std: Value,
+    weight: Optional,
+    bias: Optional,
+    wanted: Sequence[bool],
+) -> list[Value]:
+    grad, x = widen(grad), widen(x)
+    rows, axes = range(x.rank - len(shape)), range(x.rank - len(shape), x.rank)
+    normalized = _normalized(x, mean, inverse_std, axes)
+    scaled = grad if weight is None else grad * cast(weight, x.dtype)
+    grad_x = _through_statistics(scaled, normalized, axes) * _spread(inverse_std, x, axes)
+    return _typed(out, [grad_x, ops.sum_(grad * normalized, rows), ops.sum_(grad, rows)], wanted)
+
+
+def _batch_axes(x: Value) -> tuple[int, ...]:
+    return ops.other_axes(x.rank, [1])
+
+
+def _scale_channels(
+    x: Value, mean: Value, inverse_std: Value, weight: Optional, bias: Optional
+) -> Value:
+    scale = inverse_std if weight is None else inverse_std * cast(weight, x.dtype)
+    y = _normalized(x, mean, scale, _batch_axes(x))
+    return y if bias is None else y + along_channels(cast(bias, x.dtype), x)
+
+
+# In training this updates the running statistics, though its schema does not say so. The device
+# sends such calls to `batch_norm_and_update`.
+@lowering(aten.native_batch_norm.default)
+def batch_norm(
+    out: Out,
+    x: Value,
+    weight: Optional,
+    bias: Optional,
+    running_mean: Optional,
+    running_var: Optional,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> list[Value]:
+    x = widen(x)
+    if training or running_mean is None or running_var is None:
+        mean, variance = _moments(x, _batch_axes(x))
+        inverse_std = prims.rsqrt(variance + eps)
+        return _typed(out, [_scale_channels(x, mean, inverse_std, weight, bias), mean, inverse_std])
+    inverse_std = prims.rsqrt(cast(running_var, x.dtype) + eps)
+    y = _scale_channels(x, running_mean, inverse_std, weight, bias)
+    return [cast(y, out.dtype), *(ops.full(unused, 0) for unused in out.types[1:])]
+
+
+@lowering(aten._native_batch_norm_legit_functional.default, inputs="momentum")
+def batch_norm_and_update(
+    out: Out,
+    x: Value,
+    weight: Optional,
+    bias: Optional,
+    running_mean: Value,
+    running_var: Value,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> list[Value]:
+    running = [running_mean, running_var]
+    results = batch_norm(
+        Out(out.types[:3]), x, weight, bias, running_mean, running_var, training, momentum, eps
+    )
+    if training:
+        x = widen(x)
+        mean, variance = _moments(x, _batch_axes(x))
+        count = cast(product(x.shape[axis] for axis in _batch_axes(x)), x.dtype)
+        rate = cast(momentum, x.dtype)
+        for index, seen in enumerate([mean, variance * (count / (count - 1))]):
+            running[index] = rate * seen + (1 - rate) * cast(running[index], x.dtype)
+    return _typed(out, results + running)
+
+
+@lowering(aten.native_batch_norm_backward.default)
+def batch_norm_backward(
+    out: Out,
+    grad: Value,
+    x: Value,
+    weight: Optional,
+    running_mean: Value,
+    running_var: Value,
+    mean: Value,
+    inverse_std: Value,
+    training: bool,
+    eps: float,
+    wanted: Sequence[bool],
+) -> list[Value]:
+    grad, x, axes = widen(grad), widen(x), _batch_axes(x)
+    if not training:
+        mean, inverse_std = running_mean, prims.rsqrt(cast(running_var, x.dtype) + eps)
+    normalized = _normalized(x, mean, inverse_std, axes)
+    scale = cast(inverse_std, x.dtype)
+    scale = scale if weight is None else scale * cast(weight, x.dtype)
+    grad_x = _through_statistics(grad, normalized, axes) if training else grad
+    grad_x = grad_x * along_channels(scale, x)
+    return _typed(out, [grad_x, ops.sum_(grad * normalized, axes), ops.sum_(grad, axes)], wanted)

@@ -1,0 +1,99 @@
+"""PyTorch's dtypes and its rules for mixing them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+
+from pyxc.errors import Unsupported
+from pyxc.ir import ops
+from pyxc.ir.dims import SymbolicDim
+from pyxc.ir.dtypes import DType, Kind, Number
+from pyxc.ir.graph import Value
+
+IR_DTYPES = {
+    torch.bool: DType.i1,
+    torch.uint8: DType.u8,
+    torch.int8: DType.i8,
+    torch.int16: DType.i16,
+    torch.int32: DType.i32,
+    torch.int64: DType.i64,
+    torch.float16: DType.f16,
+    torch.bfloat16: DType.bf16,
+    torch.float32: DType.f32,
+    torch.float64: DType.f64,
+}
+TORCH_DTYPES = {ours: theirs for theirs, ours in IR_DTYPES.items()}
+
+
+class RuntimeScalar(NamedTuple):
+    """A Python number whose value arrives as an input."""
+
+    value: Value
+
+
+Scalar: TypeAlias = Number | SymbolicDim | RuntimeScalar
+Operand: TypeAlias = Value | Scalar
+
+
+def ir_dtype(dtype: torch.dtype) -> DType:
+    if dtype not in IR_DTYPES:
+        raise Unsupported(f"{dtype} has no compiled form")
+    return IR_DTYPES[dtype]
+
+
+def math_dtype(dtype: DType) -> DType:
+    """Half types compute in float32."""
+    return DType.f32 if dtype in (DType.f16, DType.bf16) else dtype
+
+
+def cast(x: Operand, dtype: DType) -> Value:
+    if isinstance(x, RuntimeScalar):
+        return ops.convert(x.value, dtype)
+    return ops.convert(x, dtype) if isinstance(x, Value) else ops.scalar(x, dtype)
+
+
+def widen(x: Value) -> Value:
+    return ops.convert(x, math_dtype(x.dtype))
+
+
+def common_dtype(*operands: Operand) -> DType:
+    """What `torch.result_type` gives: a 0-d tensor or a scalar counts only by its kind."""
+    tensors = [each for each in operands if isinstance(each, Value)]
+    ranks = [
+        [each.dtype for each in tensors if each.rank],
+        [each.dtype for each in tensors if not each.rank],
+        [_scalar_dtype(each) for each in operands if not isinstance(each, Value)],
+    ]
+    winners = [functools.reduce(_promote, dtypes) for dtypes in ranks if dtypes]
+    return max(winners, key=lambda dtype: [Kind.BOOL, Kind.INTEGER, Kind.FLOAT].index(dtype.kind))
+
+
+def pointwise(formula: Callable[..., Value]) -> Callable[..., Value]:
+    """Turns a formula into a lowering that computes in the result's math dtype.
+
+    Every tensor and scalar argument arrives converted to it; `None` and strings pass through.
+    """
+
+    @functools.wraps(formula)
+    def lower(out: Any, *arguments: Any) -> Value:
+        converted = (
+            each if each is None or isinstance(each, str) else cast(each, out.math)
+            for each in arguments
+        )
+        return ops.broadcast_to(ops.convert(formula(*converted), out.dtype), out.shape)
+
+    return lower
+
+
+def _promote(first: DType, second: DType) -> DType:
+    return IR_DTYPES[torch.promote_types(TORCH_DTYPES[first], TORCH_DTYPES[second])]
+
+
+def _scalar_dtype(scalar: Scalar) -> DType:
+    if isinstance(scalar, RuntimeScalar):
+        return scalar.value.dtype
+    if isinstance(scalar, float):
+        return ir_dtype(torch.get_default_dtype())
+    return DType.i1 if isinstance(scalar, bool) else DType.i64

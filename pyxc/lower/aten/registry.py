@@ -1,0 +1,121 @@
+"""The table of lowerings, and the pass that applies them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from pyxc.errors import PyxcError, Unsupported
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
+from pyxc.ir.rewrite import Replacement, rewrite
+from pyxc.ir.types import Shape, TensorType
+from pyxc.lower.aten import schemas
+from pyxc.lower.aten.promotion import RuntimeScalar, math_dtype
+from pyxc.lower.aten.schemas import Overload
+
+aten: Any = torch.ops.aten
+
+Results = Value | Sequence[Value | None]
+Function = TypeVar("Function", bound=Callable[..., Results])
+
+
+class Out(NamedTuple):
+    """What PyTorch reports of a call's results. Every lowering gets it as its first argument."""
+
+    types: tuple[TensorType, ...]
+
+    @property
+    def type(self) -> TensorType:
+        return self.types[0]
+
+    @property
+    def dtype(self) -> DType:
+        return self.types[0].dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.types[0].shape
+
+    @property
+    def math(self) -> DType:
+        """The dtype that PyTorch computes the first result in."""
+        return math_dtype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """A function from an op's arguments, in the schema's order, to its results.
+
+    `inputs` holds the positions of the arguments whose Python scalars may become run-time inputs.
+    A lowering that `draws` random numbers also gets `seed` and `offset`.
+    """
+
+    function: Callable[..., Results]
+    inputs: frozenset[int] = frozenset()
+    draws: bool = False
+
+
+_LOWERINGS: dict[object, Lowering] = {}
+
+
+def lowering(
+    *overloads: Overload | ForeignOp, inputs: str = "", draws: bool = False
+) -> Callable[[Function], Function]:
+    """Registers a lowering for ATen ops, and with them for their in-place, `out=` and scalar forms.
+
+    `inputs` names, with spaces between, the arguments whose scalars may change from run to run.
+    """
+
+    def register(function: Function) -> Function:
+        for op in overloads:
+            if isinstance(op, ForeignOp):
+                key: object = op.name
+                positions = []
+            else:
+                key = schemas.family(op)
+                positions = [schemas.argument_names(op).index(name) for name in inputs.split()]
+            if key in _LOWERINGS:
+                raise PyxcError(f"{op} already has a lowering")
+            _LOWERINGS[key] = Lowering(function, frozenset(positions), draws)
+        return function
+
+    return register
+
+
+def lowering_for(op: Overload) -> Lowering | None:
+    return _LOWERINGS.get(schemas.family(op))
+
+
+def required_lowering(op: Overload) -> Lowering:
+    return _LOWERINGS[schemas.family(op)]
+
+
+def lower_aten(graph: Graph) -> Graph:
+    """Replaces each recorded call by primitives with exactly the types that PyTorch reported."""
+    return rewrite(graph, _lower_call)
+
+
+def _lower_call(node: Node) -> Replacement:
+    if not isinstance(node.op, ForeignOp):
+        return None
+    op = schemas.overload_named(node.op.name)
+    found = _LOWERINGS.get(node.op.name) if op is None else lowering_for(op)
+    if found is None:
+        raise Unsupported(f"{node.op.name} has no lowering")
+    bind = functools.partial(_bound, operands=node.operands)
+    named = {name: bind(attribute) for name, attribute in node.attributes.items()}
+    ordered = [] if op is None else schemas.take_arguments(op, named)
+    results = found.function(Out(node.result_types), *ordered, **named)
+    return results if isinstance(results, Value) else [each for each in results if each is not None]
+
+
+def _bound(attribute: Any, operands: Sequence[Value]) -> Any:
+    if isinstance(attribute, OperandRef):
+        operand = operands[attribute.position]
+        return RuntimeScalar(operand) if attribute.is_scalar else operand
+    if isinstance(attribute, tuple):
+        return tuple(_bound(each, operands) for each in attribute)
+    return attribute

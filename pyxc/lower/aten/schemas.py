@@ -1,0 +1,115 @@
+"""What ATen's schemas say: an op's arguments, and which overloads compute the same thing."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+
+from pyxc.errors import IRError
+
+Overload: TypeAlias = Any
+
+# These choose where and how a result is stored, never its value.
+_PLACEMENT = frozenset({"layout", "device", "pin_memory", "memory_format", "non_blocking"})
+
+
+class Argument(NamedTuple):
+    name: str
+    type: str
+    is_keyword: bool
+    is_written: bool
+    is_out: bool
+    has_default: bool
+    default: Any
+
+    @property
+    def affects_value(self) -> bool:
+        return not self.is_out and self.name not in _PLACEMENT and "Generator" not in self.type
+
+
+@functools.cache
+def arguments(op: Overload) -> tuple[Argument, ...]:
+    return tuple(
+        Argument(
+            name=each.name,
+            type=str(each.real_type),
+            is_keyword=each.kwarg_only,
+            is_written=each.alias_info is not None and each.alias_info.is_write,
+            is_out=each.is_out,
+            has_default=each.has_default_value(),
+            default=_frozen(each.default_value),
+        )
+        for each in op._schema.arguments
+    )
+
+
+def argument_names(op: Overload) -> list[str]:
+    return [each.name for each in arguments(op)]
+
+
+def result_count(op: Overload) -> int:
+    return len(op._schema.returns)
+
+
+def qualified_name(op: Overload) -> str:
+    """Such as `aten::add_`: the name without the overload."""
+    return str(op._schema.name)
+
+
+def overload_named(name: str) -> Overload | None:
+    """The op for a name such as `aten.add.Tensor`, if there is one."""
+    namespace, _, rest = name.partition(".")
+    packet, _, overload = rest.partition(".")
+    if namespace != "aten":
+        return None
+    return getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+
+
+def text_name(op: Overload) -> str:
+    return str(op).removesuffix(".default")
+
+
+@functools.cache
+def family(op: Overload) -> Hashable:
+    """A key shared by the overloads that differ only in where they write, or in taking scalars."""
+    name, types = _signature(op)
+    return name, tuple(each.replace("number", "Tensor") for each in types)
+
+
+@functools.cache
+def functional_form(op: Overload) -> Overload | None:
+    """The overload that returns what `op` writes: `add` for `add_` and for `add.out`."""
+    if not any(each.is_written for each in arguments(op)):
+        return op
+    name, _ = signature = _signature(op)
+    for packet_name in (name, f"{name}_functional"):
+        packet = getattr(torch.ops.aten, packet_name.removeprefix("aten::"), None)
+        for overload in packet.overloads() if packet else ():
+            candidate = getattr(packet, overload)
+            is_pure = not any(each.is_written for each in arguments(candidate))
+            if is_pure and _signature(candidate) == signature:
+                return candidate
+    return None
+
+
+def take_arguments(op: Overload, named: dict[str, Any]) -> list[Any]:
+    """Removes from `named` the arguments that a lowering takes, in order and with defaults."""
+    ordered = []
+    for each in arguments(op):
+        if each.affects_value:
+            if each.name not in named and not each.has_default:
+                raise IRError(f"{text_name(op)} needs the argument {each.name}")
+            ordered.append(named.pop(each.name, each.default))
+    return ordered
+
+
+def _signature(op: Overload) -> tuple[str, tuple[str, ...]]:
+    name = qualified_name(op).removesuffix("_functional")
+    if not name.endswith("__"):
+        name = name.removesuffix("_")
+    return name, tuple(each.type for each in arguments(op) if each.affects_value)
+
+
+def _frozen(default: Any) -> Any:
+    return tuple(default) if isinstance(default, list) else default

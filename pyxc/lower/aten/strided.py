@@ -1,0 +1,157 @@
+"""Reading and writing a view: sizes, strides and an offset over a storage's elements.
+
+A storage's contents are a value in the shape that its producer gave it. `layout` holds that
+value's strides, which say how its elements lie in the storage.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pyxc.ir import ops, prims
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import ForeignOp, Value
+from pyxc.ir.types import static
+from pyxc.lower.aten.promotion import RuntimeScalar, cast
+from pyxc.lower.aten.registry import Out, lowering
+
+Sizes = tuple[int, ...]
+Offset = int | RuntimeScalar
+
+ZEROS = ForeignOp("storage.zeros")
+READ = ForeignOp("storage.read")
+WRITE = ForeignOp("storage.write")
+
+
+class Box(NamedTuple):
+    """A view as a block of its storage, with the storage seen as an array of shape `grid`."""
+
+    grid: Sizes
+    block: Sizes
+
+    def start(self, offset: int) -> Sizes:
+        return tuple(offset // pitch % size for size, pitch in self._axes())
+
+    def runtime_start(self, offset: Value) -> list[Value]:
+        starts = []
+        for (size, pitch), count in zip(self._axes(), self.block, strict=True):
+            outer = offset / (pitch * size) * size
+            starts.append(offset / pitch - outer if count < size else ops.scalar(0, DType.i64))
+        return starts
+
+    def holds(self, offset: int) -> bool:
+        """Whether the block at `offset` stays inside the grid along every axis."""
+        ends = zip(self.start(offset), self.block, self.grid, strict=True)
+        return all(first + count <= size for first, count, size in ends)
+
+    def _axes(self) -> list[tuple[int, int]]:
+        return [(size, math.prod(self.grid[axis + 1 :])) for axis, size in enumerate(self.grid)]
+
+
+def moving_axes(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The axes along which the position in the storage changes, outermost first."""
+    axes = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
+    return sorted(axes, key=lambda axis: -strides[axis])
+
+
+def as_box(count: int, shape: Sequence[int], strides: Sequence[int]) -> Box | None:
+    """The view as a box, if each stride divides the next larger one, and the largest `count`."""
+    steps = [(strides[axis], shape[axis]) for axis in moving_axes(shape, strides)]
+    if not steps or steps[-1][0] != 1:
+        steps.append((1, 1))
+    grid = []
+    for stride, _ in steps:
+        if count % stride:
+            return None
+        grid.append(count // stride)
+        count = stride
+    return Box(tuple(grid), tuple(size for _, size in steps))
+
+
+@lowering(ZEROS)
+def zeros(out: Out) -> Value:
+    return ops.full(out.type, 0)
+
+
+@lowering(READ)
+def read(
+    out: Out, storage: Value, layout: Sizes, strides: Sizes, offset: Offset, is_box: bool
+) -> Value:
+    shape = tuple(map(static, out.shape))
+    axes = moving_axes(shape, strides)
+    flat = _flatten(storage, layout)
+    box = as_box(static(flat.size), shape, strides) if is_box else None
+    if box is None:
+        block = _read_irregular(flat, [(shape[axis], strides[axis]) for axis in axes], offset)
+    elif isinstance(offset, int):
+        block = ops.slice_box(ops.reshape(flat, box.grid), box.start(offset), box.block)
+    else:
+        starts = box.runtime_start(offset.value)
+        block = prims.read_box(ops.reshape(flat, box.grid), *starts, shape=box.block)
+    block = ops.reshape(block, (shape[axis] for axis in axes))
+    return ops.broadcast(ops.transpose(block, ops.inverse_order(axes)), shape, sorted(axes))
+
+
+@lowering(WRITE)
+def write(
+    out: Out,
+    storage: Value,
+    layout: Sizes,
+    update: Value,
+    strides: Sizes,
+    offset: Offset,
+    is_box: bool,
+) -> Value:
+    shape = tuple(map(static, update.shape))
+    axes = moving_axes(shape, strides)
+    # Where an axis has stride 0, every element along it is the same one.
+    once = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+    block = _flatten(ops.slice_box(update, [0] * len(shape), once), strides)
+    flat = _flatten(storage, layout)
+    box = as_box(static(flat.size), shape, strides) if is_box else None
+    if box is None:
+        places = _places([(shape[axis], strides[axis]) for axis in axes], offset)
+        flat = prims.scatter(flat, ops.flatten(places), block, accumulate=False)
+    else:
+        if isinstance(offset, int):
+            starts = [ops.scalar(first, DType.i64) for first in box.start(offset)]
+        else:
+            starts = box.runtime_start(offset.value)
+        flat = prims.write_box(ops.reshape(flat, box.grid), ops.reshape(block, box.block), *starts)
+    kept = moving_axes(tuple(map(static, storage.shape)), layout)
+    in_order = ops.reshape(flat, (storage.shape[axis] for axis in kept))
+    return ops.reshape(ops.transpose(in_order, ops.inverse_order(kept)), storage.shape)
+
+
+def _flatten(x: Value, strides: Sizes) -> Value:
+    """The elements in the order in which they lie in the storage."""
+    axes = moving_axes(tuple(map(static, x.shape)), strides)
+    squeezed = ops.reshape(x, (x.shape[axis] for axis in sorted(axes)))
+    return ops.flatten(ops.transpose(squeezed, (sorted(axes).index(axis) for axis in axes)))
+
+
+def _read_irregular(flat: Value, steps: list[tuple[int, int]], offset: Offset) -> Value:
+    """Reads `(size, stride)` axes by padding and reshaping, or by a gather if they overlap."""
+
+    def span(first: int) -> int:
+        return 1 + sum((size - 1) * stride for size, stride in steps[first:])
+
+    if any(span(axis + 1) > stride for axis, (_, stride) in enumerate(steps)):
+        return prims.gather(flat, _places(steps, offset))
+    if isinstance(offset, int):
+        block = ops.narrow(flat, 0, offset, span(0))
+    else:
+        block = prims.read_box(flat, offset.value, shape=(span(0),))
+    for axis, (size, stride) in enumerate(steps):
+        block = ops.pad_end(block, -1, size * stride - span(axis))
+        block = ops.reshape(block, (*block.shape[:-1], size, stride))
+        block = ops.narrow(block, -1, 0, span(axis + 1))
+    return block
+
+
+def _places(steps: list[tuple[int, int]], offset: Offset) -> Value:
+    shape = [size for size, _ in steps]
+    places = cast(offset, DType.i64)
+    for axis, (_, stride) in enumerate(steps):
+        places = places + ops.iota(shape, axis) * stride
+    return places

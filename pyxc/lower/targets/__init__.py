@@ -1,0 +1,28 @@
+"""IR-to-IR rewrites that give a graph the form that a target runs rightly and fast."""
+
+from pyxc.ir import passes
+from pyxc.ir.rewrite import Pass
+from pyxc.lower.targets.attention import expand_attention
+from pyxc.lower.targets.channels_last import sink_transposes
+from pyxc.lower.targets.images import convolutions_as_matmuls, expand_max_pool
+from pyxc.lower.targets.memory_safety import guard_indices, protect_updated_operands
+from pyxc.lower.targets.numerics import convert_bytes_through_integers, expand_pow, split_long_sums
+
+# What any StableHLO consumer needs: it has no op for these primitives.
+PORTABLE: tuple[Pass, ...] = (expand_attention, expand_max_pool)
+
+_CPU: tuple[Pass, ...] = (
+    expand_attention,
+    convolutions_as_matmuls,
+    expand_max_pool,
+    passes.remove_empty_tensors,
+    passes.eliminate_dead_code,
+    sink_transposes,
+    expand_pow,
+    convert_bytes_through_integers,
+    split_long_sums,
+    guard_indices,
+    protect_updated_operands,
+)
+
+REWRITES = {"cpu": _CPU}

@@ -1,0 +1,45 @@
+"""Rewrites that keep IREE's reads and writes inside the memory that they are meant for."""
+
+from pyxc.ir import ops, prims
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Graph, Node
+from pyxc.ir.rewrite import Replacement, on, rewrite
+
+
+def guard_indices(graph: Graph) -> Graph:
+    """IREE checks no index: a gather or a scatter out of range leaves its buffer."""
+    return rewrite(graph, _clamp_gather, _divert_scatter)
+
+
+def protect_updated_operands(graph: Graph) -> Graph:
+    """IREE updates an operand in place even if it is the caller's buffer, so it gets a copy."""
+    return rewrite(graph, _update_a_copy)
+
+
+@on(prims.gather)
+def _clamp_gather(node: Node) -> Replacement:
+    table, rows = node.operands
+    last = ops.scalar(table.shape[0] - 1, rows.dtype)
+    return prims.gather(table, ops.minimum(ops.maximum(rows, 0), last))
+
+
+@on(prims.scatter)
+def _divert_scatter(node: Node) -> Replacement:
+    """Sends each update that is out of range to a spare row, which is then cut off."""
+    table, rows, updates = node.operands
+    spare = ops.scalar(table.shape[0], rows.dtype)
+    rows = ops.where((rows >= 0) & (rows < spare), rows, spare)
+    # IREE's scatter takes windows of one axis at most.
+    padded = ops.pad_end(ops.flatten(table, 1), 0, 1)
+    result = prims.scatter(padded, rows, ops.flatten(updates, 1), **node.attributes)
+    return ops.reshape(ops.narrow(result, 0, 0, table.shape[0]), table.shape)
+
+
+@on(prims.write_box)
+def _update_a_copy(node: Node) -> Replacement:
+    old, *rest = node.operands
+    if ops.splat_of(old) is not None or old.made_by(prims.write_box):
+        return None
+    # Anything that the compiler can see through, it folds back to the caller's buffer.
+    opaque_true = prims.barrier(ops.scalar(True, DType.i1))
+    return prims.write_box(ops.where(opaque_true, old, 0), *rest)

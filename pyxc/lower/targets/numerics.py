@@ -1,0 +1,76 @@
+"""Rewrites around the places where IREE computes a wrong number."""
+
+import math
+
+from pyxc.ir import ops, prims
+from pyxc.ir.dims import product, surely_less
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.rewrite import Replacement, on, rewrite
+
+# The most elements that one running total takes in.
+LONGEST_SUM = 4096
+
+
+def expand_pow(graph: Graph) -> Graph:
+    """IREE's `power` is `exp(y * log(x))`: NaN for `(-2)^2`, `0^0` and `inf^0`."""
+    return rewrite(graph, _pow_with_special_cases)
+
+
+def convert_bytes_through_integers(graph: Graph) -> Graph:
+    """IREE saturates a float that does not fit a narrow integer, where PyTorch wraps."""
+    return rewrite(graph, _convert_through_i64)
+
+
+def split_long_sums(graph: Graph) -> Graph:
+    """IREE adds in sequence, so that four million times 0.1 comes to 384,525."""
+    return rewrite(graph, _sum_in_stages, repeat=True)
+
+
+@on(prims.pow_)
+def _pow_with_special_cases(node: Node) -> Replacement:
+    x, y = node.operands
+    size = prims.abs_(x)
+    is_whole = ops.equal(prims.floor(y), y)
+    is_odd = is_whole & ops.not_equal(prims.floor(y * 0.5), y * 0.5)
+    # In f32, the logarithm's rounding error is multiplied by the exponent.
+    wide_size, wide_y = ops.convert(size, DType.f64), ops.convert(y, DType.f64)
+    result = ops.convert(prims.exp(wide_y * prims.log(wide_size)), x.dtype)
+    result = ops.where(is_odd & ((x < 0) | (1 / x < 0)), -result, result)
+    result = ops.where((x < 0) & (size < math.inf) & ~is_whole, math.nan, result)
+    is_one = ops.equal(y, 0) | ops.equal(x, 1)
+    is_one = is_one | (ops.equal(x, -1) & ops.equal(prims.abs_(y), math.inf))
+    return ops.where(is_one, 1, result)
+
+
+@on(prims.convert)
+def _convert_through_i64(node: Node) -> Replacement:
+    (x,), dtype = node.operands, node["dtype"]
+    if x.dtype.is_float and dtype in (DType.u8, DType.i8, DType.i16):
+        return ops.convert(ops.convert(x, DType.i64), dtype)
+    return None
+
+
+@on(prims.reduce_sum)
+def _sum_in_stages(node: Node) -> Replacement:
+    (x,), axes = node.operands, sorted(node["axes"])
+    sizes = [x.shape[axis] for axis in axes]
+    if not x.dtype.is_float or not surely_less(LONGEST_SUM, product(sizes)):
+        return None
+    inner = [
+        axis for at, axis in enumerate(axes) if not surely_less(LONGEST_SUM, product(sizes[at:]))
+    ]
+    if not inner:
+        if not isinstance(sizes[-1], int):
+            return None
+        x, inner = _split_axis(x, axes[-1], sizes[-1]), [axes[-1] + 1]
+    rest = [axis for axis in axes if axis not in inner]
+    return ops.sum_(prims.barrier(ops.sum_(x, inner)), rest)
+
+
+def _split_axis(x: Value, axis: int, length: int) -> Value:
+    """Turns one long axis into two, padding with zeros only if no fair divisor exists."""
+    divisors = (size for size in range(LONGEST_SUM, 63, -1) if length % size == 0)
+    chunk = next(divisors, LONGEST_SUM)
+    x = ops.pad_end(x, axis, -length % chunk)
+    return ops.reshape(x, (*x.shape[:axis], -(-length // chunk), chunk, *x.shape[axis + 1 :]))
