@@ -1,0 +1,1 @@
+"""Compiling StableHLO with IREE, and running the result."""

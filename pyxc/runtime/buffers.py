@@ -1,0 +1,128 @@
+"""Device memory. On the CPU target it is aligned host memory that IREE uses directly."""
+
+import math
+from collections import deque
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from pyxc.runtime.device import Device, rt
+
+Array = NDArray[Any]
+
+_ALIGNMENT = 64
+# Fresh memory costs a page fault every 4 KB, so freed blocks wait for the next step to reuse them.
+_POOL_BYTES = 1 << 30
+_POOL_RUNS = 16
+
+_ELEMENT_TYPES = {
+    np.dtype(np.bool_): rt.HalElementType.BOOL_8,
+    np.dtype(np.uint8): rt.HalElementType.UINT_8,
+    np.dtype(np.int8): rt.HalElementType.INT_8,
+    np.dtype(np.int16): rt.HalElementType.INT_16,
+    np.dtype(np.int32): rt.HalElementType.INT_32,
+    np.dtype(np.int64): rt.HalElementType.INT_64,
+    np.dtype(np.float16): rt.HalElementType.FLOAT_16,
+    np.dtype(ml_dtypes.bfloat16): rt.HalElementType.BFLOAT_16,
+    np.dtype(np.float32): rt.HalElementType.FLOAT_32,
+    np.dtype(np.float64): rt.HalElementType.FLOAT_64,
+}
+
+
+class Block:
+    """Aligned memory, and IREE's handle to it once it has needed one."""
+
+    __slots__ = ("_handle", "bytes")
+
+    def __init__(self, size: int) -> None:
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        start = -raw.ctypes.data % _ALIGNMENT
+        self.bytes: Array = raw[start : start + size]
+        self._handle = None
+
+    def handle(self, device: Device) -> Any:
+        if self._handle is None:
+            self._handle = device.hal.from_dlpack_capsule(self.bytes.__dlpack__()).get_buffer()
+        return self._handle
+
+
+class _Pool:
+    """Free blocks by size. One that goes unused for a few runs returns to the system."""
+
+    def __init__(self) -> None:
+        self._free: dict[int, deque[tuple[int, Block]]] = {}
+        self._bytes = 0
+        self._run = 0
+
+    def take(self, size: int) -> Block:
+        try:
+            _, block = self._free[size].pop()
+        except (KeyError, IndexError):
+            return Block(size)
+        self._bytes -= size
+        return block
+
+    def give(self, block: Block) -> None:
+        size = len(block.bytes)
+        if self._bytes + size <= _POOL_BYTES:
+            self._bytes += size
+            self._free.setdefault(size, deque()).append((self._run, block))
+
+    def age(self) -> None:
+        self._run += 1
+        if self._run % _POOL_RUNS:
+            return
+        for size, blocks in list(self._free.items()):
+            while blocks and blocks[0][0] < self._run - _POOL_RUNS:
+                blocks.popleft()
+                self._bytes -= size
+            if not blocks:
+                del self._free[size]
+
+
+pool = _Pool()
+
+
+class Buffer:
+    """A row-major tensor with memory of its own. Once filled, it never changes.
+
+    Its memory is reused when it dies, so `array` must not be kept longer than the buffer.
+    """
+
+    __slots__ = ("__weakref__", "_pool", "_view", "block", "dtype", "shape")
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self._view = None
+        self._pool = None
+        self.block = pool.take(max(1, math.prod(shape)) * dtype.itemsize)
+        self._pool = pool
+
+    def __del__(self) -> None:
+        if self._pool is not None:
+            self._pool.give(self.block)
+
+    @classmethod
+    def copy_of(cls, array: Array) -> "Buffer":
+        buffer = cls(array.shape, array.dtype)
+        buffer.array[...] = array
+        return buffer
+
+    @classmethod
+    def scalar(cls, number: float, dtype: np.dtype[Any]) -> "Buffer":
+        buffer = cls((), dtype)
+        buffer.array[()] = number
+        return buffer
+
+    @property
+    def array(self) -> Array:
+        return np.ndarray(self.shape, self.dtype, self.block.bytes)
+
+    def view(self, device: Device) -> Any:
+        if self._view is None:
+            element = _ELEMENT_TYPES[self.dtype]
+            self._view = rt.HalBufferView(self.block.handle(device), self.shape, element)
+        return self._view

@@ -1,0 +1,101 @@
+"""Runs `iree-compile` in a subprocess, so that its crashes and leaks stay out of ours."""
+
+import functools
+import importlib.metadata
+import importlib.util
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from pyxc import tally
+from pyxc.errors import CompileError
+from pyxc.runtime import cache
+from pyxc.runtime.targets import Target, host_processor
+from pyxc.settings import config
+
+_COMMON_FLAGS = (
+    "--iree-input-type=stablehlo",
+    "--iree-input-demote-f64-to-f32=false",
+    # Work that depends on no input runs once, at load. This would compile it a second time.
+    "--iree-opt-const-eval=false",
+)
+
+
+class _AttemptFailed(Exception):
+    pass
+
+
+def compile_module(source: str, target: Target) -> bytes:
+    """The compiled program, from the disk cache if it is there."""
+    key = cache.key_of(source, repr(target), *_COMMON_FLAGS, _versions(), host_processor())
+    if (program := cache.load(key)) is not None:
+        tally.counts["cache_hits"] += 1
+        return program
+    failures: list[tuple[list[str], str]] = []
+    for tuning in target.tunings:
+        flags = [*_COMMON_FLAGS, *target.flags, *tuning]
+        tally.counts["compiles"] += 1
+        tally.counts["compile_retries"] += bool(failures)
+        try:
+            with tally.timing("compiling"):
+                program = _run_compiler(source, flags)
+        except _AttemptFailed as failure:
+            failures.append((flags, str(failure)))
+        else:
+            cache.store(key, program)
+            return program
+    reason = failures[-1][1].strip().partition("\n")[0][:300]
+    raise CompileError(
+        f"IREE could not compile a graph for {target.name}: {reason}\n"
+        f"A reproducer is saved at {_save_reproducer(key, source, failures)}"
+    )
+
+
+def _run_compiler(source: str, flags: list[str]) -> bytes:
+    command, limit = [compiler_path(), "-", *flags], config.compile_timeout
+    try:
+        done = subprocess.run(
+            command, input=source.encode(), capture_output=True, timeout=limit, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise _AttemptFailed(f"it took more than PYXC_COMPILE_TIMEOUT, {limit:g} s") from None
+    except OSError as error:
+        raise _AttemptFailed(f"it did not start: {error}") from None
+    if done.returncode or not done.stdout:
+        log = done.stderr.decode(errors="replace")
+        raise _AttemptFailed(f"exit status {done.returncode}: {log}")
+    return done.stdout
+
+
+@functools.cache
+def compiler_path() -> str:
+    """The native binary. The console script of the same name starts 0.3 s later."""
+    package = importlib.util.find_spec("iree.compiler")
+    for folder in (package.submodule_search_locations or []) if package else []:
+        if found := shutil.which("iree-compile", path=Path(folder, "_mlir_libs")):
+            return found
+    raise CompileError("iree-compile was not found; install the iree-base-compiler package")
+
+
+@functools.cache
+def _versions() -> str:
+    return " ".join(map(importlib.metadata.version, ["iree-base-compiler", "iree-base-runtime"]))
+
+
+def _save_reproducer(key: str, source: str, failures: list[tuple[list[str], str]]) -> Path:
+    """One file: the module, under comments that give each command and what it printed."""
+    name, notes = f"{key[:16]}.mlir", []
+    for flags, log in failures:
+        notes += [shlex.join(["iree-compile", name, *flags, "-o", "out.vmfb"])]
+        notes += [f"  {line[:300]}" for line in log.splitlines()[:20]]
+    text = "".join(f"// {note}\n" for note in notes) + source
+    try:
+        path = config.cache_dir / "failures" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError:
+        path = Path(tempfile.mkdtemp(prefix="pyxc-"), name)
+        path.write_text(text, encoding="utf-8")
+    return path

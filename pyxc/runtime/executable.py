@@ -1,0 +1,62 @@
+"""Loading and calling a compiled program.
+
+Its `main` takes the inputs, then a buffer for each result, then, if it declares the size of its
+temporaries, a workspace. Parameter `n` is named `p<n>` in the scope `weights`.
+"""
+
+from collections.abc import Callable, Sequence
+
+from pyxc import tally
+from pyxc.runtime.buffers import Block, Buffer, pool
+from pyxc.runtime.device import Device, device_for, rt
+from pyxc.runtime.targets import Target
+
+_workspaces: dict[Device, Block] = {}
+
+
+class Executable:
+    def __init__(self, program: bytes, target: Target) -> None:
+        self._device = device_for(target.driver)
+        self._module = rt.VmModule.copy_buffer(self._device.instance, program)
+        self._main = self._module.lookup_function("main")
+        facts = self._main.reflection
+        self._takes_workspace = "iree.abi.transients" in facts["iree.abi.declaration"]
+        self._workspace_size = int(facts.get("iree.abi.transients.size.constant", 0))
+
+    def bind(
+        self, parameters: Sequence[Buffer]
+    ) -> Callable[[Sequence[Buffer], Sequence[Buffer]], None]:
+        """A function that reads inputs and fills outputs. IREE packs the parameters now."""
+        device = self._device
+        index = rt.ParameterIndex()
+        for number, parameter in enumerate(parameters):
+            index.add_buffer(f"p{number}", parameter.block.bytes)
+        provider = rt.create_io_parameters_module(
+            device.instance, index.create_provider(scope="weights")
+        )
+        with device.lock, tally.timing("loading"):
+            context = rt.VmContext(device.instance, [device.hal_module, provider, self._module])
+
+        # `parameters` stays alive with the function, since IREE may read it in place.
+        def call(
+            inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: object = parameters
+        ) -> None:
+            arguments = rt.VmVariantList(len(inputs) + len(outputs) + 1)
+            for buffer in inputs:
+                arguments.push_ref(buffer.view(device))
+            for buffer in outputs:
+                arguments.push_ref(buffer.block.handle(device))
+            with device.lock:
+                if self._takes_workspace:
+                    arguments.push_ref(self._workspace().handle(device))
+                context.invoke(self._main, arguments, rt.VmVariantList(len(outputs)))
+                pool.age()
+            tally.counts["executions"] += 1
+
+        return call
+
+    def _workspace(self) -> Block:
+        block = _workspaces.get(self._device)
+        if block is None or len(block.bytes) < self._workspace_size:
+            block = _workspaces[self._device] = Block(max(1, self._workspace_size))
+        return block
