@@ -1,0 +1,1 @@
+"""Everything that faces PyTorch: the device, its storages, the recorder and the scheduler."""

@@ -1,0 +1,100 @@
+"""Kernels that send a call on as other calls."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from pyxc.capture import layouts, torch_internals
+from pyxc.capture.nodes import next_serial
+from pyxc.capture.recorder import Recorder
+from pyxc.capture.storage import Layout, is_on_device, lock, pending
+from pyxc.lower.aten.registry import aten, required_lowering
+from pyxc.lower.aten.schemas import Overload
+
+Optional = torch.Tensor | None
+
+_record_batch_norm = Recorder(
+    aten.native_batch_norm.default, required_lowering(aten.native_batch_norm.default)
+)
+_unfused_attention = torch_internals.composite_kernel(
+    aten.scaled_dot_product_attention.default, "CompositeImplicitAutograd"
+)
+
+
+def foreach(op: Overload) -> Callable[..., Any]:
+    """Loops over the tensors. Optimizers use these ops, so their scalars are inputs at once."""
+    loop = torch_internals.composite_kernel(op)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with lock:
+            first = next_serial()
+            results = loop(*args, **kwargs)
+            if next_serial() > first + 1:
+                pending.hyperparameters.append(range(first, next_serial()))
+            return results
+
+    return kernel
+
+
+def batch_norm(
+    x: torch.Tensor,
+    weight: Optional,
+    bias: Optional,
+    mean: Optional,
+    variance: Optional,
+    *rest: Any,
+) -> Any:
+    """In training, `native_batch_norm` writes running statistics, though its schema says not."""
+    training = rest[0]
+    if not training or (mean is None and variance is None):
+        return _record_batch_norm(x, weight, bias, mean, variance, *rest)
+    if mean is None or variance is None:
+        raise ValueError("running_mean and running_var must either both be None or neither be None")
+    functional = aten._native_batch_norm_legit_functional.default
+    *results, new_mean, new_variance = functional(x, weight, bias, mean, variance, *rest)
+    # Through `.data`, since autograd has saved these tensors and must not see a new version.
+    mean.data.copy_(new_mean)
+    variance.data.copy_(new_variance)
+    return tuple(results)
+
+
+def attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: Optional = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """Keeps attention as one op where the CPU does. Otherwise it would arrive as eleven."""
+    tensors = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
+    can_fuse = (
+        all(map(is_on_device, tensors))
+        and not (attn_mask is not None and (attn_mask.requires_grad or is_causal))
+        and query.numel() > 0
+        and query.shape[:2] == key.shape[:2]
+        and (attn_mask is None or attn_mask.dtype in (torch.bool, query.dtype))
+        and _cpu_fuses(tuple(map(layouts.layout_of, tensors)), dropout_p)
+    )
+    if not can_fuse:
+        return _unfused_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    if attn_mask is not None and attn_mask.dtype is torch.bool:
+        attn_mask = query.new_full((), -math.inf).masked_fill(attn_mask, 0)
+    fused = aten._scaled_dot_product_flash_attention_for_cpu.default
+    return fused(query, key, value, 0.0, is_causal, attn_mask=attn_mask, scale=scale)[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _cpu_fuses(tensors: tuple[Layout, ...], dropout: float) -> bool:
+    if len({dtype for _, _, dtype in tensors[:3]}) > 1:
+        return False
+    twins = [torch.empty_strided(*each[:2], dtype=each[2], device="cpu") for each in tensors]
+    return torch_internals.uses_flash_attention(*twins, dropout_p=dropout)

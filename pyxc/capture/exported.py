@@ -1,0 +1,89 @@
+"""Turns a `torch.export` program into an IR graph, symbolic dimensions and all."""
+
+import functools
+import operator
+from typing import Any
+
+import sympy
+import torch
+
+from pyxc.capture.arguments import in_schema_order
+from pyxc.capture.plans import plain_attribute
+from pyxc.errors import Unsupported
+from pyxc.ir.dims import Dim, product, symbol
+from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
+from pyxc.ir.types import TensorType
+from pyxc.lower.aten import schemas
+from pyxc.lower.aten.promotion import ir_dtype
+
+
+def graph_of(program: torch.export.ExportedProgram) -> tuple[Graph, list[torch.Tensor]]:
+    """The graph, and the values of its parameters, which are its first inputs."""
+    program = program.run_decompositions({})
+    state = program.state_dict | program.constants
+    specs = program.graph_signature.input_specs
+    weights = [state[spec.target] for spec in specs if spec.target is not None]
+    graph = Graph(parameters=frozenset(range(len(weights))))
+    made: dict[torch.fx.Node, Any] = {}
+    for node in program.graph.nodes:
+        example = node.meta.get("val")
+        if node.op == "placeholder":
+            made[node] = Value(_type_of(example))
+            graph.inputs.append(made[node])
+        elif node.op == "output":
+            graph.outputs = [made[each] for each in node.args[0]]
+        elif isinstance(example, torch.SymInt | int):
+            made[node] = _dim(example)
+        elif node.target is operator.getitem:
+            made[node] = made[node.args[0]][node.args[1]]
+        elif example is not None:
+            graph.nodes.append(_call(node, made))
+            is_single = isinstance(example, torch.Tensor)
+            made[node] = graph.nodes[-1].result if is_single else graph.nodes[-1].results
+    return graph, [weight.detach() for weight in weights]
+
+
+def _call(node: torch.fx.Node, made: dict[torch.fx.Node, Any]) -> Node:
+    operands: list[Value] = []
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(map(describe, value))
+        if not isinstance(value, torch.fx.Node):
+            return plain_attribute(value)
+        if not isinstance(made[value], Value):
+            return made[value]
+        operands.append(made[value])
+        return OperandRef(len(operands) - 1)
+
+    op, example = node.target, node.meta["val"]
+    pairs = zip(schemas.arguments(op), in_schema_order(op, node.args, node.kwargs), strict=True)
+    attributes = {each.name: describe(value) for each, value in pairs if each.affects_value}
+    results = [example] if isinstance(example, torch.Tensor) else example
+    return Node(ForeignOp(schemas.text_name(op)), operands, attributes, [*map(_type_of, results)])
+
+
+def _type_of(example: torch.Tensor) -> TensorType:
+    return TensorType(ir_dtype(example.dtype), tuple(map(_dim, example.shape)))
+
+
+def _dim(size: int | torch.SymInt) -> Dim:
+    return size if isinstance(size, int) else _expression(size.node.expr)
+
+
+def _expression(expression: Any) -> Dim:
+    if isinstance(expression, sympy.Integer):
+        return int(expression)
+    if isinstance(expression, sympy.Symbol):
+        return symbol(expression.name)
+    parts = [_expression(each) for each in expression.args]
+    match type(expression).__name__, parts:
+        case "Add", _:
+            return functools.reduce(lambda total, part: total + part, parts)
+        case "Mul", _:
+            return product(parts)
+        case "Pow", [base, int(exponent)] if exponent > 0:
+            return product([base] * exponent)
+        case "FloorDiv" | "CleanDiv", [top, bottom]:
+            return top // bottom
+    raise Unsupported(f"the size {expression} is not made of sums, products and floor divisions")

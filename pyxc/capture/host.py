@@ -1,0 +1,88 @@
+"""Moving a storage's contents to and from host memory."""
+
+import numpy as np
+import torch
+
+from pyxc import tally
+from pyxc.capture import layouts, scheduler, torch_internals
+from pyxc.capture.nodes import Node
+from pyxc.capture.storage import Layout, Storage, pending, storage_of
+from pyxc.ir.dtypes import Array
+from pyxc.lower.aten.promotion import IR_DTYPES
+from pyxc.runtime.buffers import Buffer
+
+
+def upload(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> Node:
+    """A node with a copy of a CPU tensor, which may change afterwards."""
+    dtype = dtype or tensor.dtype
+    buffer = Buffer(tuple(tensor.shape), IR_DTYPES[dtype].numpy)
+    if tensor.numel():
+        copy(_as_tensor(buffer.array, dtype).view(tensor.shape), tensor)
+    return Node.holding(buffer)
+
+
+def copy(target: torch.Tensor, source: torch.Tensor) -> None:
+    """`copy_` between CPU tensors."""
+    alike = layouts.layout_of(target) == layouts.layout_of(source) and source.is_contiguous()
+    if alike and not any(each.is_neg() or each.is_conj() for each in (target, source)):
+        # PyTorch's copy would wake its threads, which then spin while IREE's need the cores.
+        _bytes_of(target)[:] = _bytes_of(source)
+    else:
+        target.copy_(source)
+
+
+def contents(storage: Storage) -> torch.Tensor:
+    """The storage's bytes, computed first if need be. They must not be written or kept."""
+    if storage.before is not None or pending.checks:
+        scheduler.cut()
+    if storage.node is None or storage.layout is None:
+        storage.require_not_lost()
+        return torch.zeros(storage.size, dtype=torch.uint8, device="cpu")
+    assert storage.node.buffer is not None
+    array, strides = storage.node.buffer.array, storage.layout[1]
+    outermost_first = sorted(range(array.ndim), key=lambda axis: -strides[axis])
+    return _as_tensor(np.ascontiguousarray(array.transpose(outermost_first)), torch.uint8)
+
+
+def view_like(tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
+    """A CPU tensor that lies in the bytes of `memory` as `tensor` lies in its storage."""
+    twin = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    offset = int(tensor.storage_offset()) if tensor.numel() else 0
+    twin.set_(memory.untyped_storage(), offset, tensor.shape, tensor.stride())
+    torch_internals.copy_lazy_bits(tensor, twin)
+    return twin
+
+
+def read(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor's value on the CPU. It must not be written or kept."""
+    tally.counts["host_reads"] += 1
+    if not tensor.numel():
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    return view_like(tensor, contents(storage_of(tensor)))
+
+
+def replace_contents(storage: Storage, memory: torch.Tensor, layout: Layout) -> None:
+    """Copies bytes to the storage, as the value that `layout` sees if the IR can hold that."""
+    shape, strides, dtype = layout
+    if not storage.size:
+        return
+    if dtype not in IR_DTYPES or storage.size % dtype.itemsize:
+        shape, strides, dtype = (storage.size,), (1,), torch.uint8
+    elif not layouts.fills(layout, storage.size):
+        shape, strides = (storage.size // dtype.itemsize,), (1,)
+    value = memory[: storage.size].view(dtype).as_strided(shape, strides)
+    storage.assign(upload(value), (shape, strides, dtype))
+
+
+def memory_of(tensor: torch.Tensor) -> torch.Tensor:
+    """All the bytes of a CPU tensor's storage."""
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
+
+
+def _as_tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
+    return torch.from_numpy(array.reshape(-1).view(np.uint8)).view(dtype)
+
+
+def _bytes_of(tensor: torch.Tensor) -> Array:
+    flat = tensor.detach().as_strided([tensor.numel()], [1])
+    return flat.view(torch.uint8).numpy()

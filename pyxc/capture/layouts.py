@@ -1,0 +1,40 @@
+"""Arithmetic on sizes and strides."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from pyxc.capture.storage import Layout
+
+
+def layout_of(tensor: torch.Tensor) -> Layout:
+    return tensor.shape, tensor.stride(), tensor.dtype
+
+
+def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    sizes = [max(size, 1) for size in shape]
+    return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements lie from a view's first to its last."""
+    if 0 in shape:
+        return 0
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
+def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether a view reaches each element of its span exactly once."""
+    expected = 1
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride != expected:
+            return 0 in shape
+        expected *= size
+    return True
+
+
+def fills(layout: Layout, size: int) -> bool:
+    """Whether a view reaches each byte of a storage of `size` bytes exactly once."""
+    shape, strides, dtype = layout
+    return math.prod(shape) * dtype.itemsize == size and is_dense(shape, strides)

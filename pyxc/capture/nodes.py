@@ -1,0 +1,76 @@
+"""What the recorder builds: one small node per call, pointing only at its operands."""
+
+import itertools
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from pyxc.ir.dtypes import DType, Number
+from pyxc.ir.graph import Attributes, ForeignOp
+from pyxc.ir.passes.subexpressions import exact_key
+from pyxc.ir.types import TensorType
+from pyxc.runtime.buffers import Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """What equal calls share: all but their operands and the values of their scalars.
+
+    `attributes` refers to operands and scalars by `OperandRef`, each counted from 0. Calls are
+    interned, so that graphs are compared by the identity of their calls.
+    """
+
+    op: ForeignOp
+    attributes: Attributes
+    result_types: tuple[TensorType, ...]
+    scalar_dtypes: tuple[DType, ...] = ()
+    # The scalars that differ at every call, such as a random draw's offset.
+    always_inputs: frozenset[int] = frozenset()
+
+
+_calls: weakref.WeakValueDictionary[Hashable, Call] = weakref.WeakValueDictionary()
+
+
+def intern(call: Call) -> Call:
+    attributes = tuple((name, exact_key(each)) for name, each in call.attributes.items())
+    key = (call.op, attributes, call.result_types, call.scalar_dtypes, call.always_inputs)
+    return _calls.setdefault(key, call)
+
+
+next_serial = itertools.count().__next__
+
+
+class Node:
+    """A value that is either pending or computed.
+
+    A pending node has a `call`: a `Call`, or the index of a result of its only operand. A computed
+    one has a `buffer` instead, and no operands, so that its history can be freed.
+    """
+
+    __slots__ = ("__weakref__", "buffer", "call", "operands", "scalars", "serial", "type")
+
+    def __init__(
+        self,
+        call: Any,
+        operands: tuple["Node", ...],
+        scalars: tuple[Number, ...],
+        type_: TensorType,
+    ) -> None:
+        self.call = call
+        self.operands = operands
+        self.scalars = scalars
+        self.type = type_
+        self.buffer: Buffer | None = None
+        self.serial = next_serial()
+
+    @classmethod
+    def holding(cls, buffer: Buffer) -> "Node":
+        node = cls(None, (), (), TensorType(DType.of(buffer.array), buffer.shape))
+        node.buffer = buffer
+        return node
+
+    def settle(self, buffer: Buffer) -> None:
+        self.buffer = buffer
+        self.call = None
+        self.operands = self.scalars = ()

@@ -1,0 +1,158 @@
+"""Works out, once for each kind of call, what the recorder does with it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from pyxc.capture import arguments, layouts, probe
+from pyxc.capture.nodes import Call, intern
+from pyxc.capture.storage import Layout
+from pyxc.capture.trace import instantiate
+from pyxc.errors import Unsupported
+from pyxc.ir import graph as ir
+from pyxc.ir.dtypes import DType
+from pyxc.ir.passes.checks import checks_in
+from pyxc.ir.types import TensorType
+from pyxc.lower.aten import lower_aten, schemas
+from pyxc.lower.aten.promotion import ir_dtype
+from pyxc.lower.aten.registry import Lowering
+from pyxc.lower.aten.schemas import Overload
+
+NUMBERS = (bool, int, float)
+
+
+class Result(NamedTuple):
+    """One tensor that a call returns. `target` is the argument that it is written to, if any."""
+
+    position: int
+    type: TensorType
+    layout: Layout
+    size: int
+    is_contiguous: bool
+    target: int | None
+    conversion: Call | None
+
+
+class Plan(NamedTuple):
+    call: Call
+    results: tuple[Result | None, ...]
+    has_checks: bool
+
+
+def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> Plan:
+    """Raises what PyTorch raises for a bad call, or `Unsupported` for one that has to fall back."""
+    functional = schemas.functional_form(op)
+    if functional is None:
+        raise Unsupported("it has no functional form")
+    for tensor in arguments.tensors_in(values):
+        ir_dtype(tensor.dtype)
+    attributes, operand_types, scalars = _describe(op, functional, lowering, values)
+
+    returned = probe.results_of(op, values)
+    targets = [at for at, each in enumerate(schemas.arguments(op)) if each.is_written]
+    computed = probe.results_of(functional, _for(functional, op, values)) if targets else returned
+    types = tuple(type_of(each) for each in computed if each is not None)
+
+    # PyTorch computes with a float scalar in double precision only beside double tensors.
+    is_double = any(each.dtype is DType.f64 for each in (*operand_types, *types))
+    carriers = {bool: DType.i1, int: DType.i64, float: DType.f64 if is_double else DType.f32}
+    dtypes = [carriers[type(scalar)] for scalar in scalars]
+    counter = {"seed": len(dtypes), "offset": len(dtypes) + 1} if lowering.draws else {}
+    attributes |= {name: ir.OperandRef(at, is_scalar=True) for name, at in counter.items()}
+    call = Call(
+        ir.ForeignOp(schemas.text_name(functional)),
+        attributes,
+        types,
+        (*dtypes, *[DType.i64] * len(counter)),
+        frozenset(counter.values()),
+    )
+
+    results: list[Result | None] = []
+    for at, stand_in in enumerate(returned):
+        index = sum(each is not None for each in results)
+        target = targets[at] if targets else None
+        is_out = target is not None and schemas.arguments(op)[target].is_out
+        results.append(
+            None if stand_in is None else _result(stand_in, index, types[index], target, is_out)
+        )
+    return Plan(intern(call), tuple(results), _trial_lowering_has_checks(call, operand_types))
+
+
+def type_of(tensor: torch.Tensor) -> TensorType:
+    return TensorType(ir_dtype(tensor.dtype), tuple(tensor.shape))
+
+
+def plain_attribute(value: Any) -> Any:
+    """An argument that is not a tensor, as an attribute that needs no torch."""
+    if isinstance(value, torch.dtype):
+        return ir_dtype(value)
+    if value is None or isinstance(value, str | float):
+        return value
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return value
+    raise Unsupported(f"the argument {value!r} has no compiled form")
+
+
+def _describe(
+    op: Overload, functional: Overload, lowering: Lowering, values: Sequence[Any]
+) -> tuple[dict[str, Any], list[TensorType], list[Any]]:
+    """The call's attributes, its operands' types, and the scalars that may become inputs."""
+    operand_types: list[TensorType] = []
+    scalars: list[Any] = []
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            operand_types.append(type_of(value))
+            return ir.OperandRef(len(operand_types) - 1)
+        if isinstance(value, list | tuple):
+            return tuple(map(describe, value))
+        return plain_attribute(value)
+
+    attributes = {}
+    named = (each for each in schemas.arguments(functional) if each.affects_value)
+    for position, (argument, value) in enumerate(zip(schemas.arguments(op), values, strict=True)):
+        if argument.affects_value:
+            name, attribute = next(named).name, describe(value)
+            if position in lowering.inputs and type(value) in NUMBERS:
+                attribute = ir.OperandRef(len(scalars), is_scalar=True)
+                scalars.append(value)
+            attributes[name] = attribute
+    return attributes, operand_types, scalars
+
+
+def _for(functional: Overload, op: Overload, values: Sequence[Any]) -> list[Any]:
+    """The values of a call of `op`, as its functional form takes them."""
+    pairs = zip(schemas.arguments(op), values, strict=True)
+    given = (value for each, value in pairs if each.affects_value)
+    return [next(given) if e.affects_value else e.default for e in schemas.arguments(functional)]
+
+
+def _result(
+    tensor: torch.Tensor, index: int, computed: TensorType, target: int | None, is_out: bool
+) -> Result:
+    layout, type_ = layouts.layout_of(tensor), type_of(tensor)
+    shape, strides, dtype = layout
+    if target is None and not layouts.is_dense(shape, strides):
+        raise Unsupported("its result has gaps or overlaps")
+    # An `out=` tensor's dtype can change how an op computes, as well as what it stores.
+    if type_.shape != computed.shape or (is_out and type_ != computed):
+        raise Unsupported(f"it writes {computed} to a tensor of {type_}")
+    conversion = None
+    if type_ != computed:
+        attributes = {"self": ir.OperandRef(0), "dtype": type_.dtype}
+        conversion = intern(Call(ir.ForeignOp("aten._to_copy"), attributes, (type_,)))
+    size, is_contiguous = (
+        math.prod(shape) * dtype.itemsize,
+        strides == layouts.contiguous_strides(shape),
+    )
+    return Result(index, computed, layout, size, is_contiguous, target, conversion)
+
+
+def _trial_lowering_has_checks(call: Call, operand_types: Sequence[TensorType]) -> bool:
+    """Lowers the call alone, so that a lowering can decline before anything is recorded."""
+    operands = [ir.Value(type_) for type_ in operand_types]
+    scalars = [ir.Value(TensorType(dtype, ())) for dtype in call.scalar_dtypes]
+    node = instantiate(call, operands, scalars)
+    return bool(checks_in(lower_aten(ir.Graph(operands + scalars, [node], list(node.results)))))

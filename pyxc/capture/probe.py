@@ -1,0 +1,76 @@
+"""Asks the CPU kernel what a call returns, by running it once on tensors of zeros.
+
+Meta kernels accept calls that the CPU refuses, and differ from it in strides and dtypes.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyxc.capture import arguments, layouts, torch_internals
+from pyxc.capture.storage import Storage, is_on_device, storage_of
+from pyxc.lower.aten import schemas
+from pyxc.lower.aten.schemas import Overload
+
+_WIDEST_ITEM = 16
+
+
+def results_of(op: Overload, values: Sequence[Any]) -> list[torch.Tensor | None]:
+    """Stand-ins for the call's results. It raises what the CPU raises for such arguments."""
+    with torch_internals.plain_cpu(), _unchanged_generators(values):
+        results = arguments.call(op, arguments.moved_to_cpu(_StandIns(values), values))
+    listed = list(results) if isinstance(results, list | tuple) else [results]
+    # A backward kernel may return more than it was asked for.
+    names = schemas.argument_names(op)
+    if "output_mask" in names:
+        wanted = values[names.index("output_mask")]
+        return [each if keep else None for each, keep in zip(listed, wanted, strict=True)]
+    return listed
+
+
+class _StandIns:
+    """Makes CPU tensors of zeros that overlap as the device tensors do."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self._made: dict[int, torch.Tensor] = {}
+        extents: dict[Storage, list[int]] = defaultdict(list)
+        for tensor in filter(is_on_device, arguments.tensors_in(values)):
+            first = int(tensor.storage_offset()) * tensor.itemsize
+            size = layouts.span(tensor.shape, tensor.stride()) * tensor.itemsize
+            extents[storage_of(tensor)] += [first, first + size]
+        self._memory = {storage: _zeros(min(ends), max(ends)) for storage, ends in extents.items()}
+
+    def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) not in self._made:
+            twin = torch.empty(0, dtype=tensor.dtype, device="cpu")
+            if tensor.numel():
+                first, memory = self._memory[storage_of(tensor)]
+                offset = tensor.storage_offset() - first // tensor.itemsize
+                twin.set_(memory.untyped_storage(), offset, tensor.shape, tensor.stride())
+            else:
+                twin.as_strided_(tensor.shape, tensor.stride())
+            self._made[id(tensor)] = twin
+        return self._made[id(tensor)]
+
+
+def _zeros(first: int, stop: int) -> tuple[int, torch.Tensor]:
+    """Memory for a range of a storage's bytes, widened to suit every dtype, and where it starts."""
+    first -= first % _WIDEST_ITEM
+    size = stop - first + _WIDEST_ITEM - stop % _WIDEST_ITEM
+    # numpy's zeros cost nothing until they are touched.
+    return first, torch.from_numpy(np.zeros(size, np.uint8))
+
+
+@contextlib.contextmanager
+def _unchanged_generators(values: Sequence[Any]) -> Iterator[None]:
+    given = [value for value in values if isinstance(value, torch.Generator)]
+    states = [(each, each.get_state()) for each in [torch.default_generator, *given]]
+    try:
+        yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)

@@ -1,0 +1,80 @@
+"""Every private PyTorch name that pyxc uses, so that a new release breaks in one place."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch._tensor_str
+import torch.utils.backend_registration
+
+_C: Any = torch._C
+
+DeviceGuard: Any = _C._acc.DeviceGuard
+PRIVATE_DEVICE_TYPE = _C._autograd.DeviceType.PrivateUse1
+
+create_empty_tensor: Callable[[Any, torch.dtype], torch.Tensor] = _C._acc.create_empty_tensor
+has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_key
+all_op_names: Callable[[], list[str]] = _C._dispatch_get_all_op_names
+
+_storage_at = _C._construct_storage_from_data_pointer
+_CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
+
+
+def register_backend(name: str, module: object, guard: object) -> None:
+    setup: Any = torch.utils.backend_registration._setup_privateuseone_for_python_backend
+    setup(name, backend_module=module, device_guard=guard)
+
+
+def backend_name() -> str:
+    return str(_C._get_privateuse1_backend_name())
+
+
+def set_address(storage: Any, address: int, device: torch.device, size: int) -> None:
+    """Gives a storage an address, which is never read, and a size in bytes."""
+    storage._swap_data_ptr_(_storage_at(address, device, size))
+
+
+def cpu_kernel(op: Any) -> Callable[..., Any]:
+    """The CPU's kernel, callable on device tensors. Only for ops that touch no data."""
+    kernel: Any = torch.library.get_kernel(op, "CPU")
+    return lambda *args, **kwargs: kernel.call_boxed(_CPU_KEYS, *args, **kwargs)
+
+
+def composite_kernel(op: Any, key: str = "CompositeExplicitAutograd") -> Callable[..., Any]:
+    """PyTorch's own implementation of `op` in terms of other ops."""
+    dispatch_key = getattr(_C.DispatchKey, key)
+    return lambda *args, **kwargs: op._op_dk(dispatch_key, *args, **kwargs)
+
+
+def copy_lazy_bits(source: torch.Tensor, target: torch.Tensor) -> None:
+    """Makes `target` a conjugated or negated view exactly if `source` is one."""
+    _C._set_conj(target, source.is_conj())
+    _C._set_neg(target, source.is_neg())
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def uses_flash_attention(*args: Any, **kwargs: Any) -> bool:
+    """Whether `scaled_dot_product_attention` takes the fused path for these CPU tensors."""
+    return bool(torch._fused_sdp_choice(*args, **kwargs) == int(_C._SDPBackend.FLASH_ATTENTION))
+
+
+@contextlib.contextmanager
+def plain_cpu() -> Iterator[None]:
+    """Runs CPU kernels as they are: the caller's autocast and modes have had their turn."""
+    with _C._DisableAutocast(), _C.DisableTorchFunction(), _C._DisableTorchDispatch():
+        yield
+
+
+def wrap_backward_engine(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    autograd: Any = torch.autograd
+    wrapped = wrap(autograd.graph._engine_run_backward)
+    autograd._engine_run_backward = autograd.graph._engine_run_backward = wrapped
+
+
+def wrap_tensor_formatter(wrap: Callable[[Callable[..., str]], Callable[..., str]]) -> None:
+    module: Any = torch._tensor_str
+    module._tensor_str = wrap(module._tensor_str)

@@ -1,0 +1,58 @@
+"""Kernels that copy: to the device, from it, and within it."""
+
+from typing import Any
+
+import torch
+
+from pyxc.capture import host, layouts, torch_internals, views
+from pyxc.capture.fallback import fall_back
+from pyxc.capture.recorder import Recorder
+from pyxc.capture.storage import is_on_device, lock, storage_of
+from pyxc.lower.aten.promotion import IR_DTYPES
+from pyxc.lower.aten.registry import aten, required_lowering
+
+_record_copy = Recorder(aten.copy_.default, required_lowering(aten.copy_.default))
+_composite_to_copy = torch_internals.composite_kernel(aten._to_copy.default)
+
+
+def copy_(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
+    with lock:
+        if not is_on_device(target):
+            with torch_internals.plain_cpu():
+                value = host.read(source)
+                host.copy(target, value) if target.is_cpu else target.copy_(value)
+        elif not isinstance(source, torch.Tensor) or not is_on_device(source):
+            with torch_internals.plain_cpu():
+                _upload(target, source)
+        elif target.is_neg() or source.is_neg():
+            fall_back(aten.copy_.default, [target, source, False], "it copies a negated view")
+        else:
+            _record_copy(target, source)
+    return target
+
+
+def to_copy(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
+    """`_to_copy` without `non_blocking`, which would ask for pinned memory."""
+    return _composite_to_copy(tensor, **options | {"non_blocking": False})  # type: ignore[no-any-return]
+
+
+def item(tensor: torch.Tensor) -> Any:
+    with lock, torch_internals.plain_cpu():
+        return host.read(tensor).item()
+
+
+def _upload(target: torch.Tensor, source: Any) -> None:
+    """Broadcasts and converts on the host, where PyTorch also checks the call."""
+    if not isinstance(source, torch.Tensor):
+        source = torch.tensor(source, dtype=torch.float64 if isinstance(source, float) else None)
+    if any(size > 1 and not by for size, by in zip(target.shape, target.stride(), strict=True)):
+        torch.empty_strided(target.shape, target.stride(), device="cpu").copy_(source)
+    storage, layout = storage_of(target), layouts.layout_of(target)
+    is_whole = layouts.fills(layout, storage.size)
+    is_typed = is_whole or not views.is_reinterpreted(storage, target.dtype)
+    if target.dtype in IR_DTYPES and is_typed and not target.is_neg():
+        views.write(target, storage, layout, host.upload(source.expand(target.shape), target.dtype))
+    else:
+        memory = host.contents(storage).clone()
+        host.view_like(target, memory).copy_(source)
+        host.replace_contents(storage, memory, layout)
