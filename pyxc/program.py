@@ -30,7 +30,8 @@ class Program:
         if target is not None:
             with tally.timing("lowering"):
                 source = iree_stablehlo(optimized, target)
-            self._executable = Executable(compile_module(source, TARGETS[target]), TARGETS[target])
+            compiled = compile_module(source, TARGETS[target], bool(optimized.parameters))
+            self._executable = Executable(compiled, TARGETS[target])
 
     def bind(self, parameters: Sequence[Buffer] = ()) -> Runner:
         """Fixes the graph's parameters. Work that depends only on them is done now."""

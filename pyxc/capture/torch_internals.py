@@ -1,6 +1,7 @@
 """Every private PyTorch name that pyxc uses, so that a new release breaks in one place."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -38,13 +39,12 @@ def set_address(storage: Any, address: int, device: torch.device, size: int) -> 
 def cpu_kernel(op: Any) -> Callable[..., Any]:
     """The CPU's kernel, callable on device tensors. Only for ops that touch no data."""
     kernel: Any = torch.library.get_kernel(op, "CPU")
-    return lambda *args, **kwargs: kernel.call_boxed(_CPU_KEYS, *args, **kwargs)
+    return functools.partial(kernel.call_boxed, _CPU_KEYS)
 
 
 def composite_kernel(op: Any, key: str = "CompositeExplicitAutograd") -> Callable[..., Any]:
     """PyTorch's own implementation of `op` in terms of other ops."""
-    dispatch_key = getattr(_C.DispatchKey, key)
-    return lambda *args, **kwargs: op._op_dk(dispatch_key, *args, **kwargs)
+    return functools.partial(op._op_dk, getattr(_C.DispatchKey, key))
 
 
 def copy_lazy_bits(source: torch.Tensor, target: torch.Tensor) -> None:

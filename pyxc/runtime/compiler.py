@@ -27,14 +27,14 @@ class _AttemptFailed(Exception):
     pass
 
 
-def compile_module(source: str, target: Target) -> bytes:
+def compile_module(source: str, target: Target, is_inference: bool) -> bytes:
     """The compiled program, from the disk cache if it is there."""
     key = cache.key_of(source, repr(target), *_COMMON_FLAGS, _versions(), host_processor())
     if (program := cache.load(key)) is not None:
         tally.counts["cache_hits"] += 1
         return program
     failures: list[tuple[list[str], str]] = []
-    for tuning in target.tunings:
+    for tuning in [target.inference_tuning] * is_inference + list(target.tunings):
         flags = [*_COMMON_FLAGS, *target.flags, *tuning]
         tally.counts["compiles"] += 1
         tally.counts["compile_retries"] += bool(failures)
