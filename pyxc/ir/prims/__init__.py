@@ -1,7 +1,8 @@
 """Every primitive, by name. A trailing underscore avoids a Python keyword or builtin."""
 
-from pyxc.ir.prims.control import barrier, check, if_, while_
+from pyxc.ir.prims.control import barrier, call, check, if_, while_
 from pyxc.ir.prims.elementwise import (
+    COMMUTATIVE,
     abs_,
     add,
     and_,

@@ -52,6 +52,14 @@ def if_(
     return then.output_types
 
 
+@primitive(lambda *operands, body: body(*operands))
+def call(*operands: TensorType, body: Graph) -> Sequence[TensorType]:
+    """`body(operands)`. It groups nodes, and costs nothing at run time."""
+    require(body.input_types == operands, "the body must take the operands")
+    _require_pure(body)
+    return body.output_types
+
+
 def _check(holds: Array, error: str, message: str) -> tuple[()]:
     if not holds:
         raise CheckFailed(f"{error}: {message}")

@@ -37,6 +37,20 @@ def _divide(x: Array, y: Array) -> Any:
     return x / y if DType.of(x).is_float else (x - np.fmod(x, y)) // y
 
 
+def _power(x: Array, y: Array) -> Any:
+    # numpy takes a repeated exponent of 0.5 as a square root, which differs at -0 and -inf.
+    return np.power(np.where((y == 0.5) & ((x == 0) | (x == -np.inf)), np.abs(x), x), y)
+
+
+def _maximum(x: Array, y: Array) -> Any:
+    # Between zeros of both signs, numpy's choice depends on the order and the processor.
+    return np.where(x == y, np.where(np.signbit(x), y, x), np.maximum(x, y))
+
+
+def _minimum(x: Array, y: Array) -> Any:
+    return np.where(x == y, np.where(np.signbit(x), x, y), np.minimum(x, y))
+
+
 def _shift_right(x: Array, count: Array) -> Any:
     unsigned = f"u{x.itemsize}"
     return (x.astype(unsigned) >> count.astype(unsigned)).astype(x.dtype)
@@ -58,9 +72,13 @@ add = _binary("add", Kind.NUMBER, np.add, "`x + y`. Integers wrap.")
 sub = _binary("sub", Kind.NUMBER, np.subtract, "`x - y`. Integers wrap.")
 mul = _binary("mul", Kind.NUMBER, np.multiply, "`x * y`. Integers wrap.")
 div = _binary("div", Kind.NUMBER, _divide, "`x / y`. Integers truncate; `y` must not be 0.")
-pow_ = _binary("pow", Kind.FLOAT, np.power, "`x` to the power `y`, with C's special cases.")
-max_ = _binary("max", Kind.NUMBER, np.maximum, "The larger operand; NaN if either is.")
-min_ = _binary("min", Kind.NUMBER, np.minimum, "The smaller operand; NaN if either is.")
+pow_ = _binary("pow", Kind.FLOAT, _power, "`x` to the power `y`, with C's special cases.")
+max_ = _binary(
+    "max", Kind.NUMBER, _maximum, "The larger operand, with -0 below +0; NaN if either is."
+)
+min_ = _binary(
+    "min", Kind.NUMBER, _minimum, "The lesser operand, with -0 below +0; NaN if either is."
+)
 and_ = _binary("and", Kind.BITS, np.bitwise_and, "Bitwise and.")
 or_ = _binary("or", Kind.BITS, np.bitwise_or, "Bitwise or.")
 xor = _binary("xor", Kind.BITS, np.bitwise_xor, "Bitwise exclusive or.")
@@ -71,6 +89,8 @@ equal = _comparison("equal", Kind.ANY, np.equal, "`x == y`.")
 not_equal = _comparison("not_equal", Kind.ANY, np.not_equal, "`x != y`.")
 less = _comparison("less", Kind.NUMBER, np.less, "`x < y`.")
 less_equal = _comparison("less_equal", Kind.NUMBER, np.less_equal, "`x <= y`.")
+
+COMMUTATIVE = frozenset({add, mul, max_, min_, and_, or_, xor, equal, not_equal})
 
 
 @primitive(np.where, is_elementwise=True)

@@ -7,12 +7,26 @@ from pyxc.ir.primitive import primitive, require, require_kind, require_one_dtyp
 from pyxc.ir.types import TensorType
 
 
-@primitive(np.matmul)
-def matmul(x: TensorType, y: TensorType) -> TensorType:
-    """`[..., m, k]` times `[..., k, n]`, with equal leading axes."""
+def _matmul(x: Array, y: Array, transpose_x: bool = False, transpose_y: bool = False) -> Array:
+    return (x.mT if transpose_x else x) @ (y.mT if transpose_y else y)
+
+
+def _transposed(x: TensorType) -> TensorType:
+    return x.with_shape((*x.shape[:-2], x.shape[-1], x.shape[-2]))
+
+
+@primitive(_matmul)
+def matmul(
+    x: TensorType, y: TensorType, *, transpose_x: bool = False, transpose_y: bool = False
+) -> TensorType:
+    """`[..., m, k]` times `[..., k, n]`, with equal leading axes.
+
+    An operand marked as transposed comes with its last two axes swapped.
+    """
     require_one_dtype(x, y)
     require_kind(x, Kind.NUMBER)
     require(x.rank == y.rank >= 2, "operands must have one rank, at least 2")
+    x, y = _transposed(x) if transpose_x else x, _transposed(y) if transpose_y else y
     require(x.shape[:-2] == y.shape[:-2], "leading axes must be equal")
     require(x.shape[-1] == y.shape[-2], f"cannot contract {x.shape[-1]} with {y.shape[-2]}")
     return x.with_shape((*x.shape[:-1], y.shape[-1]))
@@ -50,6 +64,6 @@ def attention(
     """
     require_kind(query, Kind.FLOAT)
     require(key.rank >= 2, "keys must be [..., length, width]")
-    scores = matmul.infer([query, key.with_shape((*key.shape[:-2], *key.shape[:-3:-1]))], {})[0]
+    scores = matmul.infer([query, key], {"transpose_y": True})[0]
     require(bias is None or bias == scores, f"the bias must be {scores}")
     return [matmul.infer([scores, value], {})[0], query.with_shape(query.shape[:-1])]

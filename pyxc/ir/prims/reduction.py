@@ -22,7 +22,12 @@ class Reduction(Primitive):
     """A reduction by one elementwise primitive, starting from that primitive's identity."""
 
     def __init__(
-        self, name: str, combine: Primitive, identity: Callable[[DType], Number], doc: str
+        self,
+        name: str,
+        combine: Primitive,
+        ufunc: np.ufunc,
+        identity: Callable[[DType], Number],
+        doc: str,
     ) -> None:
         def rule(x: TensorType, *, axes: Axes) -> TensorType:
             combine.type_rule(x, x)
@@ -30,7 +35,6 @@ class Reduction(Primitive):
 
         def evaluate(x: Array, axes: Axes) -> Any:
             dtype = DType.of(x)
-            ufunc: Any = combine.evaluate
             # The reference should not drift on long sums.
             wide = x.astype(np.float64) if dtype.is_float else x
             return ufunc.reduce(wide, axes, initial=identity(dtype))
@@ -40,9 +44,13 @@ class Reduction(Primitive):
         self.identity = identity
 
 
-reduce_sum = Reduction("reduce_sum", elementwise.add, lambda _: 0, "The sum.")
-reduce_max = Reduction("reduce_max", elementwise.max_, lambda t: t.lowest, "The largest element.")
-reduce_min = Reduction("reduce_min", elementwise.min_, lambda t: t.highest, "The least element.")
+reduce_sum = Reduction("reduce_sum", elementwise.add, np.add, lambda _: 0, "The sum.")
+reduce_max = Reduction(
+    "reduce_max", elementwise.max_, np.maximum, lambda t: t.lowest, "The largest element."
+)
+reduce_min = Reduction(
+    "reduce_min", elementwise.min_, np.minimum, lambda t: t.highest, "The least element."
+)
 
 
 def _reduce(*operands: Array, axes: Axes, body: Callable[..., Sequence[Array]]) -> list[Array]:
@@ -84,6 +92,8 @@ def reduce(*operands: TensorType, axes: Axes, body: Graph) -> list[TensorType]:
         getattr(node.op, "is_elementwise", False) or not node.operands for node in body.nodes
     )
     require(scalar_only, "the body must hold only elementwise ops and constants")
+    ranks = (result.rank for node in body.nodes for result in node.results)
+    require(not any(ranks), "the body must hold only scalars")
     return [_reduced(x, axes) for x in tensors]
 
 

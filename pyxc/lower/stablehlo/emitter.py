@@ -68,9 +68,10 @@ class Emitter:
             for axis, dim in enumerate(value.shape):
                 if isinstance(dim, SymbolicDim) and dim.name:
                     self._symbols.setdefault(dim.name, (handle, axis))
-        ir.Operation.create("func.return", operands=self._nodes(graph, inputs))
+        ir.Operation.create("func.return", operands=self.nodes(graph, inputs))
 
-    def _nodes(self, graph: Graph, inputs: Sequence[Handle]) -> list[Handle]:
+    def nodes(self, graph: Graph, inputs: Sequence[Handle]) -> list[Handle]:
+        """Emits the graph's nodes in place, and returns its outputs."""
         handles: dict[Value, Handle] = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             if node.op not in self.rules:
@@ -102,7 +103,7 @@ class Emitter:
         for region, graph in zip(created.regions, regions, strict=True):
             block = region.blocks.append(*map(mlir.tensor_type, graph.input_types))
             with ir.InsertionPoint(block):
-                outputs = self._nodes(graph, list(block.arguments))
+                outputs = self.nodes(graph, list(block.arguments))
                 ir.Operation.create("stablehlo.return", operands=outputs)
         return list(created.results)
 
@@ -112,7 +113,7 @@ class Emitter:
         created = ir.Operation.create("stablehlo.if", results=results, operands=[flag], regions=2)
         for region, graph in zip(created.regions, (node["then"], node["otherwise"]), strict=True):
             with ir.InsertionPoint(region.blocks.append()):
-                ir.Operation.create("stablehlo.return", operands=self._nodes(graph, operands))
+                ir.Operation.create("stablehlo.return", operands=self.nodes(graph, operands))
         return list(created.results)
 
     def constant(self, value: Array | Number, dtype: DType) -> Handle:

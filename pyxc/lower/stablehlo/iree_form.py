@@ -81,7 +81,7 @@ class IreeEmitter(Emitter):
 
 
 def _has_fixed_workspace(graph: Graph) -> bool:
-    branches = any(node.op in (prims.while_, prims.if_) for node in graph.nodes)
+    branches = any(node.op in (prims.while_, prims.if_) for node in graph.walk())
     return not branches and all(type_.is_static for type_ in graph.input_types)
 
 

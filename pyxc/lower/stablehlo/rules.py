@@ -222,10 +222,12 @@ def cumsum(e: Emitter, node: Node, x: Handle) -> list[Handle]:
 @emits(prims.matmul)
 def matmul(e: Emitter, node: Node, x: Handle, y: Handle) -> Handle:
     batch = list(range(node.result.rank - 2))
+    rows, columns = len(batch), len(batch) + 1
+    of_x = rows if node.attributes.get("transpose_x") else columns
+    of_y = columns if node.attributes.get("transpose_y") else rows
     numbers = attribute(
         f"#stablehlo.dot<lhs_batching_dimensions = {batch}, rhs_batching_dimensions = {batch}, "
-        f"lhs_contracting_dimensions = [{len(batch) + 1}], "
-        f"rhs_contracting_dimensions = [{len(batch)}]>"
+        f"lhs_contracting_dimensions = [{of_x}], rhs_contracting_dimensions = [{of_y}]>"
     )
     return e.op("dot_general", node.result.type, x, y, dot_dimension_numbers=numbers)
 
@@ -268,6 +270,11 @@ def while_(e: Emitter, node: Node, *state: Handle) -> list[Handle]:
 @emits(prims.if_)
 def if_(e: Emitter, node: Node, flag: Handle, *operands: Handle) -> list[Handle]:
     return e.branch(flag, node, operands)
+
+
+@emits(prims.call)
+def call(e: Emitter, node: Node, *operands: Handle) -> list[Handle]:
+    return e.nodes(node["body"], operands)
 
 
 def _padding(low: Sequence[int], high: Sequence[int]) -> Handle:
