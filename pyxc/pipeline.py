@@ -1,14 +1,25 @@
-"""The order of the passes, from a recorded graph to StableHLO."""
+"""The order of the passes, from a recorded graph to StableHLO.
+
+The device and `pyxc-opt` both run these. torch and IREE are imported only once they are needed.
+"""
 
 from collections.abc import Iterable
 
 from pyxc.ir import passes
-from pyxc.ir.graph import Graph
+from pyxc.ir.graph import ForeignOp, Graph
 from pyxc.ir.rewrite import Pass
 from pyxc.ir.verifier import verify
 from pyxc.lower import targets
-from pyxc.lower.aten import lower_aten
-from pyxc.lower.stablehlo import emit_for_iree, emit_portable
+
+
+def lower_aten(graph: Graph) -> Graph:
+    """Replaces each recorded ATen call and storage access by primitives."""
+    if not any(isinstance(node.op, ForeignOp) for node in graph.walk()):
+        return graph
+    from pyxc.lower import aten
+
+    return aten.lower_aten(graph)
+
 
 _CLEAN_UP: tuple[Pass, ...] = (
     passes.eliminate_dead_code,
@@ -17,6 +28,15 @@ _CLEAN_UP: tuple[Pass, ...] = (
     passes.eliminate_common_subexpressions,
     passes.eliminate_dead_code,
 )
+
+# Lowers to primitives, and optimizes them for no target in particular.
+OPTIMIZE: tuple[Pass, ...] = (lower_aten, passes.remove_empty_tensors, *_CLEAN_UP)
+
+
+def passes_for(target: str | None) -> tuple[Pass, ...]:
+    """What an optimized graph needs before it is emitted for a target, or else in portable form."""
+    rewrites = targets.PORTABLE if target is None else targets.REWRITES[target]
+    return (passes.report_checks, *rewrites, *_CLEAN_UP)
 
 
 def run_passes(graph: Graph, pipeline: Iterable[Pass]) -> Graph:
@@ -27,16 +47,16 @@ def run_passes(graph: Graph, pipeline: Iterable[Pass]) -> Graph:
 
 
 def optimize(recorded: Graph) -> Graph:
-    """Lowers to primitives, and optimizes them for no target in particular."""
-    return run_passes(recorded, [lower_aten, passes.remove_empty_tensors, *_CLEAN_UP])
+    return run_passes(recorded, OPTIMIZE)
 
 
 def portable_stablehlo(optimized: Graph) -> str:
-    return emit_portable(
-        run_passes(optimized, [passes.report_checks, *targets.PORTABLE, *_CLEAN_UP])
-    )
+    from pyxc.lower.stablehlo import emit_portable
+
+    return emit_portable(run_passes(optimized, passes_for(None)))
 
 
 def iree_stablehlo(optimized: Graph, target: str) -> str:
-    rewrites = [passes.report_checks, *targets.REWRITES[target], *_CLEAN_UP]
-    return emit_for_iree(run_passes(optimized, rewrites))
+    from pyxc.lower.stablehlo import emit_for_iree
+
+    return emit_for_iree(run_passes(optimized, passes_for(target)))

@@ -10,7 +10,7 @@ from pyxc.capture.storage import is_on_device, lock, pending, storage_of
 from pyxc.capture.trace import Trace
 from pyxc.errors import SettingError
 from pyxc.ir.graph import Graph
-from pyxc.ir.printer import to_text
+from pyxc.ir.text import to_text
 
 _STAGES: dict[str, Callable[[Graph], str]] = {
     "recorded": to_text,

@@ -20,7 +20,8 @@ class Quotient:
     denominator: Dim
 
     def __str__(self) -> str:
-        return f"({_grouped(self.numerator)} // {_grouped(self.denominator)})"
+        # In the text form, `//` begins a comment.
+        return f"({_grouped(self.numerator)} floordiv {_grouped(self.denominator)})"
 
 
 Factor = str | Quotient

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from pyxc.ir.dims import Dim, SymbolicDim
 from pyxc.ir.dtypes import DType, Number
+from pyxc.ir.locations import Location
 from pyxc.ir.types import Shape, TensorType
 
 Attributes = Mapping[str, Any]
@@ -29,6 +30,15 @@ class OperandRef:
 
     position: int
     is_scalar: bool = False
+
+
+def attribute_leaves(attributes: Attributes) -> list[Any]:
+    """The attributes' values, with each tuple replaced by what it holds."""
+    values = list(attributes.values())
+    for value in values:
+        if isinstance(value, tuple):
+            values.extend(value)
+    return [value for value in values if not isinstance(value, tuple)]
 
 
 class Op:
@@ -109,7 +119,7 @@ class Value:
 class Node:
     """One application of an op. Nodes never change: a pass builds a new graph."""
 
-    __slots__ = ("attributes", "op", "operands", "results")
+    __slots__ = ("attributes", "location", "op", "operands", "results")
 
     def __init__(
         self,
@@ -117,11 +127,13 @@ class Node:
         operands: Sequence[Value],
         attributes: Attributes,
         result_types: Sequence[TensorType],
+        location: Location | None = None,
     ) -> None:
         self.op = op
         self.operands = tuple(operands)
         self.attributes = attributes
-        self.results = tuple(Value(type_, self) for type_ in result_types)
+        self.results = tuple([Value(type_, self) for type_ in result_types])
+        self.location = location
 
     def __getitem__(self, attribute: str) -> Any:
         return self.attributes[attribute]
@@ -133,12 +145,11 @@ class Node:
 
     @property
     def result_types(self) -> tuple[TensorType, ...]:
-        return tuple(result.type for result in self.results)
+        return tuple([result.type for result in self.results])
 
     @property
     def symbolic_attributes(self) -> list[SymbolicDim]:
-        groups = (each if isinstance(each, tuple) else [each] for each in self.attributes.values())
-        return [dim for group in groups for dim in group if isinstance(dim, SymbolicDim)]
+        return [leaf for leaf in attribute_leaves(self.attributes) if isinstance(leaf, SymbolicDim)]
 
     @property
     def regions(self) -> dict[str, "Graph"]:

@@ -1,5 +1,6 @@
 """How a primitive is defined: its type rule, with its reference evaluation beside it."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ from pyxc.errors import IRError
 from pyxc.ir.builder import emit
 from pyxc.ir.dtypes import Kind
 from pyxc.ir.graph import Attributes, Node, Op, Value
-from pyxc.ir.types import Axes, TensorType
+from pyxc.ir.signature import Signature
+from pyxc.ir.types import UNKNOWN, Axes, TensorType
 
 TypeRule = Callable[..., TensorType | Sequence[TensorType]]
 
@@ -59,6 +61,29 @@ class Primitive(Op):
         except (IRError, TypeError) as error:
             raise IRError(f"{self.name}({', '.join(map(str, types))}): {error}") from None
         return (results,) if isinstance(results, TensorType) else tuple(results)
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        return Signature(self.type_rule)
+
+    def check(
+        self,
+        types: Sequence[TensorType],
+        attributes: Attributes,
+        stated: tuple[TensorType, ...],
+        where: str = "",
+    ) -> tuple[TensorType, ...]:
+        """Like `infer`, for a node that may be malformed. `stated` is what it claims to return."""
+        self.signature.check(self.name, len(types), attributes)
+        inferred = self.infer(types, attributes)
+        if inferred != stated:
+            where = where or self.name
+            if len(inferred) != len(stated):
+                count = f"{len(inferred)} result{'s' * (len(inferred) != 1)}"
+                raise IRError(f"{where} gives {count}, not {len(stated)}")
+            if any(each is not UNKNOWN for each in stated):
+                raise IRError(f"{where} gives {list(inferred)}, not {list(stated)}")
+        return inferred
 
 
 def primitive(

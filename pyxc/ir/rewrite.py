@@ -1,15 +1,21 @@
 """The machinery of passes: rebuild a graph, letting small rules replace its nodes."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from pyxc.errors import IRError
 from pyxc.ir.builder import as_values, building
-from pyxc.ir.graph import Graph, Node, Op, Value
+from pyxc.ir.graph import ForeignOp, Graph, Node, Op, Value
+from pyxc.ir.locations import Location, blame
 
 Pass = Callable[[Graph], Graph]
 Replacement = Value | Sequence[Value] | None
 Rule = Callable[[Node], Replacement]
+
+_hits: ContextVar[Counter[str] | None] = ContextVar("hits", default=None)
 
 
 def on(*ops: Op) -> Callable[[Rule], Rule]:
@@ -20,9 +26,22 @@ def on(*ops: Op) -> Callable[[Rule], Rule]:
         def limited(node: Node) -> Replacement:
             return rule(node) if node.op in ops else None
 
+        # `rewrite` reads this, and never offers the rule any other node.
+        vars(limited)["ops"] = ops
         return limited
 
     return limit
+
+
+@contextmanager
+def counting_hits() -> Iterator[Counter[str]]:
+    """Counts, by the rule's name, the nodes that are replaced inside the block."""
+    hits: Counter[str] = Counter()
+    token = _hits.set(hits)
+    try:
+        yield hits
+    finally:
+        _hits.reset(token)
 
 
 def rewrite(
@@ -33,37 +52,72 @@ def rewrite(
     A rule sees a node whose operands are already rewritten, and builds its replacement by applying
     primitives. With `repeat`, the nodes that it builds go through the rules too. Regions get the
     same treatment, unless `in_regions` is given.
+
+    The new graph shares the inputs, and every node that no change reaches. A node that a rule
+    builds gets the location of the one that it replaces.
     """
     transform = in_regions or (lambda region: rewrite(region, *rules, repeat=repeat))
-    rebuilt = Graph([Value(value.type) for value in graph.inputs], parameters=graph.parameters)
-    renamed = dict(zip(graph.inputs, rebuilt.inputs, strict=True))
+    rebuilt = Graph(list(graph.inputs), parameters=graph.parameters)
+    renamed: dict[Value, Value] = {}
+    location: Location | None = None
+    hits = _hits.get()
+
+    @functools.cache
+    def rules_for(op: Op | ForeignOp) -> list[Rule]:
+        return [rule for rule in rules if op in getattr(rule, "ops", [op])]
 
     def visit(node: Node) -> Sequence[Value]:
-        for rule in rules:
+        for rule in rules_for(node.op):
             replacement = rule(node)
             if replacement is not None:
+                if hits is not None:
+                    hits[_name_of(rule)] += 1
                 return _checked(rule, node, as_values(replacement))
         rebuilt.nodes.append(node)
         return node.results
 
-    with building(rebuilt, visit if repeat else None):
-        for node in graph.nodes:
-            attributes = {
-                name: transform(attribute) if isinstance(attribute, Graph) else attribute
-                for name, attribute in node.attributes.items()
-            }
-            operands = [renamed[operand] for operand in node.operands]
-            results = visit(Node(node.op, operands, attributes, node.result_types))
-            renamed.update(zip(node.results, results, strict=True))
-    rebuilt.outputs = [renamed[output] for output in graph.outputs]
+    def add(node: Node) -> Sequence[Value]:
+        node.location = node.location or location
+        if repeat:
+            return visit(node)
+        rebuilt.nodes.append(node)
+        return node.results
+
+    with building(rebuilt, add):
+        try:
+            for node in graph.nodes:
+                location = node.location
+                results = visit(_updated(node, renamed, transform))
+                if results is not node.results:
+                    renamed.update(zip(node.results, results, strict=True))
+        except Exception as error:
+            blame(error, location)
+            raise
+    rebuilt.outputs = [renamed.get(output, output) for output in graph.outputs]
     return rebuilt
 
 
+def _updated(node: Node, renamed: dict[Value, Value], transform: Pass) -> Node:
+    operands = tuple(map(renamed.get, node.operands, node.operands))
+    attributes = node.attributes
+    if attributes and Graph in map(type, attributes.values()):
+        attributes = {**attributes, **{name: transform(g) for name, g in node.regions.items()}}
+    elif operands == node.operands:
+        return node
+    return Node(node.op, operands, attributes, node.result_types, node.location)
+
+
 def _checked(rule: Rule, node: Node, values: list[Value]) -> list[Value]:
-    types = tuple(value.type for value in values)
+    types = tuple([value.type for value in values])
     if types != node.result_types:
         raise IRError(
-            f"{rule.__name__} gave {list(types)} for {node.op.name}, "
+            f"{_name_of(rule)} gave {list(types)} for {node.op.name}, "
             f"which returns {list(node.result_types)}"
         )
     return values
+
+
+def _name_of(rule: Rule) -> str:
+    while isinstance(rule, functools.partial):
+        rule = rule.func
+    return getattr(rule, "__name__", type(rule).__name__)

@@ -44,6 +44,10 @@ class TensorType(NamedTuple):
         return tuple(resolve(dim, sizes) for dim in self.shape)
 
 
+# Stands, by identity, for a type that text left out. The verifier accepts no such shape.
+UNKNOWN = TensorType(DType.i1, (-1,))
+
+
 def static(dim: Dim) -> int:
     """The dimension as an integer, for code that cannot work with symbols."""
     if not isinstance(dim, int):

@@ -1,0 +1,39 @@
+"""Where a node came from, so that an error can point at it."""
+
+from typing import NamedTuple
+
+
+class SourceLine(NamedTuple):
+    """A place in the program that was compiled. Column 0 means the whole line."""
+
+    file: str
+    line: int
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
+
+
+class TextPosition(NamedTuple):
+    """A place in IR text. `source` is what the op there gives in its `loc(...)`."""
+
+    file: str
+    line: int
+    column: int
+    source: SourceLine | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+Location = SourceLine | TextPosition
+
+
+def blame(error: BaseException, location: Location | None) -> None:
+    """Ties an error of any type to a location. The first one, which is the innermost, stays."""
+    if location is not None:
+        vars(error).setdefault("ir_location", location)
+
+
+def location_of(error: BaseException) -> Location | None:
+    return vars(error).get("ir_location")

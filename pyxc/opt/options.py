@@ -1,0 +1,153 @@
+"""The command line of `pyxc-opt`."""
+
+import argparse
+import difflib
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+from pyxc import pipeline
+from pyxc.ir.rewrite import Pass
+from pyxc.lower import targets
+from pyxc.opt import registry
+from pyxc.settings import config
+
+
+class Step(NamedTuple):
+    """One flag's passes. `is_optimization` marks `-O`, and `target` marks `--target`."""
+
+    passes: tuple[Pass, ...]
+    is_optimization: bool = False
+    target: str | None = None
+
+
+_OPTIMIZE = Step(pipeline.OPTIMIZE, is_optimization=True)
+
+
+def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """The options, with `passes` in the order in which they run and the `target` to emit for."""
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    steps: list[Step] = options.steps or []
+    chosen = [step.target for step in steps if step.target]
+    if len(chosen) > 1:
+        parser.error("--target may be given only once")
+    if options.emit == "vmfb" and options.split_input_file:
+        parser.error("--emit=vmfb writes one program, so it cannot go with --split-input-file")
+    options.target = chosen[0] if chosen else None
+    # Emission needs the rest of the device's pipeline, whatever the flags have left out.
+    if options.emit in ("stablehlo", "iree", "vmfb"):
+        if not any(step.is_optimization for step in steps):
+            first_rewrite = next((at for at, step in enumerate(steps) if step.target), len(steps))
+            steps.insert(first_rewrite, _OPTIMIZE)
+        if not chosen:
+            options.target = None if options.emit == "stablehlo" else config.target
+            steps.append(Step(pipeline.passes_for(options.target)))
+    options.passes = [transform for step in steps for transform in step.passes]
+    return options
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: -"):
+            message += _suggestion(re.split("[ =]", message)[2], list(self._option_string_actions))
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="pyxc-opt",
+        usage="%(prog)s [options] [passes] [file]",
+        description="Reads pyxc IR, runs passes in the order given, and prints the result.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("file", nargs="?", default="-", help="a .pxir file; by default, standard input")
+    add("-o", dest="output", default="-", metavar="FILE", help="write here, and only on success")
+    add(
+        "--emit",
+        choices=["ir", "stablehlo", "iree", "vmfb", "dot"],
+        default="ir",
+        help="the output",
+    )
+    add("--list-passes", action="store_true", help="list the passes and pipelines, and stop")
+
+    add = parser.add_argument_group("pipelines").add_argument
+    add("-O", dest="steps", action="append_const", const=_OPTIMIZE, help="lower and optimize")
+    for flag, read, metavar, help_ in [
+        ("--target", _target_step, "NAME", f"rewrite for {' or '.join(targets.REWRITES)}"),
+        ("--pass-pipeline", _pipeline_step, "A,B", "run the passes named"),
+    ]:
+        add(flag, dest="steps", action="append", type=read, metavar=metavar, help=help_)
+
+    add = parser.add_argument_group("testing").add_argument
+    for name, help_ in [
+        ("verify-each", "verify after every pass, not only after the last"),
+        ("check", "evaluate on random inputs, and name the first pass that changes the result"),
+        ("split-input-file", "treat the parts between '// -----' lines as separate inputs"),
+        ("verify-diagnostics", "succeed if the errors are those of the expected-error comments"),
+        ("traceback", "show where in pyxc an error was raised, to debug a pass"),
+    ]:
+        add(f"--{name}", action="store_true", help=help_)
+    add("--seed", type=_seed, default=0, metavar="N", help="the seed of --check's inputs")
+
+    add = parser.add_argument_group("reports, each also spelled --mlir-...").add_argument
+
+    def report(name: str, help_: str, **settings: object) -> None:
+        settings = settings or {"action": "store_true"}
+        add(f"--{name}", help=help_, **settings)  # type: ignore[arg-type]
+        hidden = {"dest": name.replace("-", "_"), "help": argparse.SUPPRESS}
+        add(f"--mlir-{name}", **hidden, **settings)  # type: ignore[arg-type]
+
+    for when in ("before", "after"):
+        naming = {"action": "extend", "type": _passes_named, "default": [], "metavar": "A,B"}
+        report(f"print-ir-{when}", f"print the IR {when} the passes named", **naming)
+        report(f"print-ir-{when}-all", f"print the IR {when} every pass")
+    report("print-ir-after-change", "print after a pass only if it changed the IR")
+    report("print-debuginfo", "give each op that has no loc(...) its place in the input")
+    report("timing", "report the time of each phase and pass")
+    report("pass-statistics", "report each pass's op counts and the hits of its rules")
+    report("print-op-stats", "report how often each op occurs in the result")
+
+    for heading, members in registry.groups().items():
+        add = parser.add_argument_group(heading.lower()).add_argument
+        for transform in members:
+            flags = [f"--{name}" for name in registry.spellings_of(transform)]
+            help_ = registry.summary_of(transform).replace("%", "%%")
+            add(*flags, dest="steps", action="append_const", const=Step((transform,)), help=help_)
+    return parser
+
+
+def _target_step(name: str) -> Step:
+    if name not in targets.REWRITES:
+        known = ", ".join(targets.REWRITES)
+        raise argparse.ArgumentTypeError(f"unknown target '{name}'; the targets are {known}")
+    return Step(pipeline.passes_for(name), target=name)
+
+
+def _pipeline_step(text: str) -> Step:
+    # MLIR nests a pipeline in the ops that it runs on, as in `builtin.module(cse)`.
+    while nested := re.fullmatch(r"\s*[\w.]+\((.*)\)\s*", text):
+        text = nested[1]
+    return Step(tuple(_passes_named(text)))
+
+
+def _passes_named(text: str) -> list[Pass]:
+    table = registry.by_name()
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    for name in names:
+        if name not in table:
+            hint = _suggestion(name, list(table)) or "; --list-passes shows them"
+            raise argparse.ArgumentTypeError(f"unknown pass '{name}'{hint}")
+    return [table[name] for name in names]
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be an integer of at least 0, not '{text}'")
+    return int(text)
+
+
+def _suggestion(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"; did you mean {close[0]}?" if close else ""

@@ -1,0 +1,61 @@
+"""Every pass, by the name that it has on the command line. A new pass needs no entry here."""
+
+import functools
+import inspect
+
+from pyxc import pipeline
+from pyxc.ir import passes
+from pyxc.ir.graph import Graph
+from pyxc.ir.inference import infer_types
+from pyxc.ir.rewrite import Pass
+from pyxc.lower import targets
+
+# MLIR's spellings, each with the names of the passes that it may stand for.
+_SHORT_NAMES = {
+    "cse": ["eliminate-common-subexpressions"],
+    "dce": ["eliminate-dead-code"],
+    "sccp": ["propagate-constants", "fold-constants"],
+    "inline": ["inline-calls"],
+    "canonicalize": ["simplify"],
+}
+
+
+def name_of(transform: Pass) -> str:
+    return transform.__name__.strip("_").replace("_", "-")
+
+
+def summary_of(transform: Pass) -> str:
+    return (inspect.getdoc(transform) or "").partition("\n")[0]
+
+
+@functools.cache
+def groups() -> dict[str, list[Pass]]:
+    """The passes under a heading for each layer, in the order of their names."""
+    general = {infer_types, *filter(_is_pass, vars(passes).values())}
+    rewrites = set(filter(_is_pass, vars(targets).values())) - general
+    found = {"Passes": general, "Lowering": {pipeline.lower_aten}, "Target rewrites": rewrites}
+    return {heading: sorted(members, key=name_of) for heading, members in found.items()}
+
+
+@functools.cache
+def by_name() -> dict[str, Pass]:
+    """Each pass under its own name, and under its short one if it has one."""
+    table = {name_of(each): each for members in groups().values() for each in members}
+    for short, names in _SHORT_NAMES.items():
+        for name in names:
+            if name in table:
+                table.setdefault(short, table[name])
+    return table
+
+
+def spellings_of(transform: Pass) -> list[str]:
+    return [name for name, each in by_name().items() if each is transform]
+
+
+def _is_pass(candidate: object) -> bool:
+    if not inspect.isfunction(candidate) or candidate.__name__.startswith("_"):
+        return False
+    signature = inspect.signature(candidate)
+    required = [each for each in signature.parameters.values() if each.default is each.empty]
+    annotations = [*(each.annotation for each in required), signature.return_annotation]
+    return annotations in ([Graph, Graph], ["Graph", "Graph"])
