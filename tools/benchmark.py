@@ -21,8 +21,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
-from rich.console import Console
 from rich import box
+from rich.console import Console
 from rich.table import Table
 
 from tools.workloads import WORKLOADS
