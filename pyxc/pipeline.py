@@ -21,22 +21,38 @@ def lower_aten(graph: Graph) -> Graph:
     return aten.lower_aten(graph)
 
 
+# Each pass uncovers work for those after it; docs/passes.md gives the reasons for this order.
 _CLEAN_UP: tuple[Pass, ...] = (
     passes.eliminate_dead_code,
     passes.fold_constants,
+    passes.canonicalize,
+    passes.fold_layouts,
+    passes.eliminate_common_subexpressions,
+    passes.forward_writes,
+    passes.remove_index_clamps,
     passes.simplify,
+    passes.fold_layouts,
+    passes.fold_matmul_transposes,
     passes.eliminate_common_subexpressions,
     passes.eliminate_dead_code,
+    passes.drop_overwritten_writes,
+    passes.eliminate_dead_code,
+    passes.hoist_parameter_work,
 )
 
 # Lowers to primitives, and optimizes them for no target in particular.
-OPTIMIZE: tuple[Pass, ...] = (lower_aten, passes.remove_empty_tensors, *_CLEAN_UP)
+OPTIMIZE: tuple[Pass, ...] = (
+    lower_aten,
+    passes.inline_calls,
+    passes.remove_empty_tensors,
+    *_CLEAN_UP,
+)
 
 
 def passes_for(target: str | None) -> tuple[Pass, ...]:
     """What an optimized graph needs before it is emitted for a target, or else in portable form."""
     rewrites = targets.PORTABLE if target is None else targets.REWRITES[target]
-    return (passes.report_checks, *rewrites, *_CLEAN_UP)
+    return (passes.inline_calls, passes.report_checks, *rewrites, *_CLEAN_UP)
 
 
 def run_passes(graph: Graph, pipeline: Iterable[Pass]) -> Graph:

@@ -1,6 +1,7 @@
 """Element types."""
 
 import enum
+import math
 from typing import Any
 
 import ml_dtypes
@@ -67,6 +68,17 @@ class DType(enum.Enum):
         if self.kind is Kind.INTEGER:
             return int(np.iinfo(self.numpy).max)
         return np.inf if self.is_float else True
+
+    @property
+    def significand_bits(self) -> int:
+        """A float's precision, its implicit leading bit included."""
+        return {"f16": 11, "bf16": 8, "f32": 24, "f64": 53}[self.name]
+
+    @property
+    def least_normal(self) -> float:
+        """The smallest positive float that is not a denormal."""
+        exponent_bits = self.bits - self.significand_bits
+        return math.ldexp(1, 2 - (1 << (exponent_bits - 1)))
 
     def cast(self, value: Number | Array) -> Array:
         """Converts as C does: integers wrap, and floats truncate or overflow to infinity."""

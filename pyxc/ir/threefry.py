@@ -15,7 +15,6 @@ from pyxc.ir.types import Shape
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
-_SIGNIFICAND_BITS = {DType.f16: 11, DType.bf16: 8, DType.f32: 24, DType.f64: 53}
 
 
 def threefry(key: tuple[Value, Value], counter: tuple[Value, Value]) -> tuple[Value, Value]:
@@ -48,7 +47,7 @@ def bits64(shape: Shape, seed: Value, offset: Value) -> Value:
 def uniform(shape: Shape, dtype: DType, seed: Value, offset: Value) -> Value:
     """Numbers in [0, 1) that `dtype` holds exactly, so that rounding never gives 1."""
     bits = bits64(shape, seed, offset) if dtype is DType.f64 else words(shape, seed, offset)[0]
-    return ops.convert(_fraction(bits, _SIGNIFICAND_BITS[dtype]), dtype)
+    return ops.convert(_fraction(bits, dtype.significand_bits), dtype)
 
 
 def normal(shape: Shape, dtype: DType, seed: Value, offset: Value) -> Value:
@@ -56,7 +55,7 @@ def normal(shape: Shape, dtype: DType, seed: Value, offset: Value) -> Value:
     first, second = words(shape, seed, offset)
     if dtype is DType.f64:
         first, second = (ops.convert(word, DType.i64) << 32 for word in (first, second))
-    precision = _SIGNIFICAND_BITS[dtype]
+    precision = dtype.significand_bits
     radius = prims.sqrt(-2 * prims.log(1 - _fraction(first, precision)))
     return radius * prims.cos(math.tau * _fraction(second, precision))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Node
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, rewrite
@@ -19,8 +20,8 @@ def eliminate_common_subexpressions(graph: Graph) -> Graph:
         # A foreign op may draw random numbers, so two equal calls need not agree.
         if not isinstance(node.op, Primitive):
             return None
-        attributes = frozenset((name, exact_key(each)) for name, each in node.attributes.items())
-        first = seen.setdefault((node.op, node.operands, attributes), node)
+        operands = frozenset(node.operands) if node.op in prims.COMMUTATIVE else node.operands
+        first = seen.setdefault((node.op, operands, _attributes_key(node)), node)
         return None if first is node else first.results
 
     return rewrite(graph, reuse, in_regions=eliminate_common_subexpressions)
@@ -34,4 +35,22 @@ def exact_key(attribute: Any) -> Any:
         return tuple(map(exact_key, attribute))
     if isinstance(attribute, float):
         return struct.pack("d", attribute)
+    if isinstance(attribute, Graph):
+        return _region_key(attribute)
     return type(attribute), attribute
+
+
+def _attributes_key(node: Node) -> Hashable:
+    return frozenset((name, exact_key(each)) for name, each in node.attributes.items())
+
+
+def _region_key(region: Graph) -> Hashable:
+    """Equal for regions that apply the same primitives in the same order."""
+    if not all(isinstance(node.op, Primitive) for node in region.nodes):
+        return object()
+    values = [*region.inputs, *(result for node in region.nodes for result in node.results)]
+    number = {value: position for position, value in enumerate(values)}.get
+    nodes = (
+        (node.op, tuple(map(number, node.operands)), _attributes_key(node)) for node in region.nodes
+    )
+    return region.input_types, tuple(nodes), tuple(map(number, region.outputs))

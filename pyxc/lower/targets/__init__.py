@@ -22,6 +22,8 @@ _CPU: tuple[Pass, ...] = (
     convert_bytes_through_integers,
     split_long_sums,
     guard_indices,
+    passes.remove_index_clamps,
+    passes.narrow_integers,
     protect_updated_operands,
 )
 

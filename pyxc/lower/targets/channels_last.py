@@ -2,7 +2,7 @@
 
 from pyxc.ir import ops, prims
 from pyxc.ir.graph import Graph, Node, Value
-from pyxc.ir.passes.simplify import LAYOUT_RULES
+from pyxc.ir.passes.layouts import LAYOUT_RULES
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
 from pyxc.ir.types import Axes
