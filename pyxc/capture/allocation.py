@@ -55,10 +55,12 @@ def resize(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -
     if needed > storage.size:
         old = None if storage.node is None else host.contents(storage)
         storage.size = needed
+        # PyTorch swaps an address only for one of the same size, or of none.
+        give_address(tensor.untyped_storage(), 0)
         give_address(tensor.untyped_storage(), needed)
         if old is not None:
             grown = torch.cat([old, old.new_zeros(needed - len(old))])
-            host.replace_contents(storage, grown, (shape, tuple(strides), tensor.dtype))
+            host.replace_contents(storage, grown, (tuple(shape), tuple(strides), tensor.dtype))
     _set_geometry(tensor, tensor.untyped_storage(), offset, shape, strides)
 
 

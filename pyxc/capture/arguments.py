@@ -54,6 +54,11 @@ def written_tensors(op: Overload, values: Sequence[Any]) -> list[torch.Tensor]:
     return list(tensors_in([value for each, value in pairs if each.is_written]))
 
 
+def indices(op: Overload, values: Sequence[Any]) -> list[torch.Tensor]:
+    pairs = zip(schemas.arguments(op), values, strict=True)
+    return list(tensors_in([value for each, value in pairs if each.type == _INDEX_LISTS]))
+
+
 def require_one_device(op: Overload, values: Sequence[Any]) -> None:
     """The dispatcher accepts any mix. As on CUDA, only scalars and indices may be on the CPU."""
     for argument, value in zip(schemas.arguments(op), values, strict=True):

@@ -13,13 +13,16 @@ from pyxc.errors import Unsupported
 from pyxc.ir.dims import Dim, product, symbol
 from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
 from pyxc.ir.types import TensorType
-from pyxc.lower.aten import schemas
+from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.promotion import ir_dtype
 
 
 def graph_of(program: torch.export.ExportedProgram) -> tuple[Graph, list[torch.Tensor]]:
     """The graph, and the values of its parameters, which are its first inputs."""
-    program = program.run_decompositions({})
+    decompositions = torch.export.default_decompositions()
+    for op in [op for op in decompositions if lowering_for(op)]:
+        del decompositions[op]
+    program = program.run_decompositions(decompositions)
     state = program.state_dict | program.constants
     specs = program.graph_signature.input_specs
     weights = [state[spec.target] for spec in specs if spec.target is not None]

@@ -1,5 +1,7 @@
 """Runs an op that pyxc cannot compile on PyTorch's CPU kernel."""
 
+import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -35,12 +37,20 @@ def fall_back(op: Overload, values: Sequence[Any], reason: str) -> Any:
         raise Unsupported(f"{name} would fall back to the CPU, and PYXC_FALLBACK=error: {reason}")
     if config.fallback == "warn" and name not in _warned:
         _warned.add(name)
-        warnings.warn(f"pyxc runs {name} on the CPU: {reason}", stacklevel=1)
+        warnings.warn(f"pyxc runs {name} on the CPU: {reason}", stacklevel=_depth_of_caller())
     tally.counts[name] += 1
-    return run_on_cpu(op, values)
+    return _run_on_cpu(op, values)
 
 
-def run_on_cpu(op: Overload, values: Sequence[Any]) -> Any:
+def _depth_of_caller() -> int:
+    """How far up the stack the first frame lies that is neither pyxc's nor PyTorch's."""
+    for depth, (frame, _) in enumerate(traceback.walk_stack(sys._getframe(1)), start=1):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("pyxc", "torch"):
+            return depth
+    return 1
+
+
+def _run_on_cpu(op: Overload, values: Sequence[Any]) -> Any:
     """Runs on copies of whole storages, so that the kernel sees the same strides and overlaps."""
     names = schemas.argument_names(op)
     undeclared = _UNDECLARED_WRITES.get(schemas.qualified_name(op), ())

@@ -68,7 +68,7 @@ def replace_contents(storage: Storage, memory: torch.Tensor, layout: Layout) -> 
         return
     if dtype not in IR_DTYPES or storage.size % dtype.itemsize:
         shape, strides, dtype = (storage.size,), (1,), torch.uint8
-    elif not layouts.fills(layout, storage.size):
+    elif not (layouts.fills(layout, storage.size) and layouts.is_compilable(shape, dtype)):
         shape, strides = (storage.size // dtype.itemsize,), (1,)
     value = memory[: storage.size].view(dtype).as_strided(shape, strides)
     storage.assign(upload(value), (shape, strides, dtype))

@@ -91,6 +91,7 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     aten._to_copy.default: transfers.to_copy,
     aten._local_scalar_dense.default: transfers.item,
     aten.native_batch_norm.default: composites.batch_norm,
+    aten._native_batch_norm_legit.default: composites.batch_norm,
 }
 
 # These are composite above autograd, so they need a kernel there too.
@@ -137,11 +138,11 @@ def _kernels() -> Iterator[tuple[Overload, Kernel]]:
             yield op, composites.foreach(op)
         elif lowering := lowering_for(op):
             yield op, Recorder(op, lowering)
-        elif is_composite:
+        elif is_composite and (has("CPU") or torch.Tag.view_copy not in op.tags):
             # Left alone, it would arrive in pieces, or reach for data that is not there.
             yield op, functools.partial(fallback.kernel, op)
 
 
 def _is_left_to_pytorch(op: Overload) -> bool:
-    is_view = op.is_view or torch.Tag.inplace_view in op.tags or torch.Tag.view_copy in op.tags
+    is_view = op.is_view or torch.Tag.inplace_view in op.tags
     return is_view or schemas.qualified_name(op).removeprefix("aten::") in _LEFT_TO_PYTORCH

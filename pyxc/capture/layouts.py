@@ -6,6 +6,14 @@ from collections.abc import Sequence
 import torch
 
 from pyxc.capture.storage import Layout
+from pyxc.lower.aten.promotion import IR_DTYPES
+
+# The most axes that a compiled tensor has. numpy allows 64, and lowerings add some.
+MAX_RANK = 32
+
+
+def is_compilable(shape: Sequence[int], dtype: torch.dtype) -> bool:
+    return dtype in IR_DTYPES and len(shape) <= MAX_RANK
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pyxc.capture import arguments, layouts, probe
+from pyxc.capture import layouts, probe
 from pyxc.capture.nodes import Call, intern
 from pyxc.capture.storage import Layout
 from pyxc.capture.trace import instantiate
@@ -46,12 +46,12 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> Plan:
     functional = schemas.functional_form(op)
     if functional is None:
         raise Unsupported("it has no functional form")
-    for tensor in arguments.tensors_in(values):
-        ir_dtype(tensor.dtype)
     attributes, operand_types, scalars = _describe(op, functional, lowering, values)
 
     returned = probe.results_of(op, values)
     targets = [at for at, each in enumerate(schemas.arguments(op)) if each.is_written]
+    if targets and len(targets) != len(returned):
+        raise Unsupported("it returns some results and writes others")
     computed = probe.results_of(functional, _for(functional, op, values)) if targets else returned
     types = tuple(type_of(each) for each in computed if each is not None)
 
@@ -81,6 +81,8 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> Plan:
 
 
 def type_of(tensor: torch.Tensor) -> TensorType:
+    if tensor.dim() > layouts.MAX_RANK:
+        raise Unsupported(f"a tensor has more than {layouts.MAX_RANK} axes")
     return TensorType(ir_dtype(tensor.dtype), tuple(tensor.shape))
 
 

@@ -13,6 +13,7 @@ import torch
 
 from pyxc.capture import arguments, layouts, torch_internals
 from pyxc.capture.storage import Storage, is_on_device, storage_of
+from pyxc.errors import Unsupported
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.schemas import Overload
 
@@ -21,8 +22,13 @@ _WIDEST_ITEM = 16
 
 def results_of(op: Overload, values: Sequence[Any]) -> list[torch.Tensor | None]:
     """Stand-ins for the call's results. It raises what the CPU raises for such arguments."""
-    with torch_internals.plain_cpu(), _unchanged_generators(values):
-        results = arguments.call(op, arguments.moved_to_cpu(_StandIns(values), values))
+    try:
+        with torch_internals.plain_cpu(), _unchanged_generators(values):
+            results = arguments.call(op, arguments.moved_to_cpu(_StandIns(values), values))
+    except (RuntimeError, IndexError):
+        if any(each.dtype in (torch.bool, torch.uint8) for each in arguments.indices(op, values)):
+            raise Unsupported("whether its shapes agree depends on a mask's values") from None
+        raise
     listed = list(results) if isinstance(results, list | tuple) else [results]
     # A backward kernel may return more than it was asked for.
     names = schemas.argument_names(op)

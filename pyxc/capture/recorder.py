@@ -6,7 +6,16 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import allocation, arguments, host, rng, scheduler, torch_internals, views
+from pyxc.capture import (
+    allocation,
+    arguments,
+    host,
+    layouts,
+    rng,
+    scheduler,
+    torch_internals,
+    views,
+)
 from pyxc.capture.fallback import fall_back
 from pyxc.capture.nodes import Node
 from pyxc.capture.plans import NUMBERS, Plan, Result, make_plan
@@ -126,7 +135,7 @@ def _add_tensor(tensor: torch.Tensor, key: list[Hashable], operands: list[Node])
 
 
 def _add_host_tensor(tensor: torch.Tensor, key: list[Hashable], operands: list[Node]) -> None:
-    if not tensor.is_cpu or tensor.dtype not in IR_DTYPES:
+    if not tensor.is_cpu or not layouts.is_compilable(tensor.shape, tensor.dtype):
         raise Unsupported(f"a {tensor.dtype} operand on {tensor.device} has no compiled form")
     operands.append(host.upload(tensor))
     # The CPU kernel checks indices from the host at the call, so their range is part of the key.

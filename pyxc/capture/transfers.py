@@ -8,7 +8,6 @@ from pyxc.capture import host, layouts, torch_internals, views
 from pyxc.capture.fallback import fall_back
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import is_on_device, lock, storage_of
-from pyxc.lower.aten.promotion import IR_DTYPES
 from pyxc.lower.aten.registry import aten, required_lowering
 
 _record_copy = Recorder(aten.copy_.default, required_lowering(aten.copy_.default))
@@ -26,9 +25,26 @@ def copy_(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torc
                 _upload(target, source)
         elif target.is_neg() or source.is_neg():
             fall_back(aten.copy_.default, [target, source, False], "it copies a negated view")
+        elif _copies_whole_storage(target, source):
+            held = storage_of(source)
+            assert held.node is not None
+            assert held.layout is not None
+            storage_of(target).assign(held.node, held.layout)
         else:
             _record_copy(target, source)
     return target
+
+
+def _copies_whole_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
+    """Such a copy, which `deepcopy` makes in bytes, can share the contents whatever they are."""
+    layout, held = layouts.layout_of(source), storage_of(source)
+    return (
+        held.node is not None
+        and layout == layouts.layout_of(target)
+        and held.size == storage_of(target).size
+        and layouts.fills(layout, held.size)
+        and source.is_conj() == target.is_conj()
+    )
 
 
 def to_copy(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
@@ -50,7 +66,7 @@ def _upload(target: torch.Tensor, source: Any) -> None:
     storage, layout = storage_of(target), layouts.layout_of(target)
     is_whole = layouts.fills(layout, storage.size)
     is_typed = is_whole or not views.is_reinterpreted(storage, target.dtype)
-    if target.dtype in IR_DTYPES and is_typed and not target.is_neg():
+    if layouts.is_compilable(target.shape, target.dtype) and is_typed and not target.is_neg():
         views.write(target, storage, layout, host.upload(source.expand(target.shape), target.dtype))
     else:
         memory = host.contents(storage).clone()

@@ -44,7 +44,11 @@ class Block:
 
     def handle(self, device: Device) -> Any:
         if self._handle is None:
-            self._handle = device.hal.from_dlpack_capsule(self.bytes.__dlpack__()).get_buffer()
+            # The default access does not let IREE copy or fill into the memory.
+            capsule, access = self.bytes.__dlpack__(), int(rt.MemoryAccess.ALL)
+            self._handle = device.hal.from_dlpack_capsule(
+                capsule, memory_access=access
+            ).get_buffer()
         return self._handle
 
 

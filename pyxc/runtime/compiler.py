@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import importlib.util
+import re
 import shlex
 import shutil
 import subprocess
@@ -23,6 +24,10 @@ _COMMON_FLAGS = (
 )
 
 
+# IREE's self-contained libraries lack these functions in double precision.
+_NEEDS_LIBM = re.compile(r"stablehlo\.(sine|cosine|tan|tanh|atan2|remainder) .*f64>")
+
+
 class _AttemptFailed(Exception):
     pass
 
@@ -34,8 +39,9 @@ def compile_module(source: str, target: Target, is_inference: bool) -> bytes:
         tally.counts["cache_hits"] += 1
         return program
     failures: list[tuple[list[str], str]] = []
+    linking = _system_linking_flags() if _NEEDS_LIBM.search(source) else []
     for tuning in [target.inference_tuning] * is_inference + list(target.tunings):
-        flags = [*_COMMON_FLAGS, *target.flags, *tuning]
+        flags = [*_COMMON_FLAGS, *target.flags, *tuning, *linking]
         tally.counts["compiles"] += 1
         tally.counts["compile_retries"] += bool(failures)
         try:
@@ -69,14 +75,24 @@ def _run_compiler(source: str, flags: list[str]) -> bytes:
     return done.stdout
 
 
-@functools.cache
+def _system_linking_flags() -> list[str]:
+    """Builds a shared library, which takes math functions from the process's C library."""
+    linker = shlex.join([_bundled_tool("iree-lld"), "-flavor", "gnu"])
+    return ["--iree-llvmcpu-link-embedded=false", f"--iree-llvmcpu-system-linker-path={linker}"]
+
+
 def compiler_path() -> str:
     """The native binary. The console script of the same name starts 0.3 s later."""
+    return _bundled_tool("iree-compile")
+
+
+@functools.cache
+def _bundled_tool(name: str) -> str:
     package = importlib.util.find_spec("iree.compiler")
     for folder in (package.submodule_search_locations or []) if package else []:
-        if found := shutil.which("iree-compile", path=Path(folder, "_mlir_libs")):
+        if found := shutil.which(name, path=Path(folder, "_mlir_libs")):
             return found
-    raise CompileError("iree-compile was not found; install the iree-base-compiler package")
+    raise CompileError(f"{name} was not found; install the iree-base-compiler package")
 
 
 @functools.cache

@@ -1,10 +1,13 @@
 """The IREE device that programs run on. It lives as long as the process."""
 
 import functools
+import os
 import threading
 from typing import Any
 
 import iree.runtime
+
+from pyxc.errors import PyxcError
 
 # The bindings' type stubs are incomplete.
 rt: Any = iree.runtime
@@ -18,7 +21,15 @@ class Device:
         self.hal = rt.get_device(driver)
         self.hal_module = rt.create_hal_module(self.instance, self.hal)
         # Programs share one workspace, so they run one at a time.
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+
+    def turn(self) -> threading.Lock:
+        """Hold this while running anything."""
+        if os.getpid() != self._process:
+            # IREE's worker threads did not survive the fork, so a call would wait for ever.
+            raise PyxcError("pyxc cannot run programs in a forked process; use the spawn method")
+        return self._lock
 
 
 @functools.cache

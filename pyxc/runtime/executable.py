@@ -34,7 +34,7 @@ class Executable:
         provider = rt.create_io_parameters_module(
             device.instance, index.create_provider(scope="weights")
         )
-        with device.lock, tally.timing("loading"):
+        with device.turn(), tally.timing("loading"):
             context = rt.VmContext(device.instance, [device.hal_module, provider, self._module])
 
         # `parameters` stays alive with the function, since IREE may read it in place.
@@ -46,7 +46,7 @@ class Executable:
                 arguments.push_ref(buffer.view(device))
             for buffer in outputs:
                 arguments.push_ref(buffer.block.handle(device))
-            with device.lock:
+            with device.turn():
                 if self._takes_workspace:
                     arguments.push_ref(self._workspace().handle(device))
                 context.invoke(self._main, arguments, rt.VmVariantList(len(outputs)))

@@ -4,7 +4,7 @@ from pyxc.ir import passes
 from pyxc.ir.rewrite import Pass
 from pyxc.lower.targets.attention import expand_attention
 from pyxc.lower.targets.channels_last import sink_transposes
-from pyxc.lower.targets.images import convolutions_as_matmuls, expand_max_pool
+from pyxc.lower.targets.images import convolutions_as_matmuls, expand_max_pool, trim_patch_sources
 from pyxc.lower.targets.memory_safety import guard_indices, protect_updated_operands
 from pyxc.lower.targets.numerics import convert_bytes_through_integers, expand_pow, split_long_sums
 
@@ -15,6 +15,7 @@ _CPU: tuple[Pass, ...] = (
     expand_attention,
     convolutions_as_matmuls,
     expand_max_pool,
+    trim_patch_sources,
     passes.remove_empty_tensors,
     passes.eliminate_dead_code,
     sink_transposes,

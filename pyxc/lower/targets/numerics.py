@@ -9,7 +9,7 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
 # The most elements that one running total takes in.
-LONGEST_SUM = 4096
+LONGEST_SUM = 2048
 
 
 def expand_pow(graph: Graph) -> Graph:
