@@ -1,0 +1,118 @@
+import gc
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+import pyxc
+from pyxc import program
+from pyxc.capture.storage import storage_of
+from tests.helpers import NAN, assert_matches_cpu, assert_same, count, randn
+
+
+def test_a_changing_scalar_becomes_an_input(compiled):
+    def steps(device):
+        a, b, c = (randn(3, 4, seed=seed).to(device) for seed in range(3))
+        return [torch.addcmul(a, b, c, value=v).cpu() for v in (0.5, 0.75, -3.0, 1.0, 0.0, NAN)]
+
+    assert_matches_cpu(steps, compiled)
+    assert (count("compiles"), count("cache_hits"), count("executions")) == (2, 4, 6)
+
+
+def test_scalars_that_compare_equal_are_told_apart(dev):
+    x, n = torch.ones(1, device=dev), torch.ones(1, dtype=torch.bool, device=dev)
+    assert [(1 / (x * zero)).item() for zero in (0.0, -0.0, 0.0)] == [1e999, -1e999, 1e999]
+    assert [(n + one).dtype for one in (True, 1, 1.0)] == [torch.bool, torch.int64, torch.float32]
+
+
+def test_scalars_that_happen_to_be_equal_are_not_merged(dev):
+    x = torch.ones(1).to(dev)
+    assert [(x * a + b).item() for a, b in [(2, 2), (3, 3), (4, 5), (2, 7)]] == [4, 6, 9, 9]
+
+
+def test_a_promoted_scalar_keeps_its_precision(each_mode):
+    x, n = torch.zeros(1).double().to(each_mode), torch.zeros(1).long().to(each_mode)
+    for step in range(3):
+        wide, whole = x + (0.1 + step), n + (2**60 + step)
+        assert (wide.item(), whole.item()) == (0.1 + step, 2**60 + step)
+
+
+def test_a_scalar_that_changes_the_meaning_stays_fixed(dev):
+    x = torch.full([1, 1], 4.0).to(dev)
+    assert [torch.addmm(x * NAN, x, x, beta=b).isnan().item() for b in (1, 2, 0)] == [1, 1, 0]
+
+
+def test_a_program_with_more_outputs_is_a_hit(compiled):
+    x = torch.ones(2).to(compiled)
+    kept = x + 1
+    assert (kept * 2).tolist() == ((x + 1) * 2).tolist() == [4, 4]
+    assert count("compiles") == 1
+
+
+def test_no_work_runs_twice(compiled):
+    x = torch.ones(2).to(compiled)
+    first, second = x + 1, x * 5
+    assert (first.tolist(), second.tolist()) == ([2, 2], [5, 5])
+    pyxc.sync()
+    assert count("executions") == 1
+
+
+def test_a_kept_result_keeps_nothing_else_alive(dev):
+    weights = torch.ones(100).to(dev)
+    buffer = weakref.ref(storage_of(weights).node.buffer)
+    loss = weights.sum()
+    del weights
+    assert buffer() is not None
+    pyxc.sync()
+    assert buffer() is None
+    assert loss.item() == 100
+
+
+@pytest.fixture
+def sources(monkeypatch):
+    """Each module that goes to the compiler."""
+    seen, compile_module = [], program.compile_module
+    monkeypatch.setattr(
+        program,
+        "compile_module",
+        lambda text, *rest: seen.append(text) or compile_module(text, *rest),
+    )
+    return seen
+
+
+@torch.no_grad()
+def test_weights_are_parameters_until_they_are_written(compiled, sources):
+    x, layers = randn(2, 4), [nn.Linear(4, 3), nn.Linear(4, 3)]
+    expected = [layer(x) for layer in layers]
+    for layer, want in zip(layers * 2, expected * 2, strict=True):
+        assert_same(layer.to(compiled)(x.to(compiled)), want)
+    assert [text.count("flow.parameter") for text in sources] == [2]
+
+    old_bias = weakref.ref(storage_of(layers[0].bias).node.buffer)
+    for shift in (1, 2):
+        layers[0].bias.data += 1
+        pyxc.sync()
+        for _ in range(3):
+            assert_same(layers[0](x.to(compiled)), expected[0] + shift)
+    assert old_bias() is None
+    # The update, and the layer with its weights as inputs.
+    assert [text.count("flow.parameter") for text in sources] == [2, 0, 0]
+
+
+def test_a_dropped_model_frees_its_bound_weights(compiled):
+    layer = nn.Linear(4, 3).to(compiled)
+    layer(torch.ones(1, 4).to(compiled)).cpu()
+    weight = weakref.ref(storage_of(layer.weight).node.buffer)
+    del layer
+    gc.collect()
+    assert weight() is None
+
+
+def test_weights_are_not_bound_beside_their_gradients(compiled, sources):
+    layer = nn.Linear(4, 3).to(compiled)
+    for _ in range(3):
+        layer(randn(2, 4).to(compiled)).square().sum().backward()
+        pyxc.sync()
+    assert sources
+    assert not any("flow.parameter" in text for text in sources)

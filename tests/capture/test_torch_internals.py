@@ -1,0 +1,38 @@
+"""Names the private PyTorch API that a new release has moved."""
+
+import functools
+
+import pytest
+import torch
+import torch._tensor_str
+import torch.utils.backend_registration
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_C._acc.DeviceGuard",
+        "_C._acc.create_empty_tensor",
+        "_C._autograd.DeviceType.PrivateUse1",
+        "_C._construct_storage_from_data_pointer",
+        "_C._DisableAutocast",
+        "_C._DisableTorchDispatch",
+        "_C._dispatch_get_all_op_names",
+        "_C._dispatch_has_kernel_for_dispatch_key",
+        "_C._get_privateuse1_backend_name",
+        "_C._SDPBackend.FLASH_ATTENTION",
+        "_C._set_conj",
+        "_C._set_neg",
+        "_fused_sdp_choice",
+        "_tensor_str._tensor_str",
+        "autograd._engine_run_backward",
+        "autograd.graph._engine_run_backward",
+        "ops.aten.add.Tensor._op_dk",
+        "ops.aten.add.Tensor._schema",
+        "Tensor._base",
+        "UntypedStorage._swap_data_ptr_",
+        "utils.backend_registration._setup_privateuseone_for_python_backend",
+    ],
+)
+def test_torch_still_has(name):
+    assert functools.reduce(getattr, name.split("."), torch) is not None

@@ -1,0 +1,46 @@
+import operator
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyxc.errors import IRError
+from pyxc.ir.dims import resolve, surely_less, symbol
+from pyxc.ir.dtypes import DType
+from pyxc.ir.types import TensorType, bind_symbols
+
+B, S = symbol("b"), symbol("s")
+
+# Each is a function of the two symbols, so that it can be applied to them and to integers alike.
+DIVISORS = st.sampled_from([lambda b, s: 2, lambda b, s: 3, lambda b, s: s, lambda b, s: 2 * b + 1])
+FORMULAS = st.recursive(
+    st.sampled_from([lambda b, s: b, lambda b, s: s, lambda b, s: 6, lambda b, s: -1]),
+    lambda parts: st.one_of(
+        st.tuples(st.sampled_from([operator.add, operator.sub, operator.mul]), parts, parts),
+        st.tuples(st.just(operator.floordiv), parts, DIVISORS),
+    ).map(lambda t: lambda b, s: t[0](t[1](b, s), t[2](b, s))),
+    max_leaves=8,
+)
+
+
+@given(FORMULAS, st.integers(1, 9), st.integers(1, 9))
+def test_symbolic_arithmetic_agrees_with_integers(formula, b, s):
+    dim = formula(B, S)
+    assert resolve(dim, {"b": b, "s": s}) == formula(b, s)
+    assert not surely_less(formula(b, s), dim)
+    assert not surely_less(dim, formula(b, s))
+
+
+def test_equal_expressions_compare_equal():
+    assert (B + 1) * S - S == S * B
+    assert B * S * 64 // (S * 16) == 4 * B
+    assert B - B == 0
+    assert surely_less(S, S * 2)
+    assert not surely_less(B, S)
+
+
+def test_the_uses_of_a_symbol_must_agree():
+    types = [TensorType(DType.f32, (B, 2)), TensorType(DType.f32, (2 * B,))]
+    assert bind_symbols(types, [(3, 2), (6,)]) == {"b": 3}
+    with pytest.raises(IRError, match=r"input 1 must be f32\[2\*b\]"):
+        bind_symbols(types, [(3, 2), (5,)])

@@ -1,0 +1,23 @@
+import re
+
+from examples import pretrained
+from tests.helpers import run_python
+from tests.test_models import bert
+
+
+def test_the_demo_trains_samples_and_reports():
+    output = run_python("-m", "examples.demo", "--steps", 20, PYXC_FALLBACK="error")
+    first, last = map(float, re.findall(r"step +\d+  loss (\S+)", output))
+    assert last < first - 1
+    assert all(part in output for part in ("class Reader", "times eager's speed", "executions"))
+
+
+def test_the_pretrained_example_reports_each_model(dev, monkeypatch, capsys):
+    monkeypatch.setattr(pretrained, "models", lambda: [("tiny", *bert())])
+    pretrained.main()
+    assert float(re.match(r"tiny differs from the CPU by (\S+)", capsys.readouterr().out)[1]) < 1e-4
+
+
+def test_the_benchmark_prints_a_row():
+    output = run_python("-m", "tools.benchmark", "mlp_training", "--rounds", 2)
+    assert re.search(r"\| mlp_training +(\| [\d.]+ \([\d.]+-[\d.]+\) +){3}\|", output)
