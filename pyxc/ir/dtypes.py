@@ -1,10 +1,10 @@
 """Element types."""
 
 import enum
+import functools
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,22 +26,22 @@ class Kind(enum.Flag):
 class DType(enum.Enum):
     """An element type. Its name is its spelling in the text form."""
 
-    i1 = (np.bool_, Kind.BOOL)
-    u8 = (np.uint8, Kind.INTEGER)
-    i8 = (np.int8, Kind.INTEGER)
-    i16 = (np.int16, Kind.INTEGER)
-    i32 = (np.int32, Kind.INTEGER)
-    i64 = (np.int64, Kind.INTEGER)
-    f16 = (np.float16, Kind.FLOAT)
-    bf16 = (ml_dtypes.bfloat16, Kind.FLOAT)
-    f32 = (np.float32, Kind.FLOAT)
-    f64 = (np.float64, Kind.FLOAT)
+    i1 = ("bool", 8, Kind.BOOL)
+    u8 = ("uint8", 8, Kind.INTEGER)
+    i8 = ("int8", 8, Kind.INTEGER)
+    i16 = ("int16", 16, Kind.INTEGER)
+    i32 = ("int32", 32, Kind.INTEGER)
+    i64 = ("int64", 64, Kind.INTEGER)
+    f16 = ("float16", 16, Kind.FLOAT)
+    bf16 = ("bfloat16", 16, Kind.FLOAT)
+    f32 = ("float32", 32, Kind.FLOAT)
+    f64 = ("float64", 64, Kind.FLOAT)
 
-    def __init__(self, scalar_type: type, kind: Kind) -> None:
-        self.numpy: np.dtype[Any] = np.dtype(scalar_type)
+    def __init__(self, numpy_name: str, bits: int, kind: Kind) -> None:
+        self.numpy_name = numpy_name
         self.kind = kind
         self.is_float = kind is Kind.FLOAT
-        self.bits = 8 * self.numpy.itemsize
+        self.bits = bits
 
     # Members are singletons, and Enum's own hash runs Python code on every table lookup.
     __hash__ = object.__hash__
@@ -51,9 +51,17 @@ class DType(enum.Enum):
 
     __str__ = __repr__
 
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if hasattr(np, self.numpy_name):
+            return np.dtype(self.numpy_name)
+        import ml_dtypes  # This takes longer than all the rest of pyxc-opt's start.
+
+        return np.dtype(getattr(ml_dtypes, self.numpy_name))
+
     @staticmethod
     def of(array: Array) -> "DType":
-        return _BY_NUMPY[array.dtype]
+        return _from_numpy(array.dtype)
 
     @property
     def lowest(self) -> Number:
@@ -89,4 +97,6 @@ class DType(enum.Enum):
             return array.astype(self.numpy)
 
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+@functools.cache
+def _from_numpy(dtype: np.dtype[Any]) -> DType:
+    return {each.numpy_name: each for each in DType}[dtype.name]
