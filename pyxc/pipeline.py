@@ -6,6 +6,7 @@ The device and `pyxc-opt` both run these. torch and IREE are imported only once 
 from collections.abc import Iterable
 
 from pyxc.ir import passes
+from pyxc.ir.collector import collector_paused
 from pyxc.ir.graph import ForeignOp, Graph
 from pyxc.ir.rewrite import Pass
 from pyxc.ir.verifier import verify
@@ -55,6 +56,7 @@ def passes_for(target: str | None) -> tuple[Pass, ...]:
     return (passes.inline_calls, passes.report_checks, *rewrites, *_CLEAN_UP)
 
 
+@collector_paused()
 def run_passes(graph: Graph, pipeline: Iterable[Pass]) -> Graph:
     for transform in pipeline:
         graph = transform(graph)

@@ -57,7 +57,8 @@ class DType(enum.Enum):
             return np.dtype(self.numpy_name)
         import ml_dtypes  # This takes longer than all the rest of pyxc-opt's start.
 
-        return np.dtype(getattr(ml_dtypes, self.numpy_name))
+        scalar_type: type[np.generic] = getattr(ml_dtypes, self.numpy_name)
+        return np.dtype(scalar_type)
 
     @staticmethod
     def of(array: Array) -> "DType":

@@ -8,7 +8,7 @@ from pyxc.errors import IRError
 from pyxc.ir.builder import emit
 from pyxc.ir.dtypes import Kind
 from pyxc.ir.graph import Attributes, Node, Op, Value
-from pyxc.ir.signature import Signature
+from pyxc.ir.signature import Signature, counted
 from pyxc.ir.types import UNKNOWN, Axes, TensorType
 
 TypeRule = Callable[..., TensorType | Sequence[TensorType]]
@@ -79,7 +79,7 @@ class Primitive(Op):
         if inferred != stated:
             where = where or self.name
             if len(inferred) != len(stated):
-                count = f"{len(inferred)} result{'s' * (len(inferred) != 1)}"
+                count = counted(len(inferred), "result")
                 raise IRError(f"{where} gives {count}, not {len(stated)}")
             if any(each is not UNKNOWN for each in stated):
                 raise IRError(f"{where} gives {list(inferred)}, not {list(stated)}")

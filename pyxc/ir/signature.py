@@ -69,6 +69,10 @@ def _kind_of(annotation: Any) -> AttributeKind:
     return AttributeKind("any", lambda _: True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 class Signature:
     """A type rule's positional parameters are operands, and its keyword-only ones attributes."""
 
@@ -88,10 +92,9 @@ class Signature:
     def check(self, op: str, operand_count: int, attributes: Attributes) -> None:
         fewest, most = self._fewest, self._most
         if operand_count < fewest or (most is not None and operand_count > most):
-            wanted = f"at least {fewest}" if most is None else f"{fewest} to {most}"
-            plural = "s" * ((most or fewest) != 1)
-            count = fewest if fewest == most else wanted
-            raise IRError(f"{op} takes {count} operand{plural}, not {operand_count}")
+            bound = "at least " if most is None else "" if most == fewest else f"{fewest} to "
+            wanted = counted(most or fewest, "operand")
+            raise IRError(f"{op} takes {bound}{wanted}, not {operand_count}")
         for name, attribute in attributes.items():
             kind = self.attributes.get(name)
             if kind is None and not self._is_open:

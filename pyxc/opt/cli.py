@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from pyxc.errors import PyxcError
+from pyxc.ir.collector import collector_paused
 from pyxc.ir.graph import Graph
 from pyxc.ir.locations import TextPosition
 from pyxc.ir.text import parse_unchecked, to_dot, to_text
@@ -18,8 +19,8 @@ from pyxc.opt.options import parse_options
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, or 1 for bad input. A bad command line exits with 2."""
+    options = parse_options(arguments)
     try:
-        options = parse_options(arguments)
         if options.list_passes:
             print(reports.pass_list(), flush=True)
             return 0
@@ -29,6 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (PyxcError, OSError) as error:
+        if options.traceback:
+            raise
         print(f"pyxc-opt: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -59,6 +62,7 @@ def _run(options: argparse.Namespace) -> int:
     return 1 if errors else 0
 
 
+@collector_paused()
 def _process(
     text: str, file: str, first_line: int, options: argparse.Namespace
 ) -> bytes | Diagnostic:

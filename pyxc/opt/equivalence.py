@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from pyxc import pipeline
@@ -21,6 +20,7 @@ from pyxc.ir.rewrite import Replacement, on, rewrite
 MAX_ELEMENTS = 2**27
 MAX_ITERATIONS = 1000
 
+_ATTEMPTS = 8
 _SPECIAL_FLOATS = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan]
 
 
@@ -38,8 +38,7 @@ _TRIALS = (
     _Trial(range(8, 17), range(2), is_positive=True),
     _Trial(range(2, 8), range(1, 4)),
     _Trial(range(1, 4), range(-8, 9)),
-    _Trial(range(2, 8), range(2), has_special_values=True),
-    _Trial(range(2, 8), range(-8, 9), has_special_values=True),
+    *[_Trial(range(2, 8), range(-8, 9), has_special_values=True)] * 3,
 )
 
 
@@ -61,15 +60,19 @@ class ResultChecker:
         random, runnable = np.random.default_rng(seed), self._runnable(graph)
         obstacle = _ENDLESS
         for trial in _TRIALS:
-            try:
-                inputs = _draw_inputs(runnable, trial, random)
-                outcome = self._run(runnable, inputs)
-            except (ValueError, ArithmeticError) as error:
-                # The graph may need sizes that its types do not state, such as a minimum.
-                obstacle = str(error)
-                continue
-            if outcome.failure != _ENDLESS:
-                self._cases.append((inputs, outcome))
+            # A failed check hides the outputs, so the trial is repeated with tamer integers.
+            for attempt in range(_ATTEMPTS):
+                try:
+                    inputs = _draw_inputs(runnable, trial, attempt / (_ATTEMPTS - 1), random)
+                    outcome = self._run(runnable, inputs)
+                except (ValueError, ArithmeticError) as error:
+                    # The graph may need sizes that its types do not state, such as a minimum.
+                    obstacle = str(error)
+                    continue
+                if outcome.failure != _ENDLESS and not (attempt and outcome.failure):
+                    self._cases.append((inputs, outcome))
+                if not outcome.failure:
+                    break
         if all(outcome.failure for _, outcome in self._cases):
             obstacle = next((str(outcome.failure) for _, outcome in self._cases), obstacle)
             raise PyxcError(f"--check found no random input that the graph runs on: {obstacle}")
@@ -132,13 +135,21 @@ def _bound_loop(node: Node) -> Replacement:
     return _bounded_while.apply(*node.operands, **node.attributes)
 
 
-def _draw_inputs(graph: Graph, trial: _Trial, random: np.random.Generator) -> list[Array]:
+def _draw_inputs(
+    graph: Graph, trial: _Trial, tameness: float, random: np.random.Generator
+) -> list[Array]:
+    """`tameness` is the chance that an integer input holds only 0 and 1, whatever the trial."""
     names = {name for type_ in graph.input_types for dim in type_.shape for name in symbols_in(dim)}
     sizes = {name: int(random.choice(trial.symbol_sizes)) for name in sorted(names)}
     for value in [*graph.inputs, *(result for node in graph.walk() for result in node.results)]:
         if math.prod(value.type.resolved_shape(sizes)) > MAX_ELEMENTS:
             raise ValueError(f"{value.type} has more than {MAX_ELEMENTS:,} elements")
-    return [_draw(t.dtype, t.resolved_shape(sizes), trial, random) for t in graph.input_types]
+    inputs = []
+    for type_ in graph.input_types:
+        is_tame = type_.dtype.kind is Kind.INTEGER and random.random() < tameness
+        shape = type_.resolved_shape(sizes)
+        inputs.append(_draw(type_.dtype, shape, _TRIALS[0] if is_tame else trial, random))
+    return inputs
 
 
 def _draw(
@@ -148,7 +159,7 @@ def _draw(
         return dtype.cast(random.integers(2, size=shape))
     if dtype.kind is Kind.INTEGER:
         values = random.choice(trial.integers, shape)
-        special = [dtype.lowest, dtype.highest] if trial.integers.start < 0 else [0]
+        special = [dtype.lowest, dtype.highest]
     else:
         values = random.uniform(0.1, 1, shape) if trial.is_positive else random.normal(size=shape)
         if dtype.numpy.kind == "c":
@@ -176,7 +187,7 @@ def _floats_agree(before: Array, after: Array) -> Array:
     if before.dtype.kind == "c":
         return _floats_agree(before.real, after.real) & _floats_agree(before.imag, after.imag)
     steps = 4 if before.itemsize < 4 else 256
-    tolerance = steps * float(ml_dtypes.finfo(before.dtype).eps)
+    tolerance = steps * float(np.spacing(np.ones((), before.dtype)))
     with np.errstate(all="ignore"):
         old, new = before.astype(np.float64), after.astype(np.float64)
         # A sum that cancels is only as exact as its terms, whose size its neighbours suggest.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from pyxc import pipeline
+from pyxc.errors import SettingError
 from pyxc.ir.rewrite import Pass
 from pyxc.lower import targets
 from pyxc.opt import registry
@@ -41,7 +42,10 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
             first_rewrite = next((at for at, step in enumerate(steps) if step.target), len(steps))
             steps.insert(first_rewrite, _OPTIMIZE)
         if not chosen:
-            options.target = None if options.emit == "stablehlo" else config.target
+            try:
+                options.target = None if options.emit == "stablehlo" else config.target
+            except SettingError as error:
+                parser.error(str(error))
             steps.append(Step(pipeline.passes_for(options.target)))
     options.passes = [transform for step in steps for transform in step.passes]
     return options

@@ -10,13 +10,11 @@ from pyxc.ir.inference import infer_types
 from pyxc.ir.rewrite import Pass
 from pyxc.lower import targets
 
-# MLIR's spellings, each with the names of the passes that it may stand for.
-_SHORT_NAMES = {
-    "cse": ["eliminate-common-subexpressions"],
-    "dce": ["eliminate-dead-code"],
-    "sccp": ["propagate-constants", "fold-constants"],
-    "inline": ["inline-calls"],
-    "canonicalize": ["simplify"],
+_MLIR_NAMES: dict[str, Pass] = {
+    "cse": passes.eliminate_common_subexpressions,
+    "dce": passes.eliminate_dead_code,
+    "inline": passes.inline_calls,
+    "sccp": passes.fold_constants,
 }
 
 
@@ -39,13 +37,8 @@ def groups() -> dict[str, list[Pass]]:
 
 @functools.cache
 def by_name() -> dict[str, Pass]:
-    """Each pass under its own name, and under its short one if it has one."""
-    table = {name_of(each): each for members in groups().values() for each in members}
-    for short, names in _SHORT_NAMES.items():
-        for name in names:
-            if name in table:
-                table.setdefault(short, table[name])
-    return table
+    """Each pass under its own name, and under MLIR's if that differs."""
+    return {name_of(each): each for members in groups().values() for each in members} | _MLIR_NAMES
 
 
 def spellings_of(transform: Pass) -> list[str]:

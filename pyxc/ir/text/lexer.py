@@ -111,7 +111,7 @@ class Tokens:
 
     def enclosed(self, brackets: str, read: Callable[[], T]) -> list[T]:
         """Any number of items between two brackets, on any number of lines."""
-        opener, closer = brackets
+        opener, closer = brackets[0], brackets[1]
         self.descend(opener)
         self.accept(NEWLINE)
         items = []

@@ -6,10 +6,12 @@ from typing import Any
 
 from pyxc.errors import IRError
 from pyxc.ir import prims
+from pyxc.ir.collector import collector_paused
 from pyxc.ir.graph import ForeignOp, Graph, Node, Op, OperandRef, Value
 from pyxc.ir.inference import infer_types, lacks_types
 from pyxc.ir.locations import SourceLine, TextPosition, location_of
 from pyxc.ir.primitive import PRIMITIVES
+from pyxc.ir.signature import counted
 from pyxc.ir.text.lexer import END, NEWLINE, ParseError, Tokens, is_value, is_word, shortened
 from pyxc.ir.text.terms import TermReader
 from pyxc.ir.types import UNKNOWN, TensorType
@@ -19,6 +21,7 @@ from pyxc.ir.verifier import verify
 FORMAT_VERSION = 1
 
 
+@collector_paused()
 def parse(text: str, file: str = "<text>") -> Graph:
     """The verified graph, with any types that the text leaves out. Raises `ParseError`."""
     graph, heading = parse_unchecked(text, file)
@@ -32,6 +35,7 @@ def parse(text: str, file: str = "<text>") -> Graph:
     return graph
 
 
+@collector_paused()
 def parse_unchecked(text: str, file: str, first_line: int = 1) -> tuple[Graph, TextPosition]:
     """The graph just as it is written, and the position of its heading."""
     return _Parser(Tokens(text, file, first_line)).file()
@@ -112,7 +116,8 @@ class _Parser:
             operands, attributes = self._arguments(op)
             types = self._result_types(op, len(names))
         if len(types) != len(names):
-            raise tokens.error(f"{op.name} has {len(names)} results but {len(types)} types", start)
+            counts = f"{counted(len(names), 'result')} but {counted(len(types), 'type')}"
+            raise tokens.error(f"{shortened(op.name)} has {counts}", start)
         position = tokens.position(start)
         if tokens.current == "loc":
             position = position._replace(source=self._source_line())

@@ -103,7 +103,7 @@ class TermReader:
         tokens, start = self._tokens, self._tokens.index
         count = itertools.count(1)
 
-        def counted() -> _Element:
+        def within_limit() -> _Element:
             if next(count) > MAX_CONSTANT_ELEMENTS:
                 limit = f"a constant may hold at most {MAX_CONSTANT_ELEMENTS:,} elements"
                 raise tokens.error(f"{limit}; make this one an input", start)
@@ -111,10 +111,12 @@ class TermReader:
                 raise tokens.error("write the elements as one flat list; the type gives the shape")
             return self._element()
 
-        elements = tokens.enclosed("[]", counted) if tokens.current == "[" else [self._element()]
+        elements = (
+            tokens.enclosed("[]", within_limit) if tokens.current == "[" else [self._element()]
+        )
         tokens.expect(":", "and the constant's type")
         type_ = self.type()
-        if not type_.is_static or min(type_.shape, default=0) < 0:  # type: ignore[operator,type-var]
+        if not all(isinstance(dim, int) and dim >= 0 for dim in type_.shape):
             raise tokens.error(f"a constant needs fixed sizes of at least 0, not {type_}", start)
         if type_.size != len(elements):
             raise tokens.error(f"{type_} holds {type_.size} elements, not {len(elements)}", start)
