@@ -13,11 +13,6 @@ from pyxc.lower.aten.schemas import Overload
 _INDEX_LISTS = "List[Optional[Tensor]]"
 
 
-def in_schema_order(op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    rest = schemas.arguments(op)[len(args) :]
-    return [*args, *(kwargs.get(each.name, each.default) for each in rest)]
-
-
 def call(op: Overload, values: Sequence[Any]) -> Any:
     """Calls `op` with values in the schema's order."""
     pairs = list(zip(schemas.arguments(op), values, strict=True))

@@ -7,7 +7,6 @@ from typing import Any
 import sympy
 import torch
 
-from pyxc.capture.arguments import in_schema_order
 from pyxc.capture.plans import plain_attribute
 from pyxc.errors import Unsupported
 from pyxc.ir.dims import Dim, product, symbol
@@ -60,7 +59,7 @@ def _call(node: torch.fx.Node, made: dict[torch.fx.Node, Any]) -> Node:
         return OperandRef(len(operands) - 1)
 
     op, example = node.target, node.meta["val"]
-    pairs = zip(schemas.arguments(op), in_schema_order(op, node.args, node.kwargs), strict=True)
+    pairs = zip(schemas.arguments(op), schemas.in_order(op, node.args, node.kwargs), strict=True)
     attributes = {each.name: describe(value) for each, value in pairs if each.affects_value}
     results = [example] if isinstance(example, torch.Tensor) else example
     return Node(ForeignOp(schemas.text_name(op)), operands, attributes, [*map(_type_of, results)])

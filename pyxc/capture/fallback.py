@@ -27,7 +27,7 @@ _UNDECLARED_WRITES = {
 
 def kernel(op: Overload, *args: Any, **kwargs: Any) -> Any:
     with lock:
-        return fall_back(op, arguments.in_schema_order(op, args, kwargs), "it has no lowering")
+        return fall_back(op, schemas.in_order(op, args, kwargs), "it has no lowering")
 
 
 def fall_back(op: Overload, values: Sequence[Any], reason: str) -> Any:

@@ -38,6 +38,7 @@ class Result(NamedTuple):
 class Plan(NamedTuple):
     call: Call
     results: tuple[Result | None, ...]
+    first_type: TensorType
     has_checks: bool
 
 
@@ -48,11 +49,15 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> Plan:
         raise Unsupported("it has no functional form")
     attributes, operand_types, scalars = _describe(op, functional, lowering, values)
 
-    returned = probe.results_of(op, values)
+    returned = probe.results_of(op, values, lowering.probe_value)
     targets = [at for at, each in enumerate(schemas.arguments(op)) if each.is_written]
     if targets and len(targets) != len(returned):
         raise Unsupported("it returns some results and writes others")
-    computed = probe.results_of(functional, _for(functional, op, values)) if targets else returned
+    computed = (
+        probe.results_of(functional, _for(functional, op, values), lowering.probe_value)
+        if targets
+        else returned
+    )
     types = tuple(type_of(each) for each in computed if each is not None)
 
     # PyTorch computes with a float scalar in double precision only beside double tensors.
@@ -77,7 +82,11 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> Plan:
         results.append(
             None if stand_in is None else _result(stand_in, index, types[index], target, is_out)
         )
-    return Plan(intern(call), tuple(results), _trial_lowering_has_checks(call, operand_types))
+    # The node of a call that only checks has a type that nothing reads.
+    first_type = types[0] if types else TensorType(DType.i1, ())
+    return Plan(
+        intern(call), tuple(results), first_type, _trial_lowering_has_checks(call, operand_types)
+    )
 
 
 def type_of(tensor: torch.Tensor) -> TensorType:

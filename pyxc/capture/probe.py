@@ -20,15 +20,17 @@ from pyxc.lower.aten.schemas import Overload
 _WIDEST_ITEM = 16
 
 
-def results_of(op: Overload, values: Sequence[Any]) -> list[torch.Tensor | None]:
+def results_of(op: Overload, values: Sequence[Any], fill: int) -> list[torch.Tensor | None]:
     """Stand-ins for the call's results. It raises what the CPU raises for such arguments."""
     try:
         with torch_internals.plain_cpu(), _unchanged_generators(values):
-            results = arguments.call(op, arguments.moved_to_cpu(_StandIns(values), values))
+            results = arguments.call(op, arguments.moved_to_cpu(_StandIns(values, fill), values))
     except (RuntimeError, IndexError):
         if any(each.dtype in (torch.bool, torch.uint8) for each in arguments.indices(op, values)):
             raise Unsupported("whether its shapes agree depends on a mask's values") from None
         raise
+    if results is None:
+        return []
     listed = list(results) if isinstance(results, list | tuple) else [results]
     # A backward kernel may return more than it was asked for.
     names = schemas.argument_names(op)
@@ -39,9 +41,10 @@ def results_of(op: Overload, values: Sequence[Any]) -> list[torch.Tensor | None]
 
 
 class _StandIns:
-    """Makes CPU tensors of zeros that overlap as the device tensors do."""
+    """Makes CPU tensors of one number that overlap as the device tensors do."""
 
-    def __init__(self, values: Sequence[Any]) -> None:
+    def __init__(self, values: Sequence[Any], fill: int) -> None:
+        self._fill = fill
         self._made: dict[int, torch.Tensor] = {}
         extents: dict[Storage, list[int]] = defaultdict(list)
         for tensor in filter(is_on_device, arguments.tensors_in(values)):
@@ -57,6 +60,8 @@ class _StandIns:
                 first, memory = self._memory[storage_of(tensor)]
                 offset = tensor.storage_offset() - first // tensor.itemsize
                 twin.set_(memory.untyped_storage(), offset, tensor.shape, tensor.stride())
+                if self._fill:
+                    twin.fill_(self._fill)
             else:
                 twin.as_strided_(tensor.shape, tensor.stride())
             self._made[id(tensor)] = twin

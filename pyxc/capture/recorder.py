@@ -89,11 +89,13 @@ class Recorder:
         plan = self._plan(tuple(key), values)
         if self._lowering.draws:
             scalars += rng.next_counter(values)
-        node = Node(plan.call, tuple(operands), tuple(scalars), plan.call.result_types[0])
+        node = Node(plan.call, tuple(operands), tuple(scalars), plan.first_type)
         if plan.has_checks:
             pending.checks.append(node)
         if len(plan.results) == 1:
             return _deliver(plan.results[0], node, values)
+        if not plan.results:
+            return None
         is_shared = len(plan.call.result_types) > 1
         return tuple(
             _deliver(

@@ -27,7 +27,9 @@ def initial_seed() -> int:
 
 
 def get_state() -> torch.Tensor:
-    return torch.tensor(list(_packed()), dtype=torch.uint8, device="cpu")
+    return torch.tensor(
+        list(_STATE.pack(_State.seed, _State.offset)), dtype=torch.uint8, device="cpu"
+    )
 
 
 def set_state(state: torch.Tensor) -> None:
@@ -52,13 +54,9 @@ def seeding_the_cpu(op: Overload) -> Iterator[None]:
         yield
         return
     saved = torch.default_generator.get_state()
-    torch.default_generator.manual_seed(int.from_bytes(hashlib.sha256(_packed()).digest()[:8]))
-    _State.offset += 1
+    mixed = hashlib.sha256(_STATE.pack(*next_counter(()))).digest()
+    torch.default_generator.manual_seed(int.from_bytes(mixed[:8]))
     try:
         yield
     finally:
         torch.default_generator.set_state(saved)
-
-
-def _packed() -> bytes:
-    return _STATE.pack(_State.seed, _State.offset)

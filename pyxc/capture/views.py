@@ -81,7 +81,6 @@ def _access(
     count = math.prod(held_shape)
     if offset + layouts.span(shape, strides) > count:
         raise RuntimeError(f"a view of size {list(shape)} at {offset} exceeds its storage")
-    box = strided.as_box(count, shape, strides)
     can_move = layouts.span(shape, strides) < count
     attributes = {
         "storage": OperandRef(0),
@@ -89,7 +88,7 @@ def _access(
         **({"update": OperandRef(1)} if is_write else {}),
         "strides": strides,
         "offset": OperandRef(0, is_scalar=True) if can_move else 0,
-        "is_box": box is not None and box.holds(offset),
+        "is_box": strided.is_box_at(count, shape, strides, offset),
     }
     result = TensorType(ir_dtype(dtype), tuple(held_shape if is_write else shape))
     op = strided.WRITE if is_write else strided.READ

@@ -23,6 +23,7 @@ import torch.utils.backend_registration
         "_C._SDPBackend.FLASH_ATTENTION",
         "_C._set_conj",
         "_C._set_neg",
+        "_decomp.decomposition_table",
         "_fused_sdp_choice",
         "_tensor_str._tensor_str",
         "autograd._engine_run_backward",

@@ -1,3 +1,6 @@
+import importlib
+import pkgutil
+
 import pytest
 import torch
 
@@ -5,8 +8,13 @@ import pyxc
 from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.registry import aten, lowering
 from tests.helpers import CPU, assert_same, count, moved, randn
-from tests.lower.cases import FAMILIES
+from tests.lower import cases
 
+FAMILIES = {
+    f"{module.name} {name}": family
+    for module in pkgutil.iter_modules(cases.__path__)
+    for name, family in importlib.import_module(f"{cases.__name__}.{module.name}").FAMILIES.items()
+}
 CASES = {
     f"{family}: {name}": case for family in FAMILIES for name, case in FAMILIES[family].items()
 }

@@ -1,23 +1,12 @@
 """Lowerings from ATen ops to primitives, a file per op family."""
 
-from pyxc.lower.aten import (  # noqa: F401  (importing a family registers its lowerings)
-    activations,
-    arithmetic,
-    attention,
-    convolution,
-    creation,
-    indexing,
-    logic,
-    losses,
-    matmul,
-    normalization,
-    pooling,
-    random,
-    reductions,
-    resize,
-    shapes,
-    strided,
-)
+import importlib
+import pkgutil
+
 from pyxc.lower.aten.registry import lower_aten, lowering_for
 
 __all__ = ["lower_aten", "lowering_for"]
+
+# Importing a family registers its lowerings.
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

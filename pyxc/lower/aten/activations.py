@@ -6,6 +6,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.axes import axes_of
+from pyxc.lower.aten.decomposition import by_decomposition
 from pyxc.lower.aten.promotion import cast, pointwise
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -24,6 +25,8 @@ def _gelu_tanh(x: Value) -> Value:
 def _normal_cdf(x: Value) -> Value:
     return 0.5 * (1 + prims.erf(x * math.sqrt(0.5)))
 
+
+by_decomposition(aten.hardswish.default, aten.hardswish_backward.default, aten.glu.default)
 
 lowering(aten.sigmoid.default)(pointwise(_logistic))
 

@@ -1,5 +1,7 @@
 """Ops that fill, copy and convert."""
 
+from typing import Any
+
 from pyxc.errors import Unsupported
 from pyxc.ir import ops
 from pyxc.ir.dtypes import DType
@@ -14,9 +16,33 @@ def fill(out: Out, old: Value, new: Operand) -> Value:
     return ops.broadcast_to(cast(new, out.dtype), out.shape)
 
 
-@lowering(aten.zero.default)
-def zero(out: Out, old: Value) -> Value:
+# The device builds factories from `empty` and `fill_`. These serve decompositions and exports.
+@lowering(
+    aten.zero.default,
+    aten.zeros.default,
+    aten.zeros_like.default,
+    aten.new_zeros.default,
+    aten.empty.memory_format,
+    aten.empty_strided.default,
+    aten.empty_permuted.default,
+    aten.empty_like.default,
+    aten.new_empty.default,
+)
+def zeros(out: Out, *how: object) -> Value:
     return ops.full(out.type, 0)
+
+
+@lowering(aten.ones.default, aten.ones_like.default, aten.new_ones.default)
+def ones(out: Out, *how: object) -> Value:
+    return ops.full(out.type, 1)
+
+
+@lowering(
+    aten.full.default, aten.full_like.default, aten.new_full.default, aten.scalar_tensor.default
+)
+def full(out: Out, *how: Any) -> Value:
+    *_, number, _dtype = how
+    return ops.broadcast_to(cast(number, out.dtype), out.shape)
 
 
 @lowering(aten.clone.default, aten._to_copy.default)

@@ -1,4 +1,4 @@
-"""Layer norm and batch norm, and their gradients."""
+"""Layer, group and batch norm, and their gradients."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,13 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dims import product
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.axes import along_channels
+from pyxc.lower.aten.decomposition import by_decomposition
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 Optional = Value | None
+
+by_decomposition(aten.native_group_norm.default, aten.native_group_norm_backward.default)
 
 
 def _spread(statistic: Value, like: Value, axes: Sequence[int]) -> Value:

@@ -50,19 +50,25 @@ class Lowering:
     """A function from an op's arguments, in the schema's order, to its results.
 
     `inputs` holds the positions of the arguments whose Python scalars may become run-time inputs.
-    A lowering that `draws` random numbers also gets `seed` and `offset`.
+    A lowering that `draws` random numbers also gets `seed` and `offset`. To learn a call's result
+    types, the device runs the CPU kernel on tensors filled with `probe_value`.
     """
 
     function: Callable[..., Results]
     inputs: frozenset[int] = frozenset()
     draws: bool = False
+    probe_value: int = 0
+
+    def apply(self, out: Out, *arguments: Any, **named: Any) -> list[Value]:
+        results = self.function(out, *arguments, **named)
+        return [results] if isinstance(results, Value) else [r for r in results if r is not None]
 
 
 _LOWERINGS: dict[object, Lowering] = {}
 
 
 def lowering(
-    *overloads: Overload | ForeignOp, inputs: str = "", draws: bool = False
+    *overloads: Overload | ForeignOp, inputs: str = "", draws: bool = False, probe_value: int = 0
 ) -> Callable[[Function], Function]:
     """Registers a lowering for ATen ops, and with them for their in-place, `out=` and scalar forms.
 
@@ -79,7 +85,7 @@ def lowering(
                 positions = [schemas.argument_names(op).index(name) for name in inputs.split()]
             if key in _LOWERINGS:
                 raise PyxcError(f"{op} already has a lowering")
-            _LOWERINGS[key] = Lowering(function, frozenset(positions), draws)
+            _LOWERINGS[key] = Lowering(function, frozenset(positions), draws, probe_value)
         return function
 
     return register
@@ -108,8 +114,7 @@ def _lower_call(node: Node) -> Replacement:
     bind = functools.partial(_bound, operands=node.operands)
     named = {name: bind(attribute) for name, attribute in node.attributes.items()}
     ordered = [] if op is None else schemas.take_arguments(op, named)
-    results = found.function(Out(node.result_types), *ordered, **named)
-    return results if isinstance(results, Value) else [each for each in results if each is not None]
+    return found.apply(Out(node.result_types), *ordered, **named)
 
 
 def _bound(attribute: Any, operands: Sequence[Value]) -> Any:

@@ -1,7 +1,7 @@
 """What ATen's schemas say: an op's arguments, and which overloads compute the same thing."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -48,8 +48,9 @@ def argument_names(op: Overload) -> list[str]:
     return [each.name for each in arguments(op)]
 
 
-def result_count(op: Overload) -> int:
-    return len(op._schema.returns)
+def in_order(op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """A value for each of the schema's arguments."""
+    return [*args, *(kwargs.get(each.name, each.default) for each in arguments(op)[len(args) :])]
 
 
 def qualified_name(op: Overload) -> str:

@@ -18,6 +18,7 @@ from pyxc.lower.aten.registry import Out, aten, lowering
     aten.view.default,
     aten._unsafe_view.default,
     aten.unsqueeze.default,
+    aten.squeeze.default,
     aten.squeeze.dim,
     aten.squeeze.dims,
     aten.alias.default,

@@ -68,6 +68,11 @@ def as_box(count: int, shape: Sequence[int], strides: Sequence[int]) -> Box | No
     return Box(tuple(grid), tuple(size for _, size in steps))
 
 
+def is_box_at(count: int, shape: Sequence[int], strides: Sequence[int], offset: int) -> bool:
+    box = as_box(count, shape, strides)
+    return box is not None and box.holds(offset)
+
+
 @lowering(ZEROS)
 def zeros(out: Out) -> Value:
     return ops.full(out.type, 0)

@@ -1,32 +1,10 @@
-"""Calls that cover each lowering, by op family. A case is a function and its arguments."""
+"""The ops of BERT, GPT-2 and ResNet, and of their training."""
 
 import torch
 from torch.nn import functional as F
 
 from tests.helpers import INF, NAN, randint, randn
-
-X, Y, ROW = randn(3, 5), randn(3, 5, seed=1), randn(5, seed=2)
-EDGES = torch.tensor([-INF, -2.0, -1.0, -0.5, -0.0, 0.0, 0.5, 1.0, 2.0, 3.0, INF, NAN])
-INTS = randint(9, 3, 5) - 4
-MASK = X > 0
-IMAGES = randn(2, 4, 7, 6)
-EMPTY = torch.zeros(3, 0)
-
-
-def with_gradients(function):
-    """Also returns the gradient of each floating-point argument."""
-
-    def run(*arguments):
-        leaves = [each.requires_grad_() for each in arguments if each.is_floating_point()]
-        result = function(*arguments)
-        weights = randn(*result.shape, seed=7).to(result.device, result.dtype)
-        return result, *torch.autograd.grad(result, leaves, weights)
-
-    return run
-
-
-def grad(function, *arguments):
-    return with_gradients(function), *arguments
+from tests.lower.cases import EDGES, EMPTY, IMAGES, INTS, MASK, ROW, X, Y, grad
 
 
 def batch_norm(training):
@@ -132,6 +110,8 @@ FAMILIES = {
         "half product": (lambda x: x @ x.t(), torch.ones(2, 3000).half()),
         "layer norm": grad(lambda x, w, b: F.layer_norm(x, [5], w, b), X, ROW, ROW * 2),
         "plain layer norm": grad(lambda x: F.layer_norm(x, [7, 6]), IMAGES),
+        "group norm": grad(lambda x, w: F.group_norm(x, 2, w, -w), IMAGES, randn(4)),
+        "decomposed activations": (lambda x: (F.hardswish(x), F.glu(x, 1)), IMAGES * 3),
         "batch norm in training": grad(batch_norm(True), IMAGES, randn(4), randn(4, seed=1)),
         "batch norm in inference": grad(batch_norm(False), IMAGES, randn(4), randn(4, seed=1)),
     },
