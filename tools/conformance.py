@@ -1,0 +1,154 @@
+"""Runs PyTorch's operator database, OpInfo, on the device, and compares each entry with the CPU.
+
+    python -m tools.conformance [--sweep NAME...] [-k PATTERN...] [--fresh] [--write-docs]
+
+It follows PYXC_EXECUTION. Verdicts are saved as they come, so a run that is stopped goes on where
+it left off. Entries run in worker processes, so a crash costs one entry.
+"""
+
+import argparse
+import fnmatch
+import json
+import multiprocessing
+import os
+import queue
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+import pyxc
+from tools import opinfo, opinfo_report
+from tools.opinfo import Verdict
+
+ROOT = Path(__file__).parent.parent
+ENTRY_SECONDS = 900
+
+Verdicts = dict[tuple[str, str], Verdict]
+
+
+def serve(connection: Connection, most_samples: int | None) -> None:
+    import torch
+
+    torch.set_num_threads(1)
+    while task := connection.recv():
+        connection.send(opinfo.check(*task, most_samples))
+
+
+class Worker:
+    """A process that checks entries, and is replaced when one of them kills or hangs it."""
+
+    def __init__(self, most_samples: int | None) -> None:
+        self._most_samples = most_samples
+        self._start()
+
+    def _start(self) -> None:
+        # Nothing has run in this process, so forking is safe, and saves importing OpInfo again.
+        context = multiprocessing.get_context("fork")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(
+            target=serve, args=(theirs, self._most_samples), daemon=True
+        )
+        self._process.start()
+        theirs.close()
+
+    def check(self, name: str, sweep: str) -> Verdict:
+        try:
+            self._connection.send((name, sweep))
+            if self._connection.poll(ENTRY_SECONDS):
+                return self._connection.recv()
+            cause = f"took more than {ENTRY_SECONDS} s"
+        except (EOFError, OSError):
+            self._process.join()
+            cause = f"crashed with status {self._process.exitcode}"
+        self._process.kill()
+        self._start()
+        return Verdict("failing", cause)
+
+
+def load(path: Path) -> Verdicts:
+    lines = path.read_text().splitlines() if path.exists() else []
+    # A killed run may leave half a line.
+    rows = (json.loads(line) for line in lines if line.endswith("]"))
+    return {(name, sweep): Verdict(*verdict) for name, sweep, *verdict in rows}
+
+
+def run(tasks: list[tuple[str, str]], path: Path, jobs: int, most_samples: int | None) -> None:
+    workers: queue.Queue[Worker] = queue.Queue()
+    for _ in range(jobs):
+        workers.put(Worker(most_samples))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writing = threading.Lock()
+    with path.open("a") as log, Progress(console=Console(stderr=True)) as progress:
+        bar = progress.add_task("Checking", total=len(tasks))
+
+        def check(task: tuple[str, str]) -> None:
+            worker = workers.get()
+            verdict = worker.check(*task)
+            workers.put(worker)
+            with writing:
+                print(f"\n{json.dumps([*task, *verdict])}", end="", file=log, flush=True)
+                progress.update(bar, advance=1, description=f"{task[1]:<10} {task[0][:32]:<32}")
+
+        pool = ThreadPoolExecutor(jobs)
+        try:
+            list(pool.map(check, tasks))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--sweep", nargs="+", choices=opinfo.SWEEPS, default=opinfo.SWEEPS)
+    parser.add_argument(
+        "-k", nargs="+", default=["*"], metavar="PATTERN", help="such as 'linalg.*'"
+    )
+    parser.add_argument(
+        "--samples", type=int, help="check at most this many of each entry's samples"
+    )
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--fresh", action="store_true", help="check entries with a verdict again")
+    parser.add_argument(
+        "--show", nargs="*", choices=["native", "fallback", "failing"], default=["failing"]
+    )
+    parser.add_argument("--write-docs", action="store_true", help="write docs/operators.md")
+    options = parser.parse_args()
+
+    pyxc.config.fallback = "allow"
+    run_name = f"{pyxc.config.execution}-{options.samples or 'all'}"
+    path = ROOT / "build" / "conformance" / f"{run_name}.jsonl"
+    tasks = [
+        (name, sweep)
+        for sweep in options.sweep
+        for name in opinfo.entries_for(sweep)
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.k)
+    ]
+    if not tasks:
+        parser.error(f"no entry matches {' '.join(options.k)}")
+    known = {} if options.fresh else load(path)
+    run([task for task in tasks if task not in known], path, options.jobs, options.samples)
+
+    saved = load(path)
+    verdicts = {task: saved[task] for task in tasks}
+    for (name, sweep), (state, note) in verdicts.items():
+        if state in options.show:
+            print(f"{sweep} {name}: {state} {note}")
+    for sweep in options.sweep:
+        states = Counter(each.state for (_, of), each in verdicts.items() if of == sweep)
+        print(
+            f"{sweep}: " + ", ".join(f"{states[s]} {s}" for s in ("native", "fallback", "failing"))
+        )
+    if options.write_docs:
+        page = opinfo_report.page(verdicts, pyxc.config.execution, options.samples)
+        (ROOT / "docs" / "operators.md").write_text(page)
+    return any(each.state == "failing" for each in verdicts.values())
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,79 @@
+"""Writes the conformance sweep's verdicts as `docs/operators.md`."""
+
+import textwrap
+from collections import Counter
+
+import torch
+
+from tools import opinfo_exceptions
+from tools.opinfo import SWEEPS, Verdict
+
+_METHOD = """\
+# Operators
+
+How pyxc does on PyTorch's own operator database, OpInfo, with torch {version} on x86-64 Linux.
+This page is written by:
+
+```sh
+{command}
+```
+
+An entry is **native** if {samples} agree with the CPU and nothing fell back, **fallback** if they
+agree with the help of a CPU kernel, and **failing** otherwise. Samples enter as inputs. Shapes,
+dtypes and strides must be equal, and values within OpInfo's tolerance for the entry. Random ops are
+compared by distribution, and results that are not unique by reconstruction. The sweeps that are not
+named for a dtype run in float32; `promoted` makes an input of every scalar that may become one.
+"""
+
+
+def _listed(names: list[str]) -> str:
+    text = ", ".join(f"`{name}`" for name in sorted(names))
+    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
+
+
+def page(verdicts: dict[tuple[str, str], Verdict], execution: str, samples: int | None) -> str:
+    sweeps = [sweep for sweep in SWEEPS if any(of == sweep for _, of in verdicts)]
+    command = f"PYXC_EXECUTION={execution} python -m tools.conformance --write-docs"
+    command += f" --samples {samples}" if samples else ""
+    command += f" --sweep {' '.join(sweeps)}" if sweeps != SWEEPS else ""
+    spread = f"up to {samples} evenly spread samples" if samples else "all its samples"
+    lines = [_METHOD.format(version=torch.__version__, command=command, samples=spread)]
+    lines += ["| Sweep | Native | Fallback | Failing |", "|---|---|---|---|"]
+    for sweep in sweeps:
+        states = Counter(each.state for (_, of), each in verdicts.items() if of == sweep)
+        lines.append(
+            f"| {sweep} | {states['native']} | {states['fallback']} | {states['failing']} |"
+        )
+    if missing := [sweep for sweep in SWEEPS if sweep not in sweeps]:
+        lines += ["", f"Not run in this mode: {', '.join(missing)}."]
+
+    def section(title: str, state: str, note: str | None = None, preface: str = "") -> None:
+        chosen = [
+            task for task, v in verdicts.items() if v.state == state and note in (None, v.note)
+        ]
+        if chosen:
+            lines.extend(["", f"## {title}", *(["", preface] if preface else [])])
+        for sweep in sweeps:
+            if names := [name for name, of in chosen if of == sweep]:
+                lines.extend(["", f"**{sweep}:**", _listed(names)])
+
+    section("Failing", "failing")
+    section("Fallback", "fallback")
+    section(
+        "Rounded differently",
+        "native",
+        "rounding",
+        "These miss the tolerance around the CPU's result, but are within it of the float64\n"
+        "result, given twice the CPU's own largest error.",
+    )
+    if opinfo_exceptions.WIDER:
+        lines += [
+            "",
+            "## Wider tolerances",
+            "",
+            "| Entry | Sweep | Tolerance | Reason |",
+            "|---|---|---|---|",
+        ]
+        for (name, sweep), (tolerance, reason) in opinfo_exceptions.WIDER.items():
+            lines.append(f"| `{name}` | {sweep} | {tolerance:g} | {reason} |")
+    return "\n".join(lines) + "\n"
