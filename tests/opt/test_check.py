@@ -1,10 +1,12 @@
 """`--check` catches a wrong pass, and passes the right ones."""
 
+import numpy as np
 import pytest
 
 from pyxc.ir import ops, prims
+from pyxc.ir.evaluator import evaluate
 from pyxc.ir.rewrite import on, rewrite
-from pyxc.ir.text import to_text
+from pyxc.ir.text import parse, to_text
 from pyxc.opt import registry
 from tests.ir import random_graphs
 from tests.opt.commands import pyxc_opt
@@ -42,6 +44,32 @@ def test_it_names_the_first_wrong_pass(monkeypatch, op, mistake, message):
     assert (status, out) == (1, "")
     assert "error: wrong (pass 2) changed the result" in err
     assert message in err
+
+
+def test_rounding_that_the_graph_magnifies_is_no_change(monkeypatch):
+    text = """
+    graph(%x: f32[64, 7]) {
+      %sum = reduce_sum %x, axes=[1]
+      %count = constant 7.0 : f32[]
+      %counts = broadcast %count, shape=[64], axes=[]
+      %mean = div %sum, %counts
+      %means = broadcast %mean, shape=[64, 7], axes=[0]
+      %centered = sub %x, %means
+      %noise = reduce_sum %centered, axes=[1]
+      %large = constant 1e9 : f32[]
+      %scale = broadcast %large, shape=[64], axes=[]
+      %loud = mul %noise, %scale
+      return %loud
+    }"""
+
+    def by_reciprocal(graph):
+        return rewrite(graph, on(prims.div)(lambda node: node.operands[0] * (1 / node.operands[1])))
+
+    monkeypatch.setitem(registry.by_name(), "by-reciprocal", by_reciprocal)
+    x = np.random.default_rng(0).normal(size=(64, 7)).astype(np.float32)
+    before, after = (evaluate(g, [x])[0] for g in (parse(text), by_reciprocal(parse(text))))
+    assert np.abs(before - after).max() > 1
+    assert pyxc_opt("--check", "--pass-pipeline=by-reciprocal", stdin=text).err == ""
 
 
 def test_checks_that_become_an_output_are_no_change():

@@ -123,6 +123,10 @@ def test_other_encodings(encoding):
     assert pyxc_opt(stdin=f"// café\n{CLEAN}".encode(encoding)) == (0, CLEAN, "")
 
 
+def test_text_copied_with_a_terminals_colours():
+    assert "found a terminal's colour code" in pyxc_opt(stdin=f"\x1b[1m{CLEAN}\x1b[0m").err
+
+
 def test_a_string_in_another_encoding_is_not_guessed_at():
     text = 'graph() {\n  my.op name="café"\n  return\n}'
     assert "2:14: error: this string is not UTF-8" in pyxc_opt(stdin=text.encode("cp1252")).err

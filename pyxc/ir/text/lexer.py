@@ -167,6 +167,8 @@ def _described(token: str) -> str:
         return "the end of the line" if token == NEWLINE else "the end of the input"
     if "\udc80" <= token <= "\udcff":
         return f"the byte 0x{ord(token[0]) & 0xFF:02X}, which is not UTF-8"
+    if token == "\x1b":
+        return "a terminal's colour code"
     if len(token) == 1 and not (token.isascii() and token.isprintable()):
         return f"the character U+{ord(token):04X}"
     return f"'{shortened(token)}'"
