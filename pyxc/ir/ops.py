@@ -173,6 +173,11 @@ def is_nan(x: Value) -> Value:
     return not_equal(x, x)
 
 
+def sorts_below(x: Value, y: Value) -> Value:
+    """`x < y`, with NaN above every number."""
+    return (x < y) | (is_nan(y) & ~is_nan(x)) if x.dtype.is_float else x < y
+
+
 def maximum(x: Operand, y: Operand) -> Value:
     return elementwise("max", x, y)
 

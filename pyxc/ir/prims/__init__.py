@@ -35,6 +35,7 @@ from pyxc.ir.prims.elementwise import (
 )
 from pyxc.ir.prims.indexing import gather, read_box, scatter, write_box
 from pyxc.ir.prims.layout import broadcast, concatenate, pad, reshape, reverse, slice_, transpose
+from pyxc.ir.prims.ordering import scan, sort
 from pyxc.ir.prims.products import attention, matmul
 from pyxc.ir.prims.reduction import Reduction, cumsum, reduce, reduce_max, reduce_min, reduce_sum
 from pyxc.ir.prims.sources import constant, dimension, iota

@@ -21,7 +21,7 @@ def in_range(index: Value, size: Dim) -> Value:
     return (index >= 0) & (index < cast(size, index.dtype))
 
 
-def _checked(index: Value, size: Dim, op: str, error: str = "IndexError") -> Value:
+def checked(index: Value, size: Dim, op: str, error: str = "IndexError") -> Value:
     index = cast(index, DType.i64)
     message = f"{op}: an index is out of range for a dimension of size {size}"
     check_all(in_range(index, size), error, message)
@@ -30,7 +30,7 @@ def _checked(index: Value, size: Dim, op: str, error: str = "IndexError") -> Val
 
 @lowering(aten.embedding.default)
 def embedding(out: Out, table: Value, ids: Value, *for_the_gradient: object) -> Value:
-    return prims.gather(table, _checked(ids, table.shape[0], "embedding"))
+    return prims.gather(table, checked(ids, table.shape[0], "embedding"))
 
 
 @lowering(aten.embedding_dense_backward.default)
@@ -56,17 +56,17 @@ def index_select(out: Out, x: Value, dim: int, index: Value) -> Value:
     table = ops.move_axis(at_least_1d(x), dim, 0)
     # The CPU kernel has two paths, which raise different types.
     error = "IndexError" if dim % table.rank == 0 else "RuntimeError"
-    rows = _checked(at_least_1d(index), table.shape[0], "index_select", error)
+    rows = checked(at_least_1d(index), table.shape[0], "index_select", error)
     return ops.reshape(ops.move_axis(prims.gather(table, rows), 0, dim), out.shape)
 
 
-def _flat_places(x: Value, dim: int, index: Value, op: str) -> Value:
+def flat_places(x: Value, dim: int, index: Value, op: str) -> Value:
     """For `gather` and `scatter`: where each index points in the flattened `x`."""
     x, index = at_least_1d(x), at_least_1d(index)
     places = ops.full(index.type.with_dtype(DType.i64), 0)
     for axis, size in enumerate(x.shape):
         if axis == dim % x.rank:
-            coordinate = _checked(index, size, op, "RuntimeError")
+            coordinate = checked(index, size, op, "RuntimeError")
         else:
             coordinate = ops.iota(index.shape, axis)
         places = places * cast(size, DType.i64) + coordinate
@@ -77,19 +77,19 @@ def _flat_places(x: Value, dim: int, index: Value, op: str) -> Value:
 def gather(out: Out, x: Value, dim: int, index: Value, sparse_grad: bool) -> Value:
     if index.type.is_empty:
         return ops.full(out.type, 0)
-    places = _flat_places(x, dim, index, "gather")
+    places = flat_places(x, dim, index, "gather")
     return ops.reshape(prims.gather(ops.flatten(x), places), out.shape)
 
 
 def _scatter(x: Value, dim: int, index: Value, source: Operand, accumulate: bool) -> Value:
     if index.type.is_empty:
         return x
-    places = _flat_places(x, dim, index, "scatter")
+    places = flat_places(x, dim, index, "scatter")
     updates = cast(source, x.dtype)
     if updates.rank:
         updates = ops.slice_box(updates, [0] * places.rank, places.shape)
     updates = ops.flatten(ops.broadcast_to(updates, places.shape))
-    return ops.reshape(_put(ops.flatten(x), ops.flatten(places), updates, accumulate), x.shape)
+    return ops.reshape(put_rows(ops.flatten(x), ops.flatten(places), updates, accumulate), x.shape)
 
 
 @lowering(aten.scatter.src, inputs="src")
@@ -102,7 +102,7 @@ def scatter_add(out: Out, x: Value, dim: int, index: Value, source: Value) -> Va
     return _scatter(x, dim, index, source, accumulate=True)
 
 
-def _put(table: Value, rows: Value, updates: Value, accumulate: bool) -> Value:
+def put_rows(table: Value, rows: Value, updates: Value, accumulate: bool) -> Value:
     dtype = table.dtype
     if accumulate:
         wide = DType.i32 if dtype is DType.i1 else math_dtype(dtype)
@@ -125,7 +125,7 @@ class _AdvancedIndex:
         for axis, index in given.items():
             size, index = cast(x.shape[axis], DType.i64), cast(index, DType.i64)
             from_front = ops.where(index < 0, index + size, index)
-            self.rows = self.rows * size + _checked(from_front, x.shape[axis], "index")
+            self.rows = self.rows * size + checked(from_front, x.shape[axis], "index")
         # The indices' axes take the place of the indexed ones if those are adjacent, else lead.
         before = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
         count, rank = self.rows.rank, self.rows.rank + self.table.rank - 1
@@ -156,5 +156,7 @@ def index_put(
     seen = [gathered.shape[axis] for axis in at.result_order]
     updates = ops.broadcast_to(cast(values, x.dtype), seen)
     updates = ops.transpose(updates, ops.inverse_order(at.result_order))
-    table = _put(at.table, ops.flatten(at.rows), ops.flatten(updates, 0, at.rows.rank), accumulate)
+    table = put_rows(
+        at.table, ops.flatten(at.rows), ops.flatten(updates, 0, at.rows.rank), accumulate
+    )
     return ops.transpose(ops.reshape(table, at.moved.shape), ops.inverse_order(at.order))

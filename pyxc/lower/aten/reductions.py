@@ -15,22 +15,23 @@ from pyxc.lower.aten.registry import Out, aten, lowering
 Dims = int | Sequence[int] | None
 
 
-def _finish(out: Out, result: Value) -> Value:
+def finish(out: Out, result: Value) -> Value:
     """Gives a reduction its dtype, and puts back the axes that `keepdim` asks for."""
     return ops.reshape(cast(result, out.dtype), out.shape)
 
 
-def _ordered(x: Value) -> Value:
+def as_number(x: Value) -> Value:
+    """The same values, in a dtype that has an order and full-precision arithmetic."""
     return cast(x, DType.i32) if x.dtype is DType.i1 else widen(x)
 
 
 def _summands(out: Out, x: Value) -> Value:
-    return _ordered(cast(x, out.dtype))
+    return as_number(cast(x, out.dtype))
 
 
 @lowering(aten.sum.dim_IntList)
 def sum_(out: Out, x: Value, dim: Dims, keepdim: bool, dtype: DType | None) -> Value:
-    return _finish(out, ops.sum_(_summands(out, x), axes_of(x, dim)))
+    return finish(out, ops.sum_(_summands(out, x), axes_of(x, dim)))
 
 
 @lowering(aten.sum.default)
@@ -40,7 +41,7 @@ def sum_all(out: Out, x: Value, dtype: DType | None) -> Value:
 
 @lowering(aten.mean.dim)
 def mean(out: Out, x: Value, dim: Dims, keepdim: bool, dtype: DType | None) -> Value:
-    return _finish(out, ops.mean(cast(x, out.math), axes_of(x, dim)))
+    return finish(out, ops.mean(cast(x, out.math), axes_of(x, dim)))
 
 
 @lowering(aten.mean.default)
@@ -48,35 +49,48 @@ def mean_all(out: Out, x: Value, dtype: DType | None) -> Value:
     return mean(out, x, None, False, dtype)
 
 
+@lowering(aten.prod.dim_int)
+def prod(out: Out, x: Value, dim: Dims, keepdim: bool, dtype: DType | None) -> Value:
+    x = at_least_1d(_summands(out, x))
+    one = ops.scalar(1, x.dtype)
+    body = trace(prims.mul, one.type, one.type)
+    return finish(out, prims.reduce(x, one, axes=axes_of(x, dim), body=body))
+
+
+@lowering(aten.prod.default)
+def prod_all(out: Out, x: Value, dtype: DType | None) -> Value:
+    return prod(out, x, None, False, dtype)
+
+
 @lowering(aten.cumsum.default)
 def cumsum(out: Out, x: Value, dim: int, dtype: DType | None) -> Value:
     x = at_least_1d(_summands(out, x))
-    return _finish(out, prims.cumsum(x, axis=dim % x.rank))
+    return finish(out, prims.cumsum(x, axis=dim % x.rank))
 
 
 @lowering(aten.amax.default, aten.max.default)
 def amax(out: Out, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
-    return _finish(out, ops.reduce(prims.reduce_max, _ordered(x), axes_of(x, dim)))
+    return finish(out, ops.reduce(prims.reduce_max, as_number(x), axes_of(x, dim)))
 
 
 @lowering(aten.amin.default, aten.min.default)
 def amin(out: Out, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
-    return _finish(out, ops.reduce(prims.reduce_min, _ordered(x), axes_of(x, dim)))
+    return finish(out, ops.reduce(prims.reduce_min, as_number(x), axes_of(x, dim)))
 
 
 @lowering(aten.any.default, aten.any.dim, aten.any.dims)
 def any_(out: Out, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
-    return _finish(out, ops.any_(cast(x, DType.i1), () if dim == () else axes_of(x, dim)))
+    return finish(out, ops.any_(cast(x, DType.i1), () if dim == () else axes_of(x, dim)))
 
 
 @lowering(aten.all.default, aten.all.dim, aten.all.dims)
 def all_(out: Out, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
-    return _finish(out, ~ops.any_(~cast(x, DType.i1), () if dim == () else axes_of(x, dim)))
+    return finish(out, ~ops.any_(~cast(x, DType.i1), () if dim == () else axes_of(x, dim)))
 
 
 def _extreme_and_place(x: Value, dim: int | None, largest: bool) -> Sequence[Value]:
     """The extreme along `dim` and its first place. NaN is more extreme than any number."""
-    x = _ordered(ops.flatten(x) if dim is None else at_least_1d(x))
+    x = as_number(ops.flatten(x) if dim is None else at_least_1d(x))
     axis = (dim or 0) % x.rank
 
     def choose(a: Value, a_place: Value, b: Value, b_place: Value) -> list[Value]:
@@ -94,14 +108,14 @@ def _extreme_and_place(x: Value, dim: int | None, largest: bool) -> Sequence[Val
 def _extreme_with_index(largest: bool) -> Callable[..., list[Value]]:
     def lower(out: Out, x: Value, dim: int, keepdim: bool) -> list[Value]:
         extreme, place = _extreme_and_place(x, dim, largest)
-        return [_finish(out, extreme), ops.reshape(place, out.shape)]
+        return [finish(out, extreme), ops.reshape(place, out.shape)]
 
     return lower
 
 
 def _index_of_extreme(largest: bool) -> Callable[..., Value]:
     def lower(out: Out, x: Value, dim: int | None, keepdim: bool) -> Value:
-        return _finish(out, _extreme_and_place(x, dim, largest)[1])
+        return finish(out, _extreme_and_place(x, dim, largest)[1])
 
     return lower
 
@@ -122,12 +136,12 @@ def _variance(x: Value, dim: Dims, correction: float | None) -> Value:
 
 @lowering(aten.var.correction)
 def var(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> Value:
-    return _finish(out, _variance(x, dim, correction))
+    return finish(out, _variance(x, dim, correction))
 
 
 @lowering(aten.std.correction)
 def std(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> Value:
-    return _finish(out, prims.sqrt(_variance(x, dim, correction)))
+    return finish(out, prims.sqrt(_variance(x, dim, correction)))
 
 
 @lowering(aten.linalg_vector_norm.default)
@@ -146,4 +160,4 @@ def vector_norm(
     else:
         total = ops.sum_(ops.elementwise("pow", size, order), axes)
         norm = ops.elementwise("pow", total, 1 / order)
-    return _finish(out, norm)
+    return finish(out, norm)
