@@ -29,6 +29,7 @@ def guard_engine(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run_backward)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         _swallowed.error = None
+        pending.backward_passes += 1
         try:
             # The engine has no thread for a device registered after its first backward pass.
             with torch.autograd.set_multithreading_enabled(False):
@@ -38,6 +39,7 @@ def guard_engine(run_backward: Callable[..., Any]) -> Callable[..., Any]:
             if error is None:
                 raise
         finally:
+            pending.backward_passes -= 1
             pending.has_gradients = bool(pending.storages())
         raise error
 

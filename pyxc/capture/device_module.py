@@ -2,7 +2,7 @@
 
 import torch
 
-from pyxc.capture import rng, scheduler
+from pyxc.capture import autocast, rng, scheduler
 
 # Without this, activation checkpointing does not restore the device's random state.
 _initialized = True
@@ -44,8 +44,7 @@ def set_rng_state(state: torch.Tensor, device: object = None) -> None:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    """None, so that `torch.autocast` says that it does nothing here."""
-    return []
+    return list(autocast.DTYPES)
 
 
 class device:  # noqa: N801  (PyTorch looks for this name)

@@ -65,7 +65,9 @@ def _run_on_cpu(op: Overload, values: Sequence[Any]) -> Any:
         storage = storage_of(tensor)
         if storage not in memories:
             memory = host.contents(storage)
-            memories[storage] = memory.clone() if storage in copied else memory
+            # A custom op may keep its arguments, whose memory pyxc will reuse.
+            is_shared = storage not in copied and op.namespace == "aten"
+            memories[storage] = memory if is_shared else memory.clone()
         if id(tensor) not in twins:
             twins[id(tensor)] = host.view_like(tensor, memories[storage])
             originals[id(twins[id(tensor)])] = tensor

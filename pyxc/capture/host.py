@@ -35,6 +35,10 @@ def contents(storage: Storage) -> torch.Tensor:
     """The storage's bytes, computed first if need be. They must not be written or kept."""
     if storage.before is not None or pending.checks:
         scheduler.cut()
+    return computed_contents(storage)
+
+
+def computed_contents(storage: Storage) -> torch.Tensor:
     if storage.node is None or storage.layout is None:
         storage.require_not_lost()
         return torch.zeros(storage.size, dtype=torch.uint8, device="cpu")

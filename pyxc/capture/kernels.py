@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import allocation, composites, fallback, torch_internals, transfers
+from pyxc.capture import allocation, autocast, composites, fallback, torch_internals, transfers
 from pyxc.capture.recorder import Recorder
 from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.registry import aten
@@ -90,6 +90,8 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     aten.copy_.default: transfers.copy_,
     aten._to_copy.default: transfers.to_copy,
     aten._local_scalar_dense.default: transfers.item,
+    aten._amp_foreach_non_finite_check_and_unscale_.default: autocast.unscale_and_check,
+    aten._amp_update_scale_.default: autocast.update_scale,
     aten.native_batch_norm.default: composites.batch_norm,
     aten._native_batch_norm_legit.default: composites.batch_norm,
 }
@@ -115,6 +117,11 @@ def install() -> None:
         ours.impl(op, kernel, "PrivateUse1")
     for op, kernel in _ABOVE_AUTOGRAD.items():
         ours.impl(op, kernel, "AutogradPrivateUse1")
+    everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    for op, kernel in autocast.kernels():
+        ours.impl(op, kernel, "AutocastPrivateUse1")
+    # No memory needs pinning, but a `DataLoader` asks for it once there is an accelerator.
+    ours.impl(aten._pin_memory.default, lambda tensor, device=None: tensor.clone(), "CPU")
 
 
 def _kernels() -> Iterator[tuple[Overload, Kernel]]:

@@ -60,9 +60,10 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> Plan:
     )
     types = tuple(type_of(each) for each in computed if each is not None)
 
-    # PyTorch computes with a float scalar in double precision only beside double tensors.
-    is_double = any(each.dtype is DType.f64 for each in (*operand_types, *types))
-    carriers = {bool: DType.i1, int: DType.i64, float: DType.f64 if is_double else DType.f32}
+    # PyTorch narrows a float scalar only where the call's floats are all narrower.
+    floats = {each.dtype for each in (*operand_types, *types) if each.dtype.is_float}
+    is_narrow = floats and DType.f64 not in floats
+    carriers = {bool: DType.i1, int: DType.i64, float: DType.f32 if is_narrow else DType.f64}
     dtypes = [carriers[type(scalar)] for scalar in scalars]
     counter = {"seed": len(dtypes), "offset": len(dtypes) + 1} if lowering.draws else {}
     attributes |= {name: ir.OperandRef(at, is_scalar=True) for name, at in counter.items()}

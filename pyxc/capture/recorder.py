@@ -52,6 +52,8 @@ class Recorder:
         self._positions = {each.name: position for position, each in enumerate(listed)}
         self._outs = {position for position, each in enumerate(listed) if each.is_out}
         self._writes = any(each.is_written for each in listed)
+        # The dispatcher resolves negated views for every op but a few, such as `clone`.
+        self._sees_negated_views = torch_internals.has_kernel(op.name(), "Negative")
         # A plan, or the reason why such calls fall back.
         self._plans: dict[Hashable, Plan | str] = {}
 
@@ -67,6 +69,8 @@ class Recorder:
             return fall_back(self._op, values, reason)
 
     def _record(self, values: list[Any]) -> Any:
+        if self._sees_negated_views and any(x.is_neg() for x in arguments.tensors_in(values)):
+            raise Unsupported("it gets a negated view")
         key: list[Any] = [torch.get_default_dtype()]
         operands: list[Node] = []
         scalars = []

@@ -2,11 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
-from pyxc.capture import autograd, device_module, kernels, rng, storage, torch_internals
+from pyxc.capture import (
+    autocast,
+    autograd,
+    bare_storages,
+    device_module,
+    kernels,
+    rng,
+    storage,
+    torch_internals,
+)
 from pyxc.errors import PyxcError
 from pyxc.settings import config, values_of
 
@@ -30,7 +38,9 @@ def _register() -> torch.device:
     kernels.install()
     torch_internals.wrap_backward_engine(autograd.guard_engine)
     torch_internals.wrap_tensor_formatter(_format_on_cpu)
-    _allocate_bare_storages()
+    torch_internals.serve_accelerator_calls(device_module.synchronize)
+    bare_storages.install()
+    torch.set_autocast_dtype(storage.NAME, autocast.DTYPES[0])
     # A `torch.manual_seed` that came before the device counts for it too.
     rng.manual_seed(torch.initial_seed())
     return registered
@@ -43,22 +53,3 @@ def _format_on_cpu(format_tensor: Callable[..., str]) -> Callable[..., str]:
         return format_tensor(tensor.cpu() if storage.is_on_device(tensor) else tensor, indent)
 
     return format_anywhere
-
-
-def _allocate_bare_storages() -> None:
-    """`deepcopy` and `torch.load` make storages directly, and crash for want of an allocator."""
-    storage_type: Any = torch.UntypedStorage
-    allocate = storage_type.__new__
-
-    def allocate_anywhere(cls: type, *args: Any, **kwargs: Any) -> Any:
-        place = kwargs.get("device")
-        if place is None or torch.device(place).type != storage.NAME:
-            return allocate(cls, *args, **kwargs)
-        on_host = allocate(cls, *args)
-        as_bytes = torch.empty(on_host.nbytes(), dtype=torch.uint8, device=place)
-        if args and not isinstance(args[0], int):
-            as_bytes.untyped_storage().copy_(on_host)
-        return as_bytes.untyped_storage()
-
-    storage_type.__new__ = staticmethod(allocate_anywhere)
-    storage_type.new = lambda self: torch.UntypedStorage(device=self.device)

@@ -79,6 +79,8 @@ class _PendingWork:
         # Nodes whose scalars are inputs from the start, by serial number.
         self.hyperparameters: list[range] = []
         self.has_gradients = False
+        # How many are under way: a fallback may cut in the middle of one.
+        self.backward_passes = 0
         self.clear()
 
     def add(self, storage: Storage) -> None:

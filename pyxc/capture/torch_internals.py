@@ -19,6 +19,7 @@ has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_ke
 all_op_names: Callable[[], list[str]] = _C._dispatch_get_all_op_names
 
 _storage_at = _C._construct_storage_from_data_pointer
+_AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
 _CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
 
 
@@ -67,6 +68,17 @@ def plain_cpu() -> Iterator[None]:
     """Runs CPU kernels as they are: the caller's autocast and modes have had their turn."""
     with _C._DisableAutocast(), _C.DisableTorchFunction(), _C._DisableTorchDispatch():
         yield
+
+
+def below_autocast() -> contextlib.AbstractContextManager[None]:
+    guard: contextlib.AbstractContextManager[None] = _C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS)
+    return guard
+
+
+def serve_accelerator_calls(synchronize: Callable[[object], None]) -> None:
+    """`torch.accelerator` asks for a stream and an allocator that a Python device cannot have."""
+    _C._accelerator_synchronizeDevice = synchronize
+    _C._accelerator_isAllocatorInitialized = lambda: False
 
 
 def wrap_backward_engine(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:

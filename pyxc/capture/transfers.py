@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from pyxc.capture import host, layouts, torch_internals, views
-from pyxc.capture.fallback import fall_back
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import is_on_device, lock, storage_of
 from pyxc.lower.aten.registry import aten, required_lowering
@@ -23,8 +22,6 @@ def copy_(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torc
         elif not isinstance(source, torch.Tensor) or not is_on_device(source):
             with torch_internals.plain_cpu():
                 _upload(target, source)
-        elif target.is_neg() or source.is_neg():
-            fall_back(aten.copy_.default, [target, source, False], "it copies a negated view")
         elif _copies_whole_storage(target, source):
             held = storage_of(source)
             assert held.node is not None
@@ -43,7 +40,7 @@ def _copies_whole_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
         and layout == layouts.layout_of(target)
         and held.size == storage_of(target).size
         and layouts.fills(layout, held.size)
-        and source.is_conj() == target.is_conj()
+        and (source.is_conj(), source.is_neg()) == (target.is_conj(), target.is_neg())
     )
 
 

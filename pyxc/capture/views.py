@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from pyxc.capture import layouts
+from pyxc.capture import host, layouts
 from pyxc.capture.nodes import Call, Node, intern
 from pyxc.capture.storage import Layout, Storage
 from pyxc.errors import Unsupported
@@ -14,7 +14,7 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import OperandRef
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten import strided
-from pyxc.lower.aten.promotion import ir_dtype
+from pyxc.lower.aten.promotion import IR_DTYPES, ir_dtype
 
 _remember = functools.lru_cache(maxsize=16384)
 _fills = _remember(layouts.fills)
@@ -29,6 +29,8 @@ def read(tensor: torch.Tensor, storage: Storage, layout: Layout) -> Node:
         return _zeros(layout)
     if layout == storage.layout:
         return node
+    if _retype(storage, layout):
+        return read(tensor, storage, layout)
     call, scalars = _access(storage.layout, layout, tensor.storage_offset(), False)
     return node if call is None else Node(call, (node,), scalars, call.result_types[0])
 
@@ -40,6 +42,7 @@ def write(tensor: torch.Tensor, storage: Storage, layout: Layout, value: Node) -
     if _fills(layout, storage.size):
         storage.assign(value, layout)
         return
+    _retype(storage, layout)
     old, old_layout = storage.node, storage.layout
     if old is None or old_layout is None:
         storage.require_not_lost()
@@ -54,6 +57,19 @@ def is_reinterpreted(storage: Storage, dtype: torch.dtype) -> bool:
     if storage.layout is None:
         return storage.size % dtype.itemsize != 0
     return storage.layout[2] is not dtype
+
+
+def _retype(storage: Storage, layout: Layout) -> bool:
+    """Gives computed contents the dtype that a view sees. `torch.load`, for one, leaves bytes."""
+    dtype = layout[2]
+    if storage.layout is None or storage.layout[2] is dtype or storage.before is not None:
+        return False
+    if dtype not in IR_DTYPES or storage.size % dtype.itemsize:
+        return False
+    was_changed = storage.was_changed
+    host.replace_contents(storage, host.computed_contents(storage), layout)
+    storage.was_changed = was_changed
+    return True
 
 
 def _zeros(layout: Layout) -> Node:

@@ -38,6 +38,14 @@ def test_a_promoted_scalar_keeps_its_precision(each_mode):
         assert (wide.item(), whole.item()) == (0.1 + step, 2**60 + step)
 
 
+def test_a_promoted_float_beside_integers_follows_pytorch(dev):
+    def steps(device):
+        n = torch.tensor([2**24 + 1]).to(device)
+        return [(n.clone().fill_(v).item(), (n > v).item()) for v in (1.0, 2.0**24, 2.0**24 + 1)]
+
+    assert_matches_cpu(steps, dev)
+
+
 def test_a_scalar_that_changes_the_meaning_stays_fixed(dev):
     x = torch.full([1, 1], 4.0).to(dev)
     assert [torch.addmm(x * NAN, x, x, beta=b).isnan().item() for b in (1, 2, 0)] == [1, 1, 0]

@@ -1,5 +1,3 @@
-import copy
-import io
 import threading
 
 import pytest
@@ -62,21 +60,6 @@ def test_module_to_keeps_ties_and_optimizers(dev):
         return net[0].weight is tied, net[1].weight is tied, tied, tied.grad
 
     assert_matches_cpu(program, dev)
-
-
-def test_modules_copy_save_and_load(dev):
-    norm = nn.BatchNorm1d(3).to(dev)
-    norm(randn(4, 3).to(dev))
-    twin, file = copy.deepcopy(norm), io.BytesIO()
-    torch.save(norm.state_dict(), file)
-    expected = [each.cpu() for each in norm.state_dict().values()]
-    norm.running_mean.zero_()
-    assert_same(list(twin.state_dict().values()), expected)
-    for place in ("cpu", None):
-        file.seek(0)
-        loaded = list(torch.load(file, map_location=place).values())
-        assert {each.device.type for each in loaded} == {place or "pyxc"}
-        assert_same(loaded, expected)
 
 
 def test_inference_mode_and_a_default_device(dev):
@@ -176,3 +159,21 @@ def test_a_forked_child_gets_an_error_and_not_a_hang():
         os.wait()
     """
     assert "forked process" in run_python("-c", program)
+
+
+def test_function_transforms(dev):
+    def program(device):
+        x = randn(2, 3).to(device)
+        per_row = torch.func.vmap(torch.func.grad(lambda v: (v * v).sum()))(x)
+        return per_row, torch.func.hessian(lambda v: (v**3).sum())(x[0])
+
+    assert_matches_cpu(program, dev)
+
+
+def test_calls_meant_for_an_accelerator(dev):
+    x = torch.ones(2, device=dev) + 1
+    torch.accelerator.synchronize()
+    torch.accelerator.empty_cache()
+    assert "add" not in pyxc.dump(x, stage="recorded")
+    (batch,) = torch.utils.data.DataLoader(torch.ones(2, 3), batch_size=2, pin_memory=True)
+    assert_same(batch, torch.ones(2, 3))

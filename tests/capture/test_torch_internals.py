@@ -11,6 +11,12 @@ import torch.utils.backend_registration
 @pytest.mark.parametrize(
     "name",
     [
+        "_C._accelerator_isAllocatorInitialized",
+        "_C._accelerator_synchronizeDevice",
+        "_C._ExcludeDispatchKeyGuard",
+        "_C._SetExcludeDispatchKeyGuard",
+        "UntypedStorage._set_from_file",
+        "UntypedStorage._write_file",
         "_C._acc.DeviceGuard",
         "_C._acc.create_empty_tensor",
         "_C._autograd.DeviceType.PrivateUse1",

@@ -164,3 +164,13 @@ def test_views_that_reinterpret_bytes(dev):
         return bits + 0, x * 1, number.conj() * 2, number.conj().imag.clone(), x.view(torch.uint8)
 
     assert_matches_cpu(program, dev)
+
+
+@pytest.mark.usefixtures("allow_fallback")
+def test_negated_views(dev):
+    def program(device):
+        negated = torch._neg_view(randn(3).to(device) * 2)
+        copied = torch.empty(3, device=device).copy_(negated)
+        return negated.clone(), negated + 1, copied, negated.resolve_neg(), negated.neg_().cpu()
+
+    assert_matches_cpu(program, dev)

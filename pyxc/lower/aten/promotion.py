@@ -92,8 +92,8 @@ def _promote(first: DType, second: DType) -> DType:
 
 
 def _scalar_dtype(scalar: Scalar) -> DType:
-    if isinstance(scalar, RuntimeScalar):
+    if isinstance(scalar, RuntimeScalar) and not scalar.value.dtype.is_float:
         return scalar.value.dtype
-    if isinstance(scalar, float):
+    if isinstance(scalar, float | RuntimeScalar):
         return ir_dtype(torch.get_default_dtype())
     return DType.i1 if isinstance(scalar, bool) else DType.i64

@@ -64,7 +64,8 @@ def overload_named(name: str) -> Overload | None:
     packet, _, overload = rest.partition(".")
     if namespace != "aten":
         return None
-    return getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+    found = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+    return found if isinstance(found, torch._ops.OpOverload) else None
 
 
 def text_name(op: Overload) -> str:
