@@ -26,7 +26,7 @@ class IreeEmitter(Emitter):
         types = [mlir.tensor_type(each) for each in graph.input_types]
         names = {position: f"p{n}" for n, position in enumerate(sorted(graph.parameters))}
         for position, name in names.items():
-            _declare_parameter(name, graph.inputs[position].type)
+            _declare_parameter(name, _signless(graph.inputs[position].type))
         passed = [type_ for position, type_ in enumerate(types) if position not in names]
         roles = [f"iree.abi.output = {n} : index" for n in range(len(graph.outputs))]
         roles += ["iree.abi.transients"] if _has_fixed_workspace(graph) else []
@@ -39,13 +39,21 @@ class IreeEmitter(Emitter):
             arguments = iter(block.arguments)
             inputs = [
                 self._load(names[position], type_) if position in names else next(arguments)
-                for position, type_ in enumerate(types)
+                for position, type_ in enumerate(graph.input_types)
             ]
             self.function_body(graph, inputs)
 
-    def _load(self, name: str, type_: Handle) -> Handle:
+    def _load(self, name: str, type_: TensorType) -> Handle:
         target = {"global": ir.FlatSymbolRefAttr.get(name), "is_immutable": ir.UnitAttr.get()}
-        return self.op("util.global.load", type_, **target)
+        return self.from_signless(self.op("util.global.load", _signless(type_), **target), type_)
+
+    # Only StableHLO's ops take unsigned types, so bytes go through IREE's own ops as `i8`.
+
+    def to_signless(self, x: Handle, type_: TensorType) -> Handle:
+        return self.op("bitcast_convert", _signless(type_), x) if type_.dtype is DType.u8 else x
+
+    def from_signless(self, x: Handle, type_: TensorType) -> Handle:
+        return self.op("bitcast_convert", type_, x) if type_.dtype is DType.u8 else x
 
     # Sizes are `index` values, which IREE keeps on the host and reasons about.
 
@@ -80,6 +88,10 @@ class IreeEmitter(Emitter):
         return self.op(name, result, *operands, operandSegmentSizes=lengths, **more)
 
 
+def _signless(type_: TensorType) -> TensorType:
+    return type_.with_dtype(DType.i8) if type_.dtype is DType.u8 else type_
+
+
 def _has_fixed_workspace(graph: Graph) -> bool:
     branches = any(node.op in (prims.while_, prims.if_) for node in graph.walk())
     return not branches and all(type_.is_static for type_ in graph.input_types)
@@ -109,7 +121,8 @@ def _reshape(e: IreeEmitter, node: Node, x: Handle) -> Handle:
     if result.is_static:
         return rules.reshape(e, node, x)
     sizes = map(e.symbolic_sizes, (node.operands[0].shape, result.shape))
-    return e.segmented("flow.tensor.reshape", result, [x], *sizes)
+    x = e.to_signless(x, node.operands[0].type)
+    return e.from_signless(e.segmented("flow.tensor.reshape", _signless(result), [x], *sizes), result)
 
 
 @emits(prims.slice_, table=_IREE_RULES)
@@ -117,10 +130,10 @@ def _slice(e: IreeEmitter, node: Node, x: Handle) -> Handle:
     if node.operands[0].type.is_static and not node.symbolic_attributes:
         return rules.slice_(e, node, x)
     start, shape = node["start"], node["shape"]
-    return e.segmented(
+    block = e.segmented(
         "tensor.extract_slice",
-        node.result.type,
-        [x],
+        _signless(node.result.type),
+        [e.to_signless(x, node.operands[0].type)],
         e.symbolic_sizes(start),
         e.symbolic_sizes(shape),
         [],
@@ -128,14 +141,14 @@ def _slice(e: IreeEmitter, node: Node, x: Handle) -> Handle:
         static_sizes=integers(shape),
         static_strides=integers(node["step"]),
     )
+    return e.from_signless(block, node.result.type)
 
 
 @emits(prims.patches, table=_IREE_RULES)
 def _patches(e: IreeEmitter, node: Node, x: Handle) -> Handle:
     """One strided copy, in place of a slice for each place in the window."""
-    result, count = node.result.type, len(node["window"])
-    if result.dtype is DType.u8:  # Only StableHLO's ops take unsigned types.
-        return rules.patches(e, node, x)
+    result, count = _signless(node.result.type), len(node["window"])
+    x = e.to_signless(x, node.operands[0].type)
     axes = [f"d{axis}" for axis in range(result.rank)]
     steps = enumerate(zip(node["stride"], node["dilation"], strict=True), start=1)
     source = [axes[0], *(f"d{n} * {by} + d{n + count} * {gap}" for n, (by, gap) in steps), axes[-1]]
@@ -156,4 +169,4 @@ def _patches(e: IreeEmitter, node: Node, x: Handle) -> Handle:
     block = copy.regions[0].blocks.append(*[ir.Type.parse(mlir.element_name(result.dtype))] * 2)
     with ir.InsertionPoint(block):
         ir.Operation.create("linalg.yield", operands=[block.arguments[0]])
-    return copy.result
+    return e.from_signless(copy.result, node.result.type)

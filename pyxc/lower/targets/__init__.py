@@ -7,6 +7,7 @@ from pyxc.lower.targets.channels_last import sink_transposes
 from pyxc.lower.targets.images import convolutions_as_matmuls, expand_max_pool, trim_patch_sources
 from pyxc.lower.targets.memory_safety import guard_indices, protect_updated_operands
 from pyxc.lower.targets.numerics import convert_bytes_through_integers, expand_pow, split_long_sums
+from pyxc.lower.targets.transcendental import expand_cos, expand_wide_tanh
 
 # What any StableHLO consumer needs: it has no op for these primitives.
 PORTABLE: tuple[Pass, ...] = (expand_attention, expand_max_pool)
@@ -20,6 +21,8 @@ _CPU: tuple[Pass, ...] = (
     passes.eliminate_dead_code,
     sink_transposes,
     expand_pow,
+    expand_cos,
+    expand_wide_tanh,
     convert_bytes_through_integers,
     split_long_sums,
     guard_indices,
