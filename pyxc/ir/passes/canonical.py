@@ -14,6 +14,7 @@ def canonicalize(graph: Graph) -> Graph:
         _drop_identity,
         _drop_op_without_axes,
         _sort_axes,
+        _no_step_for_one_element,
         _constant_goes_last,
         _select_without_not,
         _unit_transpose_as_reshape,
@@ -41,6 +42,16 @@ def _sort_axes(node: Node) -> Replacement:
     if axes == node["axes"]:
         return None
     return node.op.apply(*node.operands, **{**node.attributes, "axes": axes})
+
+
+@on(prims.slice_)
+def _no_step_for_one_element(node: Node) -> Replacement:
+    step = tuple(
+        1 if size == 1 else by for size, by in zip(node["shape"], node["step"], strict=True)
+    )
+    if step == node["step"]:
+        return None
+    return ops.slice_box(node.operands[0], node["start"], node["shape"], step)
 
 
 @on(*prims.COMMUTATIVE)

@@ -75,9 +75,10 @@ def _merge_slices(node: Node) -> Replacement:
     if inner is None or node.result.type.is_empty:
         return None
     starts = zip(inner["start"], inner["step"], node["start"], strict=True)
-    steps = zip(inner["step"], node["step"], strict=True)
+    steps = zip(inner["step"], node["step"], node["shape"], strict=True)
     start = (first + by * offset for first, by, offset in starts)
-    return ops.slice_box(inner.operands[0], start, node["shape"], (a * b for a, b in steps))
+    step = (1 if count == 1 else a * b for a, b, count in steps)
+    return ops.slice_box(inner.operands[0], start, node["shape"], step)
 
 
 @on(prims.reverse)

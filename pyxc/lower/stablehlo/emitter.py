@@ -33,11 +33,9 @@ def emits(*ops: Op, table: Rules = RULES) -> Callable[[Rule], Rule]:
 class Emitter:
     """Emits the portable form."""
 
-    rules = RULES
-
     def __init__(self) -> None:
-        # Where each symbol can be read: an input, and its axis.
-        self._symbols: dict[str, tuple[Handle, int]] = {}
+        # Where each symbol can be read: an input, its type and its axis.
+        self._symbols: dict[str, tuple[Handle, TensorType, int]] = {}
 
     def module_text(self, graph: Graph) -> str:
         with ir.Context(), ir.Location.unknown():
@@ -67,19 +65,26 @@ class Emitter:
         for value, handle in zip(graph.inputs, inputs, strict=True):
             for axis, dim in enumerate(value.shape):
                 if isinstance(dim, SymbolicDim) and dim.name:
-                    self._symbols.setdefault(dim.name, (handle, axis))
+                    self._symbols.setdefault(dim.name, (handle, value.type, axis))
         ir.Operation.create("func.return", operands=self.nodes(graph, inputs))
 
     def nodes(self, graph: Graph, inputs: Sequence[Handle]) -> list[Handle]:
         """Emits the graph's nodes in place, and returns its outputs."""
         handles: dict[Value, Handle] = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
-            if node.op not in self.rules:
-                raise IRError(f"{node.op.name} has no StableHLO form; rewrite it first")
-            results = self.rules[node.op](self, node, *(handles[each] for each in node.operands))
+            results = self.node(node, [handles[each] for each in node.operands])
             results = results if isinstance(results, list) else [results]
             handles.update(zip(node.results, results, strict=True))
         return [handles[output] for output in graph.outputs]
+
+    def region(self, graph: Graph, inputs: Sequence[Handle]) -> list[Handle]:
+        """Like `nodes`, where the inputs are the arguments of a new block."""
+        return self.nodes(graph, inputs)
+
+    def node(self, node: Node, operands: list[Handle]) -> Handle | list[Handle]:
+        if node.op not in RULES:
+            raise IRError(f"{node.op.name} has no StableHLO form; rewrite it first")
+        return RULES[node.op](self, node, *operands)
 
     def op(self, name: str, result: Any, *operands: Handle, **attributes: Handle) -> Handle:
         """Creates an op with one result, whose type is ours or MLIR's. `stablehlo.` is implied."""
@@ -103,7 +108,7 @@ class Emitter:
         for region, graph in zip(created.regions, regions, strict=True):
             block = region.blocks.append(*map(mlir.tensor_type, graph.input_types))
             with ir.InsertionPoint(block):
-                outputs = self.nodes(graph, list(block.arguments))
+                outputs = self.region(graph, list(block.arguments))
                 ir.Operation.create("stablehlo.return", operands=outputs)
         return list(created.results)
 
@@ -139,7 +144,7 @@ class Emitter:
     def fixed_size(self, size: int) -> Handle:
         return self.constant(size, DType.i64)
 
-    def size_of_axis(self, tensor: Handle, axis: int) -> Handle:
+    def size_of_axis(self, tensor: Handle, type_: TensorType, axis: int) -> Handle:
         narrow = SIZE.with_dtype(DType.i32)
         size = self.op("get_dimension_size", narrow, tensor, dimension=mlir.integer(axis))
         return self.op("convert", SIZE, size)

@@ -7,11 +7,12 @@ from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node
 from pyxc.ir.types import TensorType
-from pyxc.lower.stablehlo import mlir, rules
-from pyxc.lower.stablehlo.emitter import RULES, SIZE, Emitter, Rules, emits
-from pyxc.lower.stablehlo.mlir import Handle, attribute, integers, ir
+from pyxc.lower.stablehlo import mlir
+from pyxc.lower.stablehlo.emitter import Emitter, Rules
+from pyxc.lower.stablehlo.mlir import Handle, attribute, ir
 
-_IREE_RULES: Rules = dict(RULES)
+# `iree_rules` fills this in. A rule there may return None, to leave a node to the portable rule.
+IREE_RULES: Rules = {}
 
 
 class IreeEmitter(Emitter):
@@ -20,13 +21,31 @@ class IreeEmitter(Emitter):
     Left alone, IREE puts all results in one allocation, and allocates afresh at every call.
     """
 
-    rules = _IREE_RULES
+    def node(self, node: Node, operands: list[Handle]) -> Handle | list[Handle]:
+        results = IREE_RULES[node.op](self, node, *operands) if node.op in IREE_RULES else None
+        if results is None:
+            results = super().node(node, operands)
+        if node.op in (prims.barrier, prims.while_, prims.if_):
+            handles = results if isinstance(results, list) else [results]
+            return list(map(self._with_sizes, handles, node.result_types))
+        return results
+
+    def region(self, graph: Graph, inputs: Sequence[Handle]) -> list[Handle]:
+        return super().region(graph, list(map(self._with_sizes, inputs, graph.input_types)))
+
+    def _with_sizes(self, x: Handle, type_: TensorType) -> Handle:
+        """States a tensor's sizes again, where IREE would lose track of them."""
+        if type_.is_static:
+            return x
+        sizes = self.symbolic_sizes(type_.shape)
+        tied = self.op("flow.tensor.tie_shape", signless(type_), self.to_signless(x, type_), *sizes)
+        return self.from_signless(tied, type_)
 
     def main(self, graph: Graph) -> None:
         types = [mlir.tensor_type(each) for each in graph.input_types]
         names = {position: f"p{n}" for n, position in enumerate(sorted(graph.parameters))}
         for position, name in names.items():
-            _declare_parameter(name, _signless(graph.inputs[position].type))
+            _declare_parameter(name, signless(graph.inputs[position].type))
         passed = [type_ for position, type_ in enumerate(types) if position not in names]
         roles = [f"iree.abi.output = {n} : index" for n in range(len(graph.outputs))]
         roles += ["iree.abi.transients"] if _has_fixed_workspace(graph) else []
@@ -45,12 +64,12 @@ class IreeEmitter(Emitter):
 
     def _load(self, name: str, type_: TensorType) -> Handle:
         target = {"global": ir.FlatSymbolRefAttr.get(name), "is_immutable": ir.UnitAttr.get()}
-        return self.from_signless(self.op("util.global.load", _signless(type_), **target), type_)
+        return self.from_signless(self.op("util.global.load", signless(type_), **target), type_)
 
     # Only StableHLO's ops take unsigned types, so bytes go through IREE's own ops as `i8`.
 
     def to_signless(self, x: Handle, type_: TensorType) -> Handle:
-        return self.op("bitcast_convert", _signless(type_), x) if type_.dtype is DType.u8 else x
+        return self.op("bitcast_convert", signless(type_), x) if type_.dtype is DType.u8 else x
 
     def from_signless(self, x: Handle, type_: TensorType) -> Handle:
         return self.op("bitcast_convert", type_, x) if type_.dtype is DType.u8 else x
@@ -60,7 +79,8 @@ class IreeEmitter(Emitter):
     def fixed_size(self, size: int) -> Handle:
         return self.op("arith.constant", ir.IndexType.get(), value=attribute(f"{size} : index"))
 
-    def size_of_axis(self, tensor: Handle, axis: int) -> Handle:
+    def size_of_axis(self, tensor: Handle, type_: TensorType, axis: int) -> Handle:
+        tensor = self.to_signless(tensor, type_)
         return self.op("tensor.dim", ir.IndexType.get(), tensor, self.fixed_size(axis))
 
     def add_sizes(self, first: Handle, second: Handle) -> Handle:
@@ -88,7 +108,7 @@ class IreeEmitter(Emitter):
         return self.op(name, result, *operands, operandSegmentSizes=lengths, **more)
 
 
-def _signless(type_: TensorType) -> TensorType:
+def signless(type_: TensorType) -> TensorType:
     return type_.with_dtype(DType.i8) if type_.dtype is DType.u8 else type_
 
 
@@ -106,67 +126,3 @@ def _declare_parameter(name: str, type_: TensorType) -> None:
         "initial_value": attribute(source),
     }
     ir.Operation.create("util.global", attributes=attributes)
-
-
-@emits(prims.dimension, table=_IREE_RULES)
-def _dimension(e: IreeEmitter, node: Node) -> Handle:
-    size = e.op("arith.index_cast", ir.IntegerType.get_signless(64), e.size(node["size"]))
-    return e.op("tensor.from_elements", SIZE, size)
-
-
-@emits(prims.reshape, table=_IREE_RULES)
-def _reshape(e: IreeEmitter, node: Node, x: Handle) -> Handle:
-    """IREE cannot compile `dynamic_reshape`."""
-    result = node.result.type
-    if result.is_static:
-        return rules.reshape(e, node, x)
-    sizes = map(e.symbolic_sizes, (node.operands[0].shape, result.shape))
-    x = e.to_signless(x, node.operands[0].type)
-    return e.from_signless(e.segmented("flow.tensor.reshape", _signless(result), [x], *sizes), result)
-
-
-@emits(prims.slice_, table=_IREE_RULES)
-def _slice(e: IreeEmitter, node: Node, x: Handle) -> Handle:
-    if node.operands[0].type.is_static and not node.symbolic_attributes:
-        return rules.slice_(e, node, x)
-    start, shape = node["start"], node["shape"]
-    block = e.segmented(
-        "tensor.extract_slice",
-        _signless(node.result.type),
-        [e.to_signless(x, node.operands[0].type)],
-        e.symbolic_sizes(start),
-        e.symbolic_sizes(shape),
-        [],
-        static_offsets=integers(start),
-        static_sizes=integers(shape),
-        static_strides=integers(node["step"]),
-    )
-    return e.from_signless(block, node.result.type)
-
-
-@emits(prims.patches, table=_IREE_RULES)
-def _patches(e: IreeEmitter, node: Node, x: Handle) -> Handle:
-    """One strided copy, in place of a slice for each place in the window."""
-    result, count = _signless(node.result.type), len(node["window"])
-    x = e.to_signless(x, node.operands[0].type)
-    axes = [f"d{axis}" for axis in range(result.rank)]
-    steps = enumerate(zip(node["stride"], node["dilation"], strict=True), start=1)
-    source = [axes[0], *(f"d{n} * {by} + d{n + count} * {gap}" for n, (by, gap) in steps), axes[-1]]
-    maps = [f"affine_map<({', '.join(axes)}) -> ({', '.join(each)})>" for each in (source, axes)]
-    copy = ir.Operation.create(
-        "linalg.generic",
-        results=[mlir.tensor_type(result)],
-        operands=[x, e.op("tensor.empty", result, *e.symbolic_sizes(result.shape))],
-        attributes={
-            "indexing_maps": ir.ArrayAttr.get([attribute(each) for each in maps]),
-            "iterator_types": ir.ArrayAttr.get(
-                [attribute("#linalg.iterator_type<parallel>")] * result.rank
-            ),
-            "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 1]),
-        },
-        regions=1,
-    )
-    block = copy.regions[0].blocks.append(*[ir.Type.parse(mlir.element_name(result.dtype))] * 2)
-    with ir.InsertionPoint(block):
-        ir.Operation.create("linalg.yield", operands=[block.arguments[0]])
-    return e.from_signless(copy.result, node.result.type)

@@ -4,6 +4,11 @@ from pyxc.ir import passes
 from pyxc.ir.rewrite import Pass
 from pyxc.lower.targets.attention import expand_attention
 from pyxc.lower.targets.channels_last import sink_transposes
+from pyxc.lower.targets.crashes import (
+    isolate_loops,
+    isolate_strided_tables,
+    isolate_symbolic_updates,
+)
 from pyxc.lower.targets.images import convolutions_as_matmuls, expand_max_pool, trim_patch_sources
 from pyxc.lower.targets.memory_safety import guard_indices, protect_updated_operands
 from pyxc.lower.targets.numerics import convert_bytes_through_integers, expand_pow, split_long_sums
@@ -29,6 +34,9 @@ _CPU: tuple[Pass, ...] = (
     passes.remove_index_clamps,
     passes.narrow_integers,
     protect_updated_operands,
+    isolate_strided_tables,
+    isolate_symbolic_updates,
+    isolate_loops,
 )
 
 REWRITES = {"cpu": _CPU}

@@ -1,6 +1,7 @@
 """Rewrites that keep IREE's reads and writes inside the memory that they are meant for."""
 
 from pyxc.ir import ops, prims
+from pyxc.ir.dims import surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node
 from pyxc.ir.rewrite import Replacement, on, rewrite
@@ -20,6 +21,9 @@ def protect_updated_operands(graph: Graph) -> Graph:
 def _clamp_gather(node: Node) -> Replacement:
     table, rows = node.operands
     last = ops.scalar(table.shape[0] - 1, rows.dtype)
+    if not surely_less(0, table.shape[0]):
+        # A size such as `n - 1` may be 0, and then the clamp needs a row of zeros to land on.
+        table, last = ops.pad_end(table, 0, 1), ops.maximum(last, 0)
     return prims.gather(table, ops.minimum(ops.maximum(rows, 0), last))
 
 

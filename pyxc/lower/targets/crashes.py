@@ -1,0 +1,48 @@
+"""Rewrites around graphs that IREE fails to compile."""
+
+from pyxc.ir import prims
+from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.primitive import Primitive
+from pyxc.ir.rewrite import Replacement, on, rewrite
+
+_MOVES = (prims.reshape, prims.transpose, prims.broadcast, prims.slice_, prims.reverse)
+
+
+def isolate_strided_tables(graph: Graph) -> Graph:
+    """IREE cannot fuse a strided slice into the gather that reads it."""
+    strided: set[Value] = set()
+
+    def hide_strides(node: Node) -> Replacement:
+        if node.op is prims.gather and not strided.isdisjoint(node.operands):
+            return prims.gather(*(prims.barrier(x) if x in strided else x for x in node.operands))
+        fuses = node.op in _MOVES or (isinstance(node.op, Primitive) and node.op.is_elementwise)
+        skips = node.op is prims.slice_ and max(node["step"], default=1) > 1
+        if skips or (fuses and not strided.isdisjoint(node.operands)):
+            strided.add(node.result)
+        return None
+
+    return rewrite(graph, hide_strides)
+
+
+def isolate_symbolic_updates(graph: Graph) -> Graph:
+    """IREE computes a scatter's operands on the stack, which holds no tensor of symbolic size."""
+    return rewrite(graph, _compute_updates_first)
+
+
+def isolate_loops(graph: Graph) -> Graph:
+    """IREE's optimizer never settles on a loop that counts from a constant."""
+    return rewrite(graph, _hide_loop_state)
+
+
+@on(prims.scatter)
+def _compute_updates_first(node: Node) -> Replacement:
+    table, rows, updates = node.operands
+    if updates.type.is_static:
+        return None
+    return prims.scatter(table, prims.barrier(rows), prims.barrier(updates), **node.attributes)
+
+
+@on(prims.while_)
+def _hide_loop_state(node: Node) -> Replacement:
+    state = prims.while_.apply(*map(prims.barrier, node.operands), **node.attributes)
+    return list(map(prims.barrier, state))
