@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pyxc.ir.builder import emit
+from pyxc.ir.builder import emit, trace
 from pyxc.ir.graph import Graph, Node, Value
 
 
@@ -10,9 +10,16 @@ def splice(region: Graph, operands: Sequence[Value]) -> list[Value]:
     """Adds a copy of the region's nodes to the graph under construction; returns its outputs."""
     copies = dict(zip(region.inputs, operands, strict=True))
     for node in region.nodes:
-        copy = _with_operands(node, [copies[operand] for operand in node.operands])
+        attributes = {**node.attributes, **{name: copy_of(g) for name, g in node.regions.items()}}
+        read = [copies[operand] for operand in node.operands]
+        copy = Node(node.op, read, attributes, node.result_types, node.location)
         copies.update(zip(node.results, emit(copy), strict=True))
     return [copies[output] for output in region.outputs]
+
+
+def copy_of(region: Graph) -> Graph:
+    """A region with values of its own. Analyses merge the facts of one that two nodes share."""
+    return trace(lambda *inputs: splice(region, inputs), *region.input_types)
 
 
 def substitute(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:
@@ -28,10 +35,9 @@ def substitute(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:
     nodes = []
     for node in graph.nodes:
         operands = tuple(map(current, node.operands))
-        nodes.append(node if operands == node.operands else _with_operands(node, operands))
-        copies.update(zip(node.results, nodes[-1].results, strict=True))
+        if operands == node.operands:
+            nodes.append(node)
+        else:
+            nodes.append(Node(node.op, operands, node.attributes, node.result_types, node.location))
+            copies.update(zip(node.results, nodes[-1].results, strict=True))
     return Graph(graph.inputs, nodes, list(map(current, graph.outputs)), graph.parameters)
-
-
-def _with_operands(node: Node, operands: Sequence[Value]) -> Node:
-    return Node(node.op, operands, node.attributes, node.result_types, node.location)

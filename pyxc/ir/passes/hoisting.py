@@ -2,10 +2,9 @@
 
 from pyxc.ir import prims
 from pyxc.ir.analysis import Dependence, Source
-from pyxc.ir.builder import trace
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.passes.dead_code import eliminate_dead_code
-from pyxc.ir.passes.editing import splice, substitute
+from pyxc.ir.passes.editing import copy_of, substitute
 from pyxc.ir.primitive import Primitive
 
 _MOVES = frozenset({prims.reshape, prims.transpose, prims.slice_, prims.reverse})
@@ -23,8 +22,7 @@ def hoist_parameter_work(graph: Graph) -> Graph:
         return graph
     values = [result for node in fixed if node in hoisted for result in node.results]
     # Constants and broadcasts go to both sides; each side then drops what it does not use.
-    body = Graph(parameters, fixed, values)
-    body = trace(lambda *inputs: splice(body, inputs), *body.input_types)
+    body = copy_of(Graph(parameters, fixed, values))
     call = Node(prims.call, parameters, {"body": body}, body.output_types)
     nodes = [call, *(node for node in graph.nodes if node not in hoisted)]
     split = Graph(graph.inputs, nodes, graph.outputs, graph.parameters)

@@ -66,6 +66,10 @@ def _write_box(e: IreeEmitter, node: Node, x: Handle, update: Handle, *starts: H
 
 @_replaces(prims.pad)
 def _pad(e: IreeEmitter, node: Node, x: Handle, fill: Handle) -> Handle:
+    if not node.symbolic_attributes and not any(node["between"]):
+        sides = {f"edge_padding_{side}": integers(node[side]) for side in ("low", "high")}
+        gaps = integers(node["between"])
+        return e.op("pad", signless(node.result.type), x, fill, interior_padding=gaps, **sides)
     filled = linalg.filled(e, signless(node.result.type), fill)
     shape, step = node.operands[0].shape, [gap + 1 for gap in node["between"]]
     return _on_block(e, "insert_slice", node, [x, filled], node["low"], shape, step)

@@ -6,12 +6,19 @@ from pyxc.lower.targets.attention import expand_attention
 from pyxc.lower.targets.channels_last import sink_transposes
 from pyxc.lower.targets.crashes import (
     isolate_loops,
+    isolate_scatter_updates,
     isolate_strided_tables,
-    isolate_symbolic_updates,
 )
 from pyxc.lower.targets.images import convolutions_as_matmuls, expand_max_pool, trim_patch_sources
 from pyxc.lower.targets.memory_safety import guard_indices, protect_updated_operands
-from pyxc.lower.targets.numerics import convert_bytes_through_integers, expand_pow, split_long_sums
+from pyxc.lower.targets.numerics import (
+    accumulate_in_f32,
+    convert_bytes_through_integers,
+    expand_pow,
+    expand_unit_reductions,
+    isolate_interior_pads,
+    split_long_sums,
+)
 from pyxc.lower.targets.transcendental import expand_cos, expand_wide_tanh
 
 # What any StableHLO consumer needs: it has no op for these primitives.
@@ -29,13 +36,16 @@ _CPU: tuple[Pass, ...] = (
     expand_cos,
     expand_wide_tanh,
     convert_bytes_through_integers,
+    expand_unit_reductions,
+    accumulate_in_f32,
     split_long_sums,
+    isolate_interior_pads,
     guard_indices,
     passes.remove_index_clamps,
     passes.narrow_integers,
     protect_updated_operands,
     isolate_strided_tables,
-    isolate_symbolic_updates,
+    isolate_scatter_updates,
     isolate_loops,
 )
 

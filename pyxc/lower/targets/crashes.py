@@ -24,8 +24,8 @@ def isolate_strided_tables(graph: Graph) -> Graph:
     return rewrite(graph, hide_strides)
 
 
-def isolate_symbolic_updates(graph: Graph) -> Graph:
-    """IREE computes a scatter's operands on the stack, which holds no tensor of symbolic size."""
+def isolate_scatter_updates(graph: Graph) -> Graph:
+    """IREE cannot fuse into a scatter the work that makes one update, or a symbolic number."""
     return rewrite(graph, _compute_updates_first)
 
 
@@ -37,7 +37,7 @@ def isolate_loops(graph: Graph) -> Graph:
 @on(prims.scatter)
 def _compute_updates_first(node: Node) -> Replacement:
     table, rows, updates = node.operands
-    if updates.type.is_static:
+    if updates.type.is_static and rows.size != 1:
         return None
     return prims.scatter(table, prims.barrier(rows), prims.barrier(updates), **node.attributes)
 

@@ -3,7 +3,7 @@
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import surely_less
 from pyxc.ir.dtypes import DType
-from pyxc.ir.graph import Graph, Node
+from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
 
@@ -14,7 +14,19 @@ def guard_indices(graph: Graph) -> Graph:
 
 def protect_updated_operands(graph: Graph) -> Graph:
     """IREE updates an operand in place even if it is the caller's buffer, so it gets a copy."""
-    return rewrite(graph, _update_a_copy)
+    read: set[Value] = set()
+
+    def update_a_copy(node: Node) -> Replacement:
+        if node.op is not prims.write_box:
+            read.update(node.operands)
+            return None
+        old, update, *starts = node.operands
+        if ops.splat_of(old) is None and not old.made_by(prims.write_box):
+            return prims.write_box(_copy(old), update, *starts)
+        # The update may come from the very memory that it is about to overwrite.
+        return prims.write_box(old, prims.barrier(_copy(update)), *starts) if old in read else None
+
+    return rewrite(graph, update_a_copy)
 
 
 @on(prims.gather)
@@ -39,11 +51,7 @@ def _divert_scatter(node: Node) -> Replacement:
     return ops.reshape(ops.narrow(result, 0, 0, table.shape[0]), table.shape)
 
 
-@on(prims.write_box)
-def _update_a_copy(node: Node) -> Replacement:
-    old, *rest = node.operands
-    if ops.splat_of(old) is not None or old.made_by(prims.write_box):
-        return None
-    # Anything that the compiler can see through, it folds back to the caller's buffer.
+def _copy(x: Value) -> Value:
+    # Anything that the compiler can see through, it folds back to the same buffer.
     opaque_true = prims.barrier(ops.scalar(True, DType.i1))
-    return prims.write_box(ops.where(opaque_true, old, 0), *rest)
+    return ops.where(opaque_true, x, 0)

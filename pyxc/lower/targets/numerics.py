@@ -6,6 +6,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dims import product, surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
 # The most elements that one running total takes in.
@@ -25,6 +26,51 @@ def convert_bytes_through_integers(graph: Graph) -> Graph:
 def split_long_sums(graph: Graph) -> Graph:
     """IREE adds in sequence, so that four million times 0.1 comes to 384,525."""
     return rewrite(graph, _sum_in_stages, repeat=True)
+
+
+def isolate_interior_pads(graph: Graph) -> Graph:
+    """IREE merges a pad into the next one, and forgets the gaps between its elements."""
+    return rewrite(graph, _hide_gaps)
+
+
+def accumulate_in_f32(graph: Graph) -> Graph:
+    """IREE keeps a running total of f16 or bf16 in that type, where it soon stops growing."""
+    return rewrite(graph, _widen_total)
+
+
+def expand_unit_reductions(graph: Graph) -> Graph:
+    """IREE can mix up the results of a `reduce` over a single element."""
+    return rewrite(graph, _combine_once)
+
+
+@on(prims.reduce)
+def _combine_once(node: Node) -> Replacement:
+    count, shape, body = len(node.results), node.results[0].shape, node["body"]
+    if any(node.operands[0].shape[axis] != 1 for axis in node["axes"]):
+        return None
+    identities = [ops.broadcast_to(each, shape) for each in node.operands[count:]]
+    elements = [ops.reshape(each, shape) for each in node.operands[:count]]
+    wide = dict(zip(body.inputs, identities + elements, strict=True))
+    for inner in body.nodes:
+        result = inner.op(*(wide[each] for each in inner.operands), **inner.attributes)
+        wide[inner.result] = ops.broadcast_to(result, shape)
+    return [wide[output] for output in body.outputs]
+
+
+@on(prims.pad)
+def _hide_gaps(node: Node) -> Replacement:
+    if not any(node["between"]):
+        return None
+    return prims.barrier(prims.pad(*node.operands, **node.attributes))
+
+
+@on(prims.reduce_sum, prims.cumsum, prims.matmul)
+def _widen_total(node: Node) -> Replacement:
+    assert isinstance(node.op, Primitive)
+    if node.result.dtype not in (DType.f16, DType.bf16):
+        return None
+    operands = (ops.convert(operand, DType.f32) for operand in node.operands)
+    return ops.convert(node.op(*operands, **node.attributes), node.result.dtype)
 
 
 @on(prims.pow_)
