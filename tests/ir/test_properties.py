@@ -1,0 +1,63 @@
+"""Over random graphs: every pass keeps the result, and IREE agrees with the evaluator."""
+
+import functools
+
+import pytest
+
+from pyxc import pipeline
+from pyxc.ir import passes
+from pyxc.ir.verifier import verify
+from pyxc.lower import targets
+from tests.ir import random_graphs as graphs
+from tests.ir.agreement import assert_agree, compiled, evaluated
+
+# Narrow mixes make the chains that passes look for more likely.
+MIXES = [
+    graphs.MOVES,
+    graphs.ELEMENTWISE,
+    [*graphs.LAYOUT, graphs.convert, graphs.matmul],
+    [*graphs.INDEXING, graphs.arithmetic, graphs.multiply, graphs.compare, graphs.bitwise],
+    [graphs.windows, graphs.attention, graphs.argmax, graphs.reduction, graphs.control],
+]
+# `report_checks` adds an output; `evaluated` runs it on every graph.
+PASSES = {each for each in vars(passes).values() if callable(each)} | set(targets.REWRITES["cpu"])
+PASSES = sorted(PASSES - {passes.report_checks}, key=lambda each: each.__name__)
+
+
+@functools.cache
+def case_and_result(seed):
+    case = graphs.random_case(seed, moves=MIXES[seed % len(MIXES)])
+    return case, evaluated(case.graph, case.inputs)
+
+
+def assert_keeps_result(seed, transforms):
+    case, expected = case_and_result(seed)
+    graph = case.graph
+    try:
+        for transform in transforms:
+            graph = transform(graph)
+            verify(graph)
+        assert_agree(evaluated(graph, case.inputs), expected, case.is_exact)
+    except Exception as error:
+        error.add_note(f"with seed {seed}")
+        raise
+
+
+@pytest.mark.parametrize("transform", PASSES, ids=lambda each: each.__name__)
+def test_each_pass_keeps_the_result(transform):
+    for seed in range(40):
+        assert_keeps_result(seed, [transform])
+
+
+def test_the_whole_pipeline_keeps_the_result():
+    whole = [*pipeline.OPTIMIZE, *pipeline.passes_for("cpu")]
+    for seed in range(80):
+        assert_keeps_result(seed, [each for each in whole if each is not passes.report_checks])
+
+
+@pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
+@pytest.mark.parametrize("seed", range(3))
+def test_iree_agrees_with_the_evaluator(seed, symbolic):
+    case = graphs.random_case(seed, steps=5, strands=8, symbolic=symbolic)
+    result = compiled(pipeline.optimize(case.graph), case.inputs)
+    assert_agree(result, evaluated(case.graph, case.inputs), case.is_exact)
