@@ -136,8 +136,9 @@ def _matmul(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
     return linalg.generic([(x, batch + of_x), (y, batch + of_y)], zeros, accumulate, reductions=1)
 
 
-@_replaces(prims.cumsum)
+@_replaces(prims.cumsum, only_if_symbolic=False)
 def _cumsum(e: IreeEmitter, node: Node, x: Handle) -> Handle:
+    """IREE makes a scan of `reduce_window` too, but not for bytes."""
     result, axis = signless(node.result.type), node["axis"]
     totals = result.with_shape((*result.shape[:axis], *result.shape[axis + 1 :]))
     scan = ir.Operation.create(

@@ -38,9 +38,25 @@ def accumulate_in_f32(graph: Graph) -> Graph:
     return rewrite(graph, _widen_total)
 
 
+def expand_symbolic_matvecs(graph: Graph) -> Graph:
+    """IREE rounds a product that is one vector of symbolic length up to a whole tile."""
+    return rewrite(graph, _multiply_then_sum)
+
+
 def expand_unit_reductions(graph: Graph) -> Graph:
     """IREE can mix up the results of a `reduce` over a single element."""
     return rewrite(graph, _combine_once)
+
+
+@on(prims.matmul)
+def _multiply_then_sum(node: Node) -> Replacement:
+    result = node.result.type
+    if result.is_static or sum(size != 1 for size in result.shape) > 1:
+        return None
+    x, y = node.operands
+    rows = ops.swap_axes(x) if node.attributes.get("transpose_x") else x
+    columns = y if node.attributes.get("transpose_y") else ops.swap_axes(y)
+    return ops.sum_(ops.unsqueeze(rows, -2) * ops.unsqueeze(columns, -3), [-1])
 
 
 @on(prims.reduce)
@@ -52,6 +68,7 @@ def _combine_once(node: Node) -> Replacement:
     elements = [ops.reshape(each, shape) for each in node.operands[:count]]
     wide = dict(zip(body.inputs, identities + elements, strict=True))
     for inner in body.nodes:
+        assert isinstance(inner.op, Primitive)
         result = inner.op(*(wide[each] for each in inner.operands), **inner.attributes)
         wide[inner.result] = ops.broadcast_to(result, shape)
     return [wide[output] for output in body.outputs]

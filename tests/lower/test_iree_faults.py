@@ -1,0 +1,131 @@
+"""Graphs that IREE got wrong, or could not compile, until a rewrite or an emitter rule helped."""
+
+import random
+
+import numpy as np
+import pytest
+
+from pyxc import pipeline
+from pyxc.ir import ops, prims
+from pyxc.ir.builder import trace
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Graph
+from pyxc.ir.text import parse
+from pyxc.ir.types import TensorType
+from tests.ir.agreement import assert_agree, compiled, evaluated
+from tests.ir.random_graphs import N, random_array
+
+GRAPHS = {
+    "isolate_interior_pads": """graph(%x: i32[3, 4, 2]) {
+      %zero = constant 0 : i32[]
+      %squares = mul %x, %x
+      %spread = pad %squares, %zero, low=[0, 1, 0], high=[0, 0, 1], between=[0, 2, 2]
+      %y = pad %spread, %zero, low=[1, 0, 2], high=[1, 1, 0], between=[0, 0, 0]
+      return %y }""",
+    "protect_updated_operands": """graph(%x: i64[9], %update: i64[2]) {
+      %one = constant 1 : i64[]
+      %written = write_box %x, %update, %one
+      %front = slice %written, start=[0], shape=[8], step=[1]
+      %shifted = write_box %written, %front, %one
+      return %shifted }""",
+    "isolate_strided_tables": """graph(%x: i64[3, 1, 1]) {
+      %table = slice %x, start=[0, 0, 0], shape=[2, 1, 1], step=[2, 1, 1]
+      %rows = reshape %table, shape=[2]
+      %y = gather %table, %rows
+      return %y }""",
+    "isolate_scatter_updates": """graph(%x: i16[4], %rows: i64[n], %fill: i16[]) {
+      %table = mul %x, %x
+      %one = slice %table, start=[1], shape=[1], step=[1]
+      %row = convert %one, dtype=i64
+      %y = scatter %table, %row, %one, accumulate=false
+      %many = broadcast %fill, shape=[n], axes=[]
+      %z = scatter %x, %rows, %many, accumulate=true
+      return %y, %z }""",
+    "isolate_loops": """graph(%x: i64[n]) {
+      %zero = constant 0 : i64[]
+      %count, %y = while %zero, %x
+        condition(%i: i64[], %a: i64[n]) {
+          %three = constant 3 : i64[]
+          %more = less %i, %three
+          return %more }
+        body(%j: i64[], %b: i64[n]) {
+          %one = constant 1 : i64[]
+          %next = add %j, %one
+          %doubled = add %b, %b
+          return %next, %doubled }
+      %square = mul %count, %count
+      return %square, %y }""",
+    "expand_symbolic_matvecs": """graph(%query: f32[1, 1, 2], %keys: f32[1, n, 2]) {
+      %y, %log_total = attention %query, %keys, %keys, scale=0.5, causal=true
+      return %y, %log_total }""",
+    "symbolic bytes": """graph(%x: u8[n, 4], parameter %w: u8[1, 4], %rows: i64[2], %at: i64[]) {
+      %column = read_box %x, %at, %at, shape=[n, 1]
+      %product = matmul %column, %w
+      %written = write_box %product, %w, %at, %at
+      %turned = reshape %written, shape=[4, n]
+      %picked = gather %turned, %rows
+      %sums = cumsum %picked, axis=1
+      %fill = constant 7 : u8[]
+      %y = pad %sums, %fill, low=[1, 0], high=[0, n], between=[1, 1]
+      return %y }""",
+}
+
+
+def assert_iree_agrees(graph, inputs):
+    is_exact = [not output.dtype.is_float for output in graph.outputs]
+    assert_agree(compiled(pipeline.optimize(graph), inputs), evaluated(graph, inputs), is_exact)
+
+
+@pytest.mark.parametrize("text", GRAPHS.values(), ids=GRAPHS)
+def test_iree_agrees_with_the_evaluator(text):
+    graph, rng = parse(text), random.Random(1)
+    shapes = [(each.dtype, each.resolved_shape({"n": 5})) for each in graph.input_types]
+    assert_iree_agrees(
+        graph, [np.nan_to_num(random_array(rng, *each), posinf=1, neginf=-1) for each in shapes]
+    )
+
+
+def test_expand_unit_reductions():
+    def best(x, i, y, j):
+        wins = (x > y) | (ops.equal(x, y) & (i < j))
+        return ops.where(wins, x, y), ops.where(wins, i, j)
+
+    def argmax(x):
+        identities = [ops.scalar(each, x.dtype) for each in (x.dtype.lowest, x.dtype.highest)]
+        body = trace(best, *[identities[0].type] * 4)
+        return prims.reduce.apply(x, ops.iota(x.shape, 0), *identities, axes=(0,), body=body)
+
+    def twice(weight):
+        values, places = argmax(prims.constant(value=np.array([[3, 3, -1]])))
+        peak, place = argmax(places)
+        return peak, values, place, ~weight
+
+    graph = trace(twice, TensorType(DType.i64, (3, 4)))
+    graph = Graph(graph.inputs, graph.nodes, graph.outputs, frozenset({0}))
+    assert_iree_agrees(graph, [np.arange(12).reshape(3, 4)])
+
+
+def test_accumulate_in_f32():
+    ones = DType.bf16.cast(np.ones(1024))
+    graph = trace(lambda x: ops.sum_(x, [0]), TensorType(DType.bf16, ones.shape))
+    assert compiled(graph, [ones])[0] == [1024]
+
+
+def test_a_gather_from_a_table_that_turns_out_empty_gives_zeros():
+    def from_the_tail(x, rows):
+        return prims.gather(ops.narrow(x, 0, 1, N - 1), rows)
+
+    graph = trace(from_the_tail, TensorType(DType.i64, (N,)), TensorType(DType.i64, (2,)))
+    assert compiled(graph, [np.array([7]), np.array([0, 9])])[0][0].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("dtype", [DType.f32, DType.f64], ids=str)
+def test_cos_and_tanh_are_accurate_at_every_size(dtype):
+    limits = np.finfo(dtype.numpy)
+    sizes = np.geomspace(1e-30, float(limits.max) / 2, 2000)
+    x = dtype.cast(np.concatenate([sizes, -sizes, [0, limits.max, np.inf, np.nan]]))
+    graph = trace(lambda x: [prims.cos(x), prims.tanh(x)], TensorType(dtype, x.shape))
+    (cos, tanh), _ = compiled(graph, [x])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(cos, np.cos(x.astype(np.float64)), rtol=0, atol=2 * limits.eps)
+    np.testing.assert_allclose(tanh, np.tanh(x.astype(np.float64)), rtol=8 * limits.eps)
