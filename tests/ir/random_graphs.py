@@ -321,6 +321,17 @@ def argmax(s):
     return prims.reduce.apply(x, ops.iota(x.shape, axis), *identities, axes=(axis,), body=body)
 
 
+def ordering(s):
+    x = s.pick(Kind.NUMBER, least_rank=1)
+    axis = s.rng.randrange(x.rank)
+    if s.rng.random() < 0.5 or not x.type.is_static:
+        return prims.sort.apply(
+            x, ops.iota(x.shape, axis), axis=axis, descending=s.rng.random() < 0.5
+        )
+    lowest = ops.scalar(x.dtype.lowest, x.dtype)
+    return prims.scan(x, lowest, axis=axis, body=trace(prims.max_, lowest.type, lowest.type))
+
+
 def matmul(s):
     x = s.pick(Kind.NUMBER, least_rank=2)
     x = ops.swap_axes(x) if s.rng.random() < 0.4 else x
@@ -388,4 +399,5 @@ def check(s):
 ELEMENTWISE = [unary, arithmetic, multiply, transcendental, bitwise, compare, select, convert]
 LAYOUT = [reshape, transpose, broadcast, slice_, pad, concatenate]
 INDEXING = [bounded_integers, gather, scatter, boxes, check]
-MOVES = [*ELEMENTWISE, *LAYOUT, *INDEXING, reduction, argmax, matmul, attention, windows, control]
+COMPOUND = [reduction, argmax, ordering, matmul, attention, windows, control]
+MOVES = [*ELEMENTWISE, *LAYOUT, *INDEXING, *COMPOUND]

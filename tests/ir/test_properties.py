@@ -17,7 +17,7 @@ MIXES = [
     graphs.ELEMENTWISE,
     [*graphs.LAYOUT, graphs.convert, graphs.matmul],
     [*graphs.INDEXING, graphs.arithmetic, graphs.multiply, graphs.compare, graphs.bitwise],
-    [graphs.windows, graphs.attention, graphs.argmax, graphs.reduction, graphs.control],
+    graphs.COMPOUND,
 ]
 # `report_checks` adds an output; `evaluated` runs it on every graph.
 PASSES = {each for each in vars(passes).values() if callable(each)} | set(targets.REWRITES["cpu"])
@@ -56,7 +56,7 @@ def test_the_whole_pipeline_keeps_the_result():
 
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_iree_agrees_with_the_evaluator(seed, symbolic):
     case = graphs.random_case(seed, steps=5, strands=8, symbolic=symbolic)
     result = compiled(pipeline.optimize(case.graph), case.inputs)

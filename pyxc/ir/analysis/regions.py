@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pyxc.ir import prims
 from pyxc.ir.graph import Node, Value
 
-WITH_REGIONS = frozenset({prims.call, prims.if_, prims.while_, prims.reduce})
+WITH_REGIONS = frozenset({prims.call, prims.if_, prims.while_, prims.reduce, prims.scan})
 
 
 class Channel(NamedTuple):
@@ -22,7 +22,7 @@ def channels(node: Node) -> list[Channel]:
     if node.op is prims.while_:
         condition, body = node["condition"], node["body"]
         return _side_by_side([operands, body.outputs], [condition.inputs, body.inputs, results])
-    if node.op is prims.reduce:
+    if node.op in (prims.reduce, prims.scan):
         body, count = node["body"], len(results)
         sources = [operands[:count], operands[count:], body.outputs]
         return _side_by_side(sources, [body.inputs[:count], body.inputs[count:], results])
