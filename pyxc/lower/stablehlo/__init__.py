@@ -1,7 +1,7 @@
 """Emits graphs as StableHLO, through the MLIR bindings."""
 
 from pyxc.ir.graph import Graph
-from pyxc.lower.stablehlo import iree_rules, ordering, rules  # noqa: F401  (they register rules)
+from pyxc.lower.stablehlo import functions, iree_rules, ordering, rules  # noqa: F401  (registering)
 from pyxc.lower.stablehlo.emitter import Emitter
 from pyxc.lower.stablehlo.iree_form import IreeEmitter
 

@@ -9,6 +9,7 @@ from pyxc.lower.targets.crashes import (
     isolate_scatter_updates,
     isolate_strided_tables,
 )
+from pyxc.lower.targets.functions import expand_atan2, keep_small_arguments, reduce_angles
 from pyxc.lower.targets.images import convolutions_as_matmuls, expand_max_pool, trim_patch_sources
 from pyxc.lower.targets.memory_safety import guard_indices, protect_updated_operands
 from pyxc.lower.targets.numerics import (
@@ -34,8 +35,11 @@ _CPU: tuple[Pass, ...] = (
     passes.eliminate_dead_code,
     sink_transposes,
     expand_pow,
+    reduce_angles,
     expand_cos,
     expand_wide_tanh,
+    expand_atan2,
+    keep_small_arguments,
     convert_bytes_through_integers,
     expand_unit_reductions,
     accumulate_in_f32,

@@ -1,0 +1,89 @@
+"""Rewrites around IREE's approximations of elementary functions."""
+
+import math
+
+from pyxc.ir import floats, ops, prims
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.rewrite import Replacement, on, rewrite
+
+# The first 192 binary places of 1 / 2π, in pieces whose products with an f32 are exact in f64.
+_TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410
+_PIECES = [
+    math.ldexp(_TURNS_PER_RADIAN & ((2**28 - 1) << place), -192) for place in range(164, 0, -28)
+]
+_SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+_ARCTANGENT_SERIES = [(-1) ** n / (2 * n + 1) for n in range(9)]
+
+
+def reduce_angles(graph: Graph) -> Graph:
+    """IREE's f32 sine and cosine are off by 3e-4 at 1e4, and meaningless at 1e10."""
+    return rewrite(graph, _sine_of_reduced_angle)
+
+
+def expand_atan2(graph: Graph) -> Graph:
+    """IREE's f32 `atan2` is off by 4e-6, is NaN at `(0, 0)`, and ignores the sign of zero."""
+    return rewrite(graph, _atan2_from_first_octant)
+
+
+def keep_small_arguments(graph: Graph) -> Graph:
+    """IREE's f64 `log1p` and `expm1` are `log(1 + x)` and `exp(x) - 1`, which are 0 at 1e-20."""
+    return rewrite(graph, _corrected_log1p, _corrected_expm1)
+
+
+@on(prims.sin, prims.cos)
+def _sine_of_reduced_angle(node: Node) -> Replacement:
+    (x,) = node.operands
+    if x.dtype is DType.f64:
+        return None
+    wide = ops.convert(x, DType.f64)
+    turns = ops.full(wide.type, 0.25 if node.op is prims.cos else -0.0)
+    for piece in _PIECES:
+        turns = turns + _less_whole_turns(wide * piece)
+    turns = _less_whole_turns(turns)
+    # The sine is symmetric about a quarter turn.
+    turns = ops.maximum(ops.minimum(turns, 0.5 - turns), -0.5 - turns)
+    angle = turns * math.tau
+    result = ops.convert(angle * floats.polynomial(angle * angle, _SINE_SERIES), x.dtype)
+    return result if node.op is prims.cos else ops.where(ops.equal(x, 0), x, result)
+
+
+def _less_whole_turns(turns: Value) -> Value:
+    return turns - prims.round_(turns)
+
+
+@on(prims.atan2)
+def _atan2_from_first_octant(node: Node) -> Replacement:
+    y, x = node.operands
+    if x.dtype is DType.f64:
+        return None
+    rise, run = prims.abs_(y), prims.abs_(x)
+    slope = ops.minimum(rise, run) / ops.maximum(rise, run)
+    slope = ops.where(ops.equal(rise, run), ops.convert(rise > 0, x.dtype), slope)
+    # The series converges fast only near 0, so steep slopes are turned back by 45 degrees.
+    is_steep = slope > math.tan(math.pi / 8)
+    slope = ops.where(is_steep, (slope - 1) / (slope + 1), slope)
+    angle = slope * floats.polynomial(slope * slope, _ARCTANGENT_SERIES)
+    angle = ops.where(is_steep, angle + math.pi / 4, angle)
+    angle = ops.where(rise > run, math.pi / 2 - angle, angle)
+    return floats.copy_sign(ops.where(floats.sign_bit(x), math.pi - angle, angle), y)
+
+
+# Both use Kahan's correction: the error of rounding near 1 cancels in `log(u) / (u - 1)`.
+
+
+@on(prims.log1p)
+def _corrected_log1p(node: Node) -> Replacement:
+    (x,) = node.operands
+    u = 1 + x
+    plain = prims.log(u)
+    corrected = ops.where(ops.equal(u, 1), x, plain * (x / (u - 1)))
+    return ops.where(prims.abs_(x) < 1, corrected, plain)
+
+
+@on(prims.expm1)
+def _corrected_expm1(node: Node) -> Replacement:
+    (x,) = node.operands
+    u = prims.exp(x)
+    corrected = ops.where(ops.equal(u, 1), x, (u - 1) * (x / prims.log(u)))
+    return ops.where(prims.abs_(x) < 1, corrected, u - 1)
