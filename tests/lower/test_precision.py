@@ -95,3 +95,13 @@ def test_integer_division_by_zero_raises_late(function, dev):
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         function(top, bottom).cpu()
     assert function(top, top).tolist() == function(top.cpu(), top.cpu()).tolist()
+
+
+@pytest.mark.parametrize("dtype", DTYPES[2:], ids=str)
+def test_a_round_trip_through_a_half_type_rounds(dtype, compiled):
+    def program(x):
+        return x.to(dtype).float(), (x + 1).to(dtype).view(2, -1).t().double()
+
+    x = numbers(torch.float32)
+    x = x[~(x.abs() < 1e-4)]
+    assert_close(program(x.to(compiled)), program(x), 0, "round trip")

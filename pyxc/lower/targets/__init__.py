@@ -3,6 +3,7 @@
 from pyxc.ir import passes
 from pyxc.ir.rewrite import Pass
 from pyxc.lower.targets.attention import expand_attention
+from pyxc.lower.targets.bfloat16 import keep_bf16_rounding
 from pyxc.lower.targets.channels_last import sink_transposes
 from pyxc.lower.targets.crashes import (
     isolate_loops,
@@ -40,6 +41,7 @@ _CPU: tuple[Pass, ...] = (
     expand_wide_tanh,
     expand_atan2,
     keep_small_arguments,
+    keep_bf16_rounding,
     convert_bytes_through_integers,
     expand_unit_reductions,
     accumulate_in_f32,
