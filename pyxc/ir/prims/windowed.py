@@ -72,10 +72,15 @@ def _by_group(x: Array, axis: int, groups: int) -> Array:
     return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
 
 
+def _contract(formula: str, x: Array, y: Array) -> Any:
+    # Sums start from +0, but numpy leaves that out of a sum of one term, which may be -0.
+    return np.einsum(formula, x, y, optimize=True) + 0
+
+
 def _convolution(x: Array, filters: Array, groups: int, **sliding: Sizes) -> Array:
     windows = _by_group(_image_windows(x, 0, filters.shape[2:], **sliding), 1, groups)
     flat = _by_group(filters.reshape(*filters.shape[:2], windows.shape[-1]), 0, groups)
-    result = np.einsum("ngc...k,gock->ngo...", windows, flat, optimize=True)
+    result = _contract("ngc...k,gock->ngo...", windows, flat)
     return np.reshape(result, (len(x), len(filters), *result.shape[3:]))
 
 
@@ -105,7 +110,7 @@ def _filter_gradient(x: Array, grad: Array, window: Sizes, groups: int, **slidin
     windows = _by_group(_image_windows(x, 0, window, **sliding), 1, groups)
     space = "xyzuvw"[: len(window)]
     formula = f"ngc{space}k,ngo{space}->gock"
-    result = np.einsum(formula, windows, _by_group(grad, 1, groups), optimize=True)
+    result = _contract(formula, windows, _by_group(grad, 1, groups))
     return np.reshape(result, (grad.shape[1], x.shape[1] // groups, *window))
 
 
