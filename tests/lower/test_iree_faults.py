@@ -85,7 +85,8 @@ def test_iree_agrees_with_the_evaluator(text):
     )
 
 
-def test_expand_unit_reductions():
+@pytest.mark.parametrize("rows", [1, 2])
+def test_isolate_fixed_reductions(rows):
     def best(x, i, y, j):
         wins = (x > y) | (ops.equal(x, y) & (i < j))
         return ops.where(wins, x, y), ops.where(wins, i, j)
@@ -96,7 +97,7 @@ def test_expand_unit_reductions():
         return prims.reduce.apply(x, ops.iota(x.shape, 0), *identities, axes=(0,), body=body)
 
     def twice(weight):
-        values, places = argmax(prims.constant(value=np.array([[3, 3, -1]])))
+        values, places = argmax(prims.constant(value=np.array([[3, 3, -1]] * rows)))
         peak, place = argmax(places)
         return peak, values, place, ~weight
 

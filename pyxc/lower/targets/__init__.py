@@ -18,7 +18,7 @@ from pyxc.lower.targets.numerics import (
     convert_bytes_through_integers,
     expand_pow,
     expand_symbolic_matvecs,
-    expand_unit_reductions,
+    isolate_fixed_reductions,
     isolate_interior_pads,
     split_long_sums,
 )
@@ -43,7 +43,7 @@ _CPU: tuple[Pass, ...] = (
     keep_small_arguments,
     keep_bf16_rounding,
     convert_bytes_through_integers,
-    expand_unit_reductions,
+    isolate_fixed_reductions,
     accumulate_in_f32,
     expand_symbolic_matvecs,
     split_long_sums,

@@ -3,6 +3,7 @@
 import math
 
 from pyxc.ir import ops, prims
+from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.dims import product, surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
@@ -43,9 +44,19 @@ def expand_symbolic_matvecs(graph: Graph) -> Graph:
     return rewrite(graph, _multiply_then_sum)
 
 
-def expand_unit_reductions(graph: Graph) -> Graph:
-    """IREE can mix up the results of a `reduce` over a single element."""
-    return rewrite(graph, _combine_once)
+def isolate_fixed_reductions(graph: Graph) -> Graph:
+    """IREE mixes up the results of an op that has several, if it moves that op to load time."""
+    sources = Dependence(graph)
+
+    @on(prims.reduce, prims.sort)
+    def keep_at_run_time(node: Node) -> Replacement:
+        assert isinstance(node.op, Primitive)
+        first, *rest = node.operands
+        if len(node.results) == 1 or Source.INPUTS in (sources[each] for each in node.operands):
+            return None
+        return node.op.apply(prims.barrier(first), *rest, **node.attributes)
+
+    return rewrite(graph, keep_at_run_time)
 
 
 @on(prims.matmul)
@@ -57,21 +68,6 @@ def _multiply_then_sum(node: Node) -> Replacement:
     rows = ops.swap_axes(x) if node.attributes.get("transpose_x") else x
     columns = y if node.attributes.get("transpose_y") else ops.swap_axes(y)
     return ops.sum_(ops.unsqueeze(rows, -2) * ops.unsqueeze(columns, -3), [-1])
-
-
-@on(prims.reduce)
-def _combine_once(node: Node) -> Replacement:
-    count, shape, body = len(node.results), node.results[0].shape, node["body"]
-    if any(node.operands[0].shape[axis] != 1 for axis in node["axes"]):
-        return None
-    identities = [ops.broadcast_to(each, shape) for each in node.operands[count:]]
-    elements = [ops.reshape(each, shape) for each in node.operands[:count]]
-    wide = dict(zip(body.inputs, identities + elements, strict=True))
-    for inner in body.nodes:
-        assert isinstance(inner.op, Primitive)
-        result = inner.op(*(wide[each] for each in inner.operands), **inner.attributes)
-        wide[inner.result] = ops.broadcast_to(result, shape)
-    return [wide[output] for output in body.outputs]
 
 
 @on(prims.pad)
