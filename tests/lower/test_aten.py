@@ -1,8 +1,10 @@
 import importlib
 import pkgutil
+import re
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import pyxc
 from pyxc.lower.aten import lowering_for, schemas
@@ -36,6 +38,13 @@ def test_iree_matches_the_cpu(family, compiled):
     for name, case in FAMILIES[family].items():
         assert_same(results[name], run(case, CPU), name)
     assert count("executions") == 1
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_op_has_a_portable_form(family, dev):
+    results = tree_leaves([run(case, dev) for case in FAMILIES[family].values()])
+    text = pyxc.dump(*filter(torch.is_tensor, results), stage="stablehlo")
+    assert set(re.findall(r'= "?([a-z]+)\.[a-z]', text)) - {"chlo"} == {"stablehlo"}
 
 
 def test_one_lowering_serves_every_form_of_an_op():

@@ -11,7 +11,12 @@ from pyxc.lower.targets.crashes import (
     isolate_strided_tables,
 )
 from pyxc.lower.targets.functions import expand_atan2, keep_small_arguments, reduce_angles
-from pyxc.lower.targets.images import convolutions_as_matmuls, expand_max_pool, trim_patch_sources
+from pyxc.lower.targets.images import (
+    convolutions_as_matmuls,
+    expand_filter_gradient,
+    expand_max_pool,
+    trim_patch_sources,
+)
 from pyxc.lower.targets.memory_safety import guard_indices, protect_updated_operands
 from pyxc.lower.targets.numerics import (
     accumulate_in_f32,
@@ -25,7 +30,7 @@ from pyxc.lower.targets.numerics import (
 from pyxc.lower.targets.transcendental import expand_cos, expand_wide_tanh
 
 # What any StableHLO consumer needs: it has no op for these primitives.
-PORTABLE: tuple[Pass, ...] = (expand_attention, expand_max_pool)
+PORTABLE: tuple[Pass, ...] = (expand_attention, expand_filter_gradient, expand_max_pool)
 
 _CPU: tuple[Pass, ...] = (
     expand_attention,

@@ -19,6 +19,11 @@ def convolutions_as_matmuls(graph: Graph) -> Graph:
     return rewrite(graph, _convolution_as_matmul, _filter_gradient_as_matmul)
 
 
+def expand_filter_gradient(graph: Graph) -> Graph:
+    """Multiplies the result's gradient by a matrix of patches, and leaves convolutions whole."""
+    return rewrite(graph, _filter_gradient_as_matmul)
+
+
 def expand_max_pool(graph: Graph) -> Graph:
     """Reduces over channels-last patches."""
     return rewrite(graph, _max_pool_as_reduction)
