@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 import torch
 
+from pyxc.capture import layouts
 from pyxc.capture.plans import plain_attribute
 from pyxc.errors import Unsupported
 from pyxc.ir.dims import Dim, product, symbol
@@ -59,10 +60,35 @@ def _call(node: torch.fx.Node, made: dict[torch.fx.Node, Any]) -> Node:
         return OperandRef(len(operands) - 1)
 
     op, example = node.target, node.meta["val"]
+    if op is torch.ops.aten.as_strided.default:
+        return _strided_view(node, made)
     pairs = zip(schemas.arguments(op), schemas.in_order(op, node.args, node.kwargs), strict=True)
     attributes = {each.name: describe(value) for each, value in pairs if each.affects_value}
     results = [example] if isinstance(example, torch.Tensor) else example
     return Node(ForeignOp(schemas.text_name(op)), operands, attributes, [*map(_type_of, results)])
+
+
+def _strided_view(node: torch.fx.Node, made: dict[torch.fx.Node, Any]) -> Node:
+    """`as_strided` addresses memory, so it reads the tensor that its operand is a view of."""
+    view = node.meta["val"]
+    owner = next(
+        each
+        for each in node.graph.nodes
+        if isinstance(each.meta.get("val"), torch.Tensor)
+        and each.meta["val"].untyped_storage() is view.untyped_storage()
+    )
+    base = owner.meta["val"]
+    fills = layouts.fills(layouts.layout_of(base), base.untyped_storage().nbytes())
+    if not fills or base.dtype is not view.dtype:
+        raise Unsupported("as_strided may read memory that the graph does not hold")
+    attributes = {
+        "self": OperandRef(0),
+        "size": tuple(map(_dim, view.shape)),
+        "stride": tuple(map(_dim, view.stride())),
+        "storage_offset": _dim(view.storage_offset()),
+        "layout": tuple(map(_dim, base.stride())),
+    }
+    return Node(ForeignOp("aten.as_strided"), [made[owner]], attributes, [_type_of(view)])
 
 
 def _type_of(example: torch.Tensor) -> TensorType:

@@ -6,7 +6,16 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import allocation, autocast, composites, fallback, torch_internals, transfers
+from pyxc.capture import (
+    allocation,
+    autocast,
+    composites,
+    data_dependent,
+    factories,
+    fallback,
+    torch_internals,
+    transfers,
+)
 from pyxc.capture.recorder import Recorder
 from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.registry import aten
@@ -76,12 +85,28 @@ _LEFT_TO_PYTORCH = frozenset(
         "slice_scatter",
         "select_scatter",
         "diagonal_scatter",
+        "as_strided_scatter",
+        "diag_embed",
+        "block_diag",
+        "rot90",
+        "_chunk_cat",
+        "dist",
+        "allclose",
+        "_unsafe_index_put",
+        "_unsafe_masked_index",
+        "_unsafe_masked_index_put_accumulate",
+        "bartlett_window",
+        "blackman_window",
+        "hamming_window",
+        "hann_window",
         "_is_all_true",
         "_is_any_true",
     ]
 )
 
 _OWN_KERNELS: dict[Overload, Kernel] = {
+    **data_dependent.KERNELS,
+    **factories.KERNELS,
     aten.empty.memory_format: allocation.empty,
     aten.empty_strided.default: allocation.empty_strided,
     aten.resize_.default: allocation.resize_,

@@ -52,6 +52,7 @@ class Recorder:
         self._positions = {each.name: position for position, each in enumerate(listed)}
         self._outs = {position for position, each in enumerate(listed) if each.is_out}
         self._writes = any(each.is_written for each in listed)
+        self._returns_list = schemas.returns_list(op)
         # The dispatcher resolves negated views for every op but a few, such as `clone`.
         self._sees_negated_views = torch_internals.has_kernel(op.name(), "Negative")
         # A plan, or the reason why such calls fall back.
@@ -96,7 +97,7 @@ class Recorder:
         node = Node(plan.call, tuple(operands), tuple(scalars), plan.first_type)
         if plan.has_checks:
             pending.checks.append(node)
-        if len(plan.results) == 1:
+        if len(plan.results) == 1 and not self._returns_list:
             return _deliver(plan.results[0], node, values)
         if not plan.results:
             return None

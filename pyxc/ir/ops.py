@@ -152,6 +152,15 @@ def concatenate(parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else prims.concatenate(*parts, axis=axis % parts[0].rank)
 
 
+def take_along(x: Value, axis: int, index: Value) -> Value:
+    """For each element of `index`, the one of `x` that differs only in being there on `axis`."""
+    places = scalar(0, DType.i64)
+    for each, size in enumerate(x.shape):
+        coordinate = convert(index, DType.i64) if each == axis % x.rank else iota(index.shape, each)
+        places = places * scalar(size, DType.i64) + coordinate
+    return prims.gather(flatten(x), places)
+
+
 def elementwise(name: str, *operands: Operand) -> Value:
     return PRIMITIVES[name](*_aligned(operands))
 

@@ -51,7 +51,6 @@ def test_fallbacks_read_and_write_through_views(dev):
     assert count("pyxc_tests::triple") == 2
 
 
-@pytest.mark.usefixtures("allow_fallback")
 def test_a_mask_assigns_many_values(dev):
     def program(device):
         x = torch.arange(6.0, device=device)

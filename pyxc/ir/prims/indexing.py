@@ -28,11 +28,21 @@ def gather(table: TensorType, rows: TensorType) -> TensorType:
     return table.with_shape(rows.shape + table.shape[1:])
 
 
-def _scatter(table: Array, rows: Array, updates: Array, accumulate: bool) -> Array:
+_COMBINATIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+def _scatter(
+    table: Array, rows: Array, updates: Array, accumulate: bool, combine: str = "add"
+) -> Array:
     result = table.copy()
     inside = (rows >= 0) & (rows < len(table))
     if accumulate:
-        np.add.at(result, rows[inside], updates[inside])
+        _COMBINATIONS[combine].at(result, rows[inside], updates[inside])
     else:
         result[rows[inside]] = updates[inside]
     return result
@@ -40,9 +50,18 @@ def _scatter(table: Array, rows: Array, updates: Array, accumulate: bool) -> Arr
 
 @primitive(_scatter)
 def scatter(
-    table: TensorType, rows: TensorType, updates: TensorType, *, accumulate: bool
+    table: TensorType,
+    rows: TensorType,
+    updates: TensorType,
+    *,
+    accumulate: bool,
+    combine: str = "add",
 ) -> TensorType:
-    """The table with `updates` written, or added, to `rows`. An index out of range is skipped."""
+    """The table with `updates` written to `rows`, or accumulated there by `combine`.
+
+    That is `add`, `mul`, `max` or `min`. An index out of range is skipped.
+    """
+    require(combine in _COMBINATIONS, f"combine must be one of {', '.join(_COMBINATIONS)}")
     _require_rows(table, rows)
     require(rows.rank == 1, "indices must be a vector")
     expected = table.with_shape(rows.shape + table.shape[1:])

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from pyxc.errors import Unsupported
 from pyxc.ir import ops
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
@@ -64,7 +63,6 @@ def arange_between(out: Out, start: Scalar, end: Scalar, dtype: DType | None) ->
 @lowering(aten.arange.start_step)
 def arange(out: Out, start: Scalar, end: Scalar, step: Scalar, dtype: DType | None) -> Value:
     is_whole = not (isinstance(start, float) or isinstance(step, float))
-    if not (is_whole or out.dtype.is_float):
-        raise Unsupported("an integer range with float bounds")
-    exact = DType.i64 if is_whole else DType.f64
+    # An integer range truncates its start and its step first.
+    exact = DType.f64 if out.dtype.is_float and not is_whole else DType.i64
     return cast(cast(start, exact) + ops.iota(out.shape, 0, exact) * cast(step, exact), out.dtype)

@@ -17,6 +17,12 @@ def check_all(holds: Value, error: str, message: str) -> None:
     prims.check.apply(~ops.any_(~holds, range(holds.rank)), error=error, message=message)
 
 
+@lowering(aten._assert_async.default, aten._assert_async.msg, probe_value=1)
+def assert_true(out: Out, x: Value, message: str = "") -> list[Value]:
+    check_all(cast(x, DType.i1), "RuntimeError", message or "an asserted tensor is zero")
+    return []
+
+
 def in_range(index: Value, size: Dim) -> Value:
     return (index >= 0) & (index < cast(size, index.dtype))
 
@@ -60,7 +66,7 @@ def index_select(out: Out, x: Value, dim: int, index: Value) -> Value:
     return ops.reshape(ops.move_axis(prims.gather(table, rows), 0, dim), out.shape)
 
 
-def flat_places(x: Value, dim: int, index: Value, op: str) -> Value:
+def _flat_places(x: Value, dim: int, index: Value, op: str) -> Value:
     """For `gather` and `scatter`: where each index points in the flattened `x`."""
     x, index = at_least_1d(x), at_least_1d(index)
     places = ops.full(index.type.with_dtype(DType.i64), 0)
@@ -77,19 +83,24 @@ def flat_places(x: Value, dim: int, index: Value, op: str) -> Value:
 def gather(out: Out, x: Value, dim: int, index: Value, sparse_grad: bool) -> Value:
     if index.type.is_empty:
         return ops.full(out.type, 0)
-    places = flat_places(x, dim, index, "gather")
+    places = _flat_places(x, dim, index, "gather")
     return ops.reshape(prims.gather(ops.flatten(x), places), out.shape)
+
+
+def flat_updates(x: Value, dim: int, index: Value, source: Operand) -> tuple[Value, Value]:
+    """For a scatter: the places in the flattened `x`, and what goes to each."""
+    places = _flat_places(x, dim, index, "scatter")
+    updates = cast(source, x.dtype)
+    if updates.rank:
+        updates = ops.slice_box(updates, [0] * places.rank, places.shape)
+    return ops.flatten(places), ops.flatten(ops.broadcast_to(updates, places.shape))
 
 
 def _scatter(x: Value, dim: int, index: Value, source: Operand, accumulate: bool) -> Value:
     if index.type.is_empty:
         return x
-    places = flat_places(x, dim, index, "scatter")
-    updates = cast(source, x.dtype)
-    if updates.rank:
-        updates = ops.slice_box(updates, [0] * places.rank, places.shape)
-    updates = ops.flatten(ops.broadcast_to(updates, places.shape))
-    return ops.reshape(put_rows(ops.flatten(x), ops.flatten(places), updates, accumulate), x.shape)
+    places, updates = flat_updates(x, dim, index, source)
+    return ops.reshape(put_rows(ops.flatten(x), places, updates, accumulate), x.shape)
 
 
 @lowering(aten.scatter.src, inputs="src")
@@ -133,7 +144,7 @@ class _AdvancedIndex:
         self.result_order += ops.other_axes(rank, self.result_order)
 
 
-@lowering(aten.index.Tensor)
+@lowering(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(out: Out, x: Value, indices: Sequence[Value | None]) -> Value:
     at = _AdvancedIndex(x, indices)
     return ops.transpose(prims.gather(at.table, at.rows), at.result_order)
@@ -148,9 +159,11 @@ def index_put(
     accumulate: bool,
     unsafe: bool = False,
 ) -> Value:
-    mask = indices[0] if len(indices) == 1 else None
-    if mask is not None and mask.dtype is DType.i1 and values.rank == 0 and not accumulate:
-        return ops.where(ops.broadcast(mask, x.shape, range(mask.rank)), cast(values, x.dtype), x)
+    *skipped, mask = indices
+    is_alone = all(each is None for each in skipped)
+    if is_alone and mask is not None and mask.dtype is DType.i1 and not (values.rank or accumulate):
+        axes = range(len(skipped), len(skipped) + mask.rank)
+        return ops.where(ops.broadcast(mask, x.shape, axes), cast(values, x.dtype), x)
     at = _AdvancedIndex(x, indices)
     gathered = TensorType(x.dtype, at.rows.shape + at.table.shape[1:])
     seen = [gathered.shape[axis] for axis in at.result_order]

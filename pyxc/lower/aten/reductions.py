@@ -1,4 +1,4 @@
-"""Sums, extremes, moments, norms and running sums."""
+"""Sums, extremes, products, moments and norms."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,9 +8,11 @@ from pyxc.ir.builder import trace
 from pyxc.ir.dims import product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.types import static
 from pyxc.lower.aten.axes import at_least_1d, axes_of
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
+from pyxc.lower.aten.shapes import main_diagonal
 
 Dims = int | Sequence[int] | None
 
@@ -62,10 +64,27 @@ def prod_all(out: Out, x: Value, dtype: DType | None) -> Value:
     return prod(out, x, None, False, dtype)
 
 
-@lowering(aten.cumsum.default)
-def cumsum(out: Out, x: Value, dim: int, dtype: DType | None) -> Value:
-    x = at_least_1d(_summands(out, x))
-    return finish(out, prims.cumsum(x, axis=dim % x.rank))
+@lowering(aten.nansum.default)
+def nansum(out: Out, x: Value, dim: Dims, keepdim: bool, dtype: DType | None) -> Value:
+    return sum_(out, ops.where(ops.is_nan(x), 0, x), dim, keepdim, dtype)
+
+
+@lowering(aten.count_nonzero.default, aten.count_nonzero.dim_IntList)
+def count_nonzero(out: Out, x: Value, dim: Dims) -> Value:
+    return sum_(out, cast(x, DType.i1), dim, False, None)
+
+
+@lowering(aten.trace.default)
+def diagonal_sum(out: Out, x: Value) -> Value:
+    return sum_all(out, main_diagonal(x, min(map(static, x.shape))), None)
+
+
+@lowering(aten.logsumexp.default)
+def logsumexp(out: Out, x: Value, dim: Dims, keepdim: bool) -> Value:
+    x, axes = cast(x, out.math), axes_of(x, dim)
+    peak = ops.reduce(prims.reduce_max, x, axes, keep=True)
+    peak = ops.where(prims.abs_(peak) < math.inf, peak, 0)
+    return finish(out, prims.log(ops.sum_(prims.exp(x - peak), axes, keep=True)) + peak)
 
 
 @lowering(aten.amax.default, aten.max.default)
@@ -78,6 +97,11 @@ def amin(out: Out, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
     return finish(out, ops.reduce(prims.reduce_min, as_number(x), axes_of(x, dim)))
 
 
+@lowering(aten.aminmax.default, aten._aminmax.default, aten._aminmax.dim)
+def aminmax(out: Out, x: Value, dim: Dims = None, keepdim: bool = False) -> list[Value]:
+    return [amin(out, x, dim), amax(out, x, dim)]
+
+
 @lowering(aten.any.default, aten.any.dim, aten.any.dims)
 def any_(out: Out, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
     return finish(out, ops.any_(cast(x, DType.i1), () if dim == () else axes_of(x, dim)))
@@ -88,7 +112,7 @@ def all_(out: Out, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
     return finish(out, ~ops.any_(~cast(x, DType.i1), () if dim == () else axes_of(x, dim)))
 
 
-def _extreme_and_place(x: Value, dim: int | None, largest: bool) -> Sequence[Value]:
+def extreme_and_place(x: Value, dim: int | None, largest: bool) -> Sequence[Value]:
     """The extreme along `dim` and its first place. NaN is more extreme than any number."""
     x = as_number(ops.flatten(x) if dim is None else at_least_1d(x))
     axis = (dim or 0) % x.rank
@@ -107,7 +131,7 @@ def _extreme_and_place(x: Value, dim: int | None, largest: bool) -> Sequence[Val
 
 def _extreme_with_index(largest: bool) -> Callable[..., list[Value]]:
     def lower(out: Out, x: Value, dim: int, keepdim: bool) -> list[Value]:
-        extreme, place = _extreme_and_place(x, dim, largest)
+        extreme, place = extreme_and_place(x, dim, largest)
         return [finish(out, extreme), ops.reshape(place, out.shape)]
 
     return lower
@@ -115,7 +139,7 @@ def _extreme_with_index(largest: bool) -> Callable[..., list[Value]]:
 
 def _index_of_extreme(largest: bool) -> Callable[..., Value]:
     def lower(out: Out, x: Value, dim: int | None, keepdim: bool) -> Value:
-        return finish(out, _extreme_and_place(x, dim, largest)[1])
+        return finish(out, extreme_and_place(x, dim, largest)[1])
 
     return lower
 
@@ -144,20 +168,50 @@ def std(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) 
     return finish(out, prims.sqrt(_variance(x, dim, correction)))
 
 
-@lowering(aten.linalg_vector_norm.default)
-def vector_norm(
-    out: Out, x: Value, order: float, dim: Dims, keepdim: bool, dtype: DType | None
-) -> Value:
-    size, axes = prims.abs_(cast(x, out.math)), axes_of(x, dim)
+@lowering(aten.var_mean.correction)
+def var_mean(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> list[Value]:
+    return [var(out, x, dim, correction, keepdim), mean(out, x, dim, keepdim, None)]
+
+
+@lowering(aten.std_mean.correction)
+def std_mean(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> list[Value]:
+    return [std(out, x, dim, correction, keepdim), mean(out, x, dim, keepdim, None)]
+
+
+def _norm(x: Value, order: float, axes: Sequence[int]) -> Value:
+    size = prims.abs_(x)
     if order == 0:
-        norm = ops.sum_(cast(ops.not_equal(size, 0), out.math), axes)
-    elif order == 1 or all(x.shape[axis] == 1 for axis in axes):
-        norm = ops.sum_(size, axes)
-    elif order == 2:
-        norm = prims.sqrt(ops.sum_(size * size, axes))
-    elif math.isinf(order):
-        norm = ops.reduce(prims.reduce_max if order > 0 else prims.reduce_min, size, axes)
-    else:
-        total = ops.sum_(ops.elementwise("pow", size, order), axes)
-        norm = ops.elementwise("pow", total, 1 / order)
-    return finish(out, norm)
+        return ops.sum_(cast(ops.not_equal(size, 0), x.dtype), axes)
+    if order == 1 or all(x.shape[axis] == 1 for axis in axes):
+        return ops.sum_(size, axes)
+    if order == 2:
+        return prims.sqrt(ops.sum_(size * size, axes))
+    if order == math.inf:
+        return ops.maximum(ops.reduce(prims.reduce_max, size, axes), 0)
+    if order == -math.inf:
+        return ops.reduce(prims.reduce_min, size, axes)
+    return ops.elementwise("pow", ops.sum_(ops.elementwise("pow", size, order), axes), 1 / order)
+
+
+@lowering(aten.linalg_vector_norm.default, aten.norm.ScalarOpt_dim, aten.norm.ScalarOpt_dim_dtype)
+def vector_norm(out: Out, x: Value, order: float | None, dim: Dims, *how: object) -> Value:
+    return finish(out, _norm(cast(x, out.math), 2 if order is None else order, axes_of(x, dim)))
+
+
+@lowering(aten.norm.Scalar, aten.norm.ScalarOpt_dtype)
+def norm_of_all(out: Out, x: Value, order: float | None, dtype: DType | None = None) -> Value:
+    return vector_norm(out, x, order, None)
+
+
+@lowering(aten.linalg__powsum.default)
+def sum_of_powers(out: Out, x: Value, order: float, dim: Dims, *how: object) -> Value:
+    powers = ops.elementwise("pow", prims.abs_(cast(x, out.math)), order)
+    return finish(out, ops.sum_(powers, axes_of(x, dim)))
+
+
+@lowering(aten.renorm.default)
+def renorm(out: Out, x: Value, order: float, dim: int, limit: float) -> Value:
+    x, axis = widen(x), dim % x.rank
+    norms = _norm(x, order, ops.other_axes(x.rank, [axis]))
+    factors = cast(ops.where(norms > limit, limit / (norms + 1e-7), 1), out.dtype)
+    return finish(out, x * ops.broadcast(widen(factors), x.shape, [axis]))

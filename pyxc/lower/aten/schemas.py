@@ -48,6 +48,10 @@ def argument_names(op: Overload) -> list[str]:
     return [each.name for each in arguments(op)]
 
 
+def returns_list(op: Overload) -> bool:
+    return [str(each.type) for each in op._schema.returns] == ["List[Tensor]"]
+
+
 def in_order(op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     """A value for each of the schema's arguments."""
     return [*args, *(kwargs.get(each.name, each.default) for each in arguments(op)[len(args) :])]

@@ -8,9 +8,13 @@ from collections.abc import Sequence
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, surely_less
+from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.types import static
+from pyxc.lower.aten import strided
 from pyxc.lower.aten.axes import axes_of
-from pyxc.lower.aten.promotion import Scalar, cast
+from pyxc.lower.aten.indexing import put_rows
+from pyxc.lower.aten.promotion import Scalar, cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 
@@ -45,8 +49,14 @@ def transpose(out: Out, x: Value, first: int = 0, second: int = 1) -> Value:
 
 @lowering(aten.slice.Tensor)
 def slice_(out: Out, x: Value, dim: int, start: Dim | None, end: Dim | None, step: int) -> Value:
-    first = _position(start or 0, x.shape[dim])
-    return ops.narrow(x, dim, 0 if surely_less(first, 0) else first, out.shape[dim], step)
+    if out.type.is_empty:
+        return ops.full(out.type, 0)
+    return ops.narrow(x, dim, _slice_start(start, x.shape[dim]), out.shape[dim], step)
+
+
+@lowering(aten.narrow_copy.default)
+def narrow(out: Out, x: Value, dim: int, start: Dim, length: Dim) -> Value:
+    return slice_(out, x, dim, start, None, 1)
 
 
 @lowering(aten.select.int)
@@ -62,6 +72,126 @@ def split(out: Out, x: Value, sizes: object, dim: int) -> list[Value]:
         parts.append(ops.narrow(x, dim, start, part.shape[dim]))
         start = start + part.shape[dim]
     return parts
+
+
+@lowering(aten.unbind.int)
+def unbind(out: Out, x: Value, dim: int) -> list[Value]:
+    return [select(out, x, dim, index) for index in range(len(out.types))]
+
+
+def main_diagonal(x: Value, length: Dim, offset: int = 0) -> Value:
+    """A diagonal of the last two axes."""
+    if length == 0:
+        return ops.full(x.type.with_shape((*x.shape[:-2], 0)), 0)
+    places = _diagonal_places(length, x.shape[-1], offset)
+    return ops.move_axis(prims.gather(ops.move_axis(ops.flatten(x, -2), -1, 0), places), 0, -1)
+
+
+def _diagonal_places(length: Dim, columns: Dim, offset: int) -> Value:
+    first = offset if offset >= 0 else -offset * columns
+    return ops.iota([length], 0) * cast(columns + 1, DType.i64) + cast(first, DType.i64)
+
+
+@lowering(aten.diagonal.default)
+def diagonal(out: Out, x: Value, offset: int, first: int, second: int) -> Value:
+    pair = (first % x.rank, second % x.rank)
+    matrices = ops.transpose(x, (*ops.other_axes(x.rank, pair), *pair))
+    return main_diagonal(matrices, out.shape[-1], offset)
+
+
+@lowering(aten.diagonal_scatter.default)
+def diagonal_scatter(out: Out, x: Value, new: Value, offset: int, first: int, second: int) -> Value:
+    pair = (first % x.rank, second % x.rank)
+    order = (*pair, *ops.other_axes(x.rank, pair))
+    moved, updates = ops.transpose(x, order), ops.move_axis(cast(new, x.dtype), -1, 0)
+    places = _diagonal_places(new.shape[-1], moved.shape[1], offset)
+    table = put_rows(ops.flatten(moved, 0, 2), places, updates, accumulate=False)
+    return ops.transpose(ops.reshape(table, moved.shape), ops.inverse_order(order))
+
+
+@lowering(aten.slice_scatter.default)
+def slice_scatter(
+    out: Out, x: Value, new: Value, dim: int, start: Dim | None, end: Dim | None, step: int
+) -> Value:
+    if new.type.is_empty:
+        return x
+    new, first = cast(new, x.dtype), _slice_start(start, x.shape[dim])
+    if step == 1:
+        starts = (cast(first if axis == dim % x.rank else 0, DType.i64) for axis in range(x.rank))
+        return prims.write_box(x, new, *starts)
+    rows = ops.iota([new.shape[dim]], 0) * step + cast(first, DType.i64)
+    table = put_rows(ops.move_axis(x, dim, 0), rows, ops.move_axis(new, dim, 0), accumulate=False)
+    return ops.move_axis(table, 0, dim)
+
+
+@lowering(aten.select_scatter.default)
+def select_scatter(out: Out, x: Value, new: Value, dim: int, index: Dim) -> Value:
+    return slice_scatter(out, x, ops.unsqueeze(new, dim), dim, index, None, 1)
+
+
+@lowering(aten.as_strided.default)
+def as_strided(
+    out: Out,
+    x: Value,
+    size: Sequence[Dim],
+    strides: Sequence[Dim],
+    offset: Dim | None,
+    layout: Sequence[Dim] | None = None,
+) -> Value:
+    """A value has no strides, so the graph gives `layout`: those with which `x` fills memory."""
+    if layout is None:
+        raise Unsupported("as_strided needs to know how its operand lies in memory")
+    if out.type.is_empty:
+        return ops.full(out.type, 0)
+    shape, steps, own = (tuple(map(static, each)) for each in (out.shape, strides, layout))
+    first = static(offset or 0)
+    is_box = strided.is_box_at(static(x.size), shape, steps, first)
+    return strided.read(out, x, own, steps, first, is_box)
+
+
+def _window_places(count: Dim, size: int, step: int) -> Value:
+    return ops.iota([count, size], 0) * step + ops.iota([count, size], 1)
+
+
+@lowering(aten.unfold.default)
+def unfold(out: Out, x: Value, dim: int, size: int, step: int) -> Value:
+    if not x.rank:
+        return ops.broadcast_to(x, out.shape)
+    axis = dim % x.rank
+    windows = prims.gather(ops.move_axis(x, axis, 0), _window_places(out.shape[axis], size, step))
+    return ops.move_axis(ops.move_axis(windows, 1, -1), 0, axis)
+
+
+@lowering(aten.unfold_backward.default)
+def unfold_backward(out: Out, grad: Value, sizes: object, dim: int, size: int, step: int) -> Value:
+    if not out.shape:
+        return cast(ops.sum_(widen(grad), range(grad.rank)), out.dtype)
+    axis = dim % len(out.shape)
+    updates = ops.flatten(ops.move_axis(ops.move_axis(grad, axis, 0), -1, 1), 0, 2)
+    rows = ops.flatten(_window_places(grad.shape[axis], size, step))
+    zeros = ops.move_axis(ops.full(out.type, 0), axis, 0)
+    return ops.move_axis(put_rows(zeros, rows, updates, accumulate=step < size), 0, axis)
+
+
+@lowering(aten.repeat.default)
+def repeat(out: Out, x: Value, counts: Sequence[Dim]) -> Value:
+    x = ops.reshape(x, (1,) * (len(counts) - x.rank) + x.shape)
+    tiled = [size for pair in zip(counts, x.shape, strict=True) for size in pair]
+    return ops.reshape(ops.broadcast(x, tiled, range(1, len(tiled), 2)), out.shape)
+
+
+@lowering(aten.roll.default)
+def roll(out: Out, x: Value, shifts: Sequence[Dim], dims: Sequence[int]) -> Value:
+    if x.type.is_empty:
+        return x
+    if not dims:
+        x, dims = ops.flatten(x), [0]
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.shape[dim]
+        wrapped = shift - shift // size * size
+        parts = ops.narrow(x, dim, size - wrapped, wrapped), ops.narrow(x, dim, 0, size - wrapped)
+        x = ops.concatenate(parts, dim)
+    return ops.reshape(x, out.shape)
 
 
 @lowering(aten.cat.default)
@@ -81,6 +211,11 @@ def constant_pad(out: Out, x: Value, pad: Sequence[Dim], value: Scalar) -> Value
     untouched: list[Dim] = [0] * (x.rank - len(pad) // 2)
     low, high = untouched + list(pad[-2::-2]), untouched + list(pad[::-2])
     return ops.pad(x, cast(value, x.dtype), low, high)
+
+
+def _slice_start(start: Dim | None, size: Dim) -> Dim:
+    first = _position(start or 0, size)
+    return 0 if surely_less(first, 0) else first
 
 
 def _position(index: Dim, size: Dim) -> Dim:

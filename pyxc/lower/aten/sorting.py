@@ -1,10 +1,17 @@
 """Sorting, and the statistics that are read from a sorted axis."""
 
-from pyxc.ir import ops, prims
+import functools
+import math
+
+from pyxc.errors import Unsupported
+from pyxc.ir import ops, prims, threefry
+from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.axes import at_least_1d
-from pyxc.lower.aten.reductions import as_number, finish
+from pyxc.lower.aten.promotion import RuntimeScalar, cast
+from pyxc.lower.aten.reductions import as_number, extreme_and_place, finish
 from pyxc.lower.aten.registry import Out, aten, lowering
+from pyxc.lower.aten.scans import running_max
 
 
 def sorted_with_places(x: Value, dim: int, descending: bool = False) -> list[Value]:
@@ -38,3 +45,56 @@ def topk(out: Out, x: Value, k: int, dim: int, largest: bool, is_sorted: bool) -
 def kthvalue(out: Out, x: Value, k: int, dim: int, keepdim: bool) -> list[Value]:
     both = sorted_with_places(x, dim)
     return _values_and_places(out, *(ops.narrow(each, dim, k - 1, 1) for each in both))
+
+
+def _median(x: Value, dim: int, skips_nan: bool) -> list[Value]:
+    """The lower of the middle elements, or else the first NaN."""
+    values, places = sorted_with_places(x, dim)
+    numbers = ops.sum_(cast(~ops.is_nan(values), DType.i64), [dim], keep=True)
+    size = cast(values.shape[dim], DType.i64)
+    if skips_nan:
+        middle = (ops.where(numbers > 0, numbers, size) - 1) / 2
+    else:
+        middle = ops.where(numbers < size, numbers, (size - 1) / 2)
+    return [ops.take_along(each, dim, middle) for each in (values, places)]
+
+
+def _median_of_all(out: Out, x: Value, skips_nan: bool) -> Value:
+    if not x.type.is_empty:
+        return finish(out, _median(ops.flatten(x), 0, skips_nan)[0])
+    if not x.dtype.is_float:
+        raise Unsupported("the median of no integers depends on the processor")
+    return ops.full(out.type, math.nan)
+
+
+@lowering(aten.median.dim)
+def median(out: Out, x: Value, dim: int, keepdim: bool) -> list[Value]:
+    return _values_and_places(out, *_median(x, dim, skips_nan=False))
+
+
+@lowering(aten.nanmedian.dim)
+def nanmedian(out: Out, x: Value, dim: int, keepdim: bool) -> list[Value]:
+    return _values_and_places(out, *_median(x, dim, skips_nan=True))
+
+
+lowering(aten.median.default)(functools.partial(_median_of_all, skips_nan=False))
+lowering(aten.nanmedian.default)(functools.partial(_median_of_all, skips_nan=True))
+
+
+@lowering(aten.mode.default)
+def mode(out: Out, x: Value, dim: int, keepdim: bool) -> list[Value]:
+    """The last element of the first of the longest runs in the sorted axis."""
+    values, places = sorted_with_places(x, dim)
+    position = ops.iota(values.shape, dim)
+    before = ops.take_along(values, dim, ops.maximum(position - 1, 0))
+    run_start = running_max(ops.where(ops.equal(values, before), 0, position), dim)
+    end = ops.unsqueeze(extreme_and_place(position - run_start, dim, largest=True)[1], dim)
+    return _values_and_places(out, *(ops.take_along(each, dim, end) for each in (values, places)))
+
+
+@lowering(aten.randperm.default, draws=True)
+def randperm(
+    out: Out, count: int, dtype: DType | None, seed: RuntimeScalar, offset: RuntimeScalar
+) -> Value:
+    keys = threefry.bits64(out.shape, seed.value, offset.value)
+    return cast(sorted_with_places(keys, 0)[1], out.dtype)

@@ -12,6 +12,7 @@ from pyxc.ir.builder import trace
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node
+from pyxc.ir.primitive import PRIMITIVES
 from pyxc.ir.types import TensorType, static
 from pyxc.lower.stablehlo.emitter import Emitter, emits
 from pyxc.lower.stablehlo.mlir import Handle, attribute, elements, integer, integers
@@ -179,7 +180,8 @@ def gather(e: Emitter, node: Node, table: Handle, rows: Handle) -> Handle:
 @emits(prims.scatter)
 def scatter(e: Emitter, node: Node, *operands: Handle) -> list[Handle]:
     element = node.result.type.with_shape(())
-    combine = trace(lambda old, new: old + new if node["accumulate"] else new, element, element)
+    merge = PRIMITIVES[node.attributes.get("combine", "add")]
+    combine = trace(merge if node["accumulate"] else lambda old, new: new, element, element)
     numbers = attribute(
         f"#stablehlo.scatter<update_window_dims = {list(range(1, node.result.rank))}, "
         "inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>"

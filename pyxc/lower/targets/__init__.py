@@ -27,6 +27,7 @@ from pyxc.lower.targets.numerics import (
     isolate_interior_pads,
     split_long_sums,
 )
+from pyxc.lower.targets.sorting import expand_long_sorts
 from pyxc.lower.targets.transcendental import expand_cos, expand_wide_tanh
 
 # What any StableHLO consumer needs: it has no op for these primitives.
@@ -39,6 +40,7 @@ _CPU: tuple[Pass, ...] = (
     trim_patch_sources,
     passes.remove_empty_tensors,
     passes.eliminate_dead_code,
+    expand_long_sorts,
     sink_transposes,
     expand_pow,
     reduce_angles,
