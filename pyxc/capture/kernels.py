@@ -11,6 +11,7 @@ from pyxc.capture import (
     autocast,
     composites,
     data_dependent,
+    determinants,
     factories,
     fallback,
     torch_internals,
@@ -117,6 +118,8 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     aten._local_scalar_dense.default: transfers.item,
     aten._amp_foreach_non_finite_check_and_unscale_.default: autocast.unscale_and_check,
     aten._amp_update_scale_.default: autocast.update_scale,
+    aten._linalg_det.default: determinants.kernel(aten._linalg_det.default),
+    aten._linalg_slogdet.default: determinants.kernel(aten._linalg_slogdet.default),
     aten.native_batch_norm.default: composites.batch_norm,
     aten._native_batch_norm_legit.default: composites.batch_norm,
 }

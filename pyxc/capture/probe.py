@@ -15,16 +15,19 @@ from pyxc.capture import arguments, layouts, torch_internals
 from pyxc.capture.storage import Storage, is_on_device, storage_of
 from pyxc.errors import Unsupported
 from pyxc.lower.aten import schemas
+from pyxc.lower.aten.registry import ProbeValue
 from pyxc.lower.aten.schemas import Overload
 
 _WIDEST_ITEM = 16
 
 
-def results_of(op: Overload, values: Sequence[Any], fill: int) -> list[torch.Tensor | None]:
+def results_of(op: Overload, values: Sequence[Any], fill: ProbeValue) -> list[torch.Tensor | None]:
     """Stand-ins for the call's results. It raises what the CPU raises for such arguments."""
     try:
         with torch_internals.plain_cpu(), _unchanged_generators(values):
             results = arguments.call(op, arguments.moved_to_cpu(_StandIns(values, fill), values))
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+        raise Unsupported("whether it fails depends on a matrix's values") from None
     except (RuntimeError, IndexError):
         if any(each.dtype in (torch.bool, torch.uint8) for each in arguments.indices(op, values)):
             raise Unsupported("whether its shapes agree depends on a mask's values") from None
@@ -43,7 +46,7 @@ def results_of(op: Overload, values: Sequence[Any], fill: int) -> list[torch.Ten
 class _StandIns:
     """Makes CPU tensors of one number that overlap as the device tensors do."""
 
-    def __init__(self, values: Sequence[Any], fill: int) -> None:
+    def __init__(self, values: Sequence[Any], fill: ProbeValue) -> None:
         self._fill = fill
         self._made: dict[int, torch.Tensor] = {}
         extents: dict[Storage, list[int]] = defaultdict(list)
@@ -60,7 +63,9 @@ class _StandIns:
                 first, memory = self._memory[storage_of(tensor)]
                 offset = tensor.storage_offset() - first // tensor.itemsize
                 twin.set_(memory.untyped_storage(), offset, tensor.shape, tensor.stride())
-                if self._fill:
+                if self._fill == "identity":
+                    torch.atleast_2d(twin).diagonal(0, -2, -1).fill_(1)
+                elif self._fill:
                     twin.fill_(self._fill)
             else:
                 twin.as_strided_(tensor.shape, tensor.stride())

@@ -12,7 +12,12 @@ Region = Callable[..., Sequence[Array]]
 
 _FLAG = TensorType(DType.i1, ())
 
-CHECK_ERRORS: dict[str, type[Exception]] = {"IndexError": IndexError, "RuntimeError": RuntimeError}
+CHECK_ERRORS: dict[str, type[Exception]] = {
+    "IndexError": IndexError,
+    "RuntimeError": RuntimeError,
+    # The IR knows no torch. The lowerings put PyTorch's own subclass here.
+    "LinAlgError": RuntimeError,
+}
 
 
 class CheckFailed(PyxcError):

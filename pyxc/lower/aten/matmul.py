@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from pyxc.ir import ops, prims
+from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.promotion import Scalar, cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
@@ -13,7 +14,7 @@ def _product(x: Value, y: Value) -> Value:
     return prims.matmul(widen(x), widen(y))
 
 
-@lowering(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
+@lowering(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default, aten.vdot.default)
 def mm(out: Out, x: Value, y: Value) -> Value:
     return cast(ops.reshape(_product(x, y), out.shape), out.dtype)
 
@@ -27,3 +28,41 @@ def addmm(out: Out, bias: Value, x: Value, y: Value, beta: Scalar, alpha: Scalar
     if beta != 0:
         result = result + cast(bias, out.math) * cast(beta, out.math)
     return cast(result, out.dtype)
+
+
+@lowering(aten._int_mm.default)
+def int_mm(out: Out, x: Value, y: Value) -> Value:
+    return prims.matmul(cast(x, out.dtype), cast(y, out.dtype))
+
+
+@lowering(aten.addbmm.default)
+def addbmm(out: Out, bias: Value, x: Value, y: Value, beta: Scalar, alpha: Scalar) -> Value:
+    """The sum over the batch is part of one longer contraction."""
+    return addmm(
+        out, bias, ops.flatten(ops.swap_axes(x, 0, 1), 1), ops.flatten(y, 0, 2), beta, alpha
+    )
+
+
+@lowering(aten.addr.default, inputs="alpha")
+def addr(out: Out, bias: Value, x: Value, y: Value, beta: Scalar, alpha: Scalar) -> Value:
+    # Booleans count their true terms, and any count but 0 is true.
+    dtype = DType.i32 if out.dtype is DType.i1 else out.math
+
+    def operand(each: Value | Scalar) -> Value:
+        return cast(cast(each, out.math), dtype)
+
+    result = operand(alpha) * ops.unsqueeze(operand(x), 1) * operand(y)
+    if beta != 0:
+        result = operand(beta) * operand(bias) + result
+    return cast(result, out.dtype)
+
+
+@lowering(aten.linalg_cross.default)
+def cross(out: Out, x: Value, y: Value, dim: int) -> Value:
+    axis = dim % x.rank
+
+    def rolled(v: Value, by: int) -> Value:
+        parts = [ops.narrow(v, axis, by, 3 - by), ops.narrow(v, axis, 0, by)]
+        return widen(ops.concatenate(parts, axis))
+
+    return cast(rolled(x, 1) * rolled(y, 2) - rolled(x, 2) * rolled(y, 1), out.dtype)

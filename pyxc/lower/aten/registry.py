@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 
@@ -19,6 +19,7 @@ from pyxc.lower.aten.schemas import Overload
 aten: Any = torch.ops.aten
 
 Results = Value | Sequence[Value | None]
+ProbeValue = int | Literal["identity"]
 Function = TypeVar("Function", bound=Callable[..., Results])
 
 
@@ -51,13 +52,14 @@ class Lowering:
 
     `inputs` holds the positions of the arguments whose Python scalars may become run-time inputs.
     A lowering that `draws` random numbers also gets `seed` and `offset`. To learn a call's result
-    types, the device runs the CPU kernel on tensors filled with `probe_value`.
+    types, the device runs the CPU kernel on tensors filled with `probe_value`, or on identity
+    matrices.
     """
 
     function: Callable[..., Results]
     inputs: frozenset[int] = frozenset()
     draws: bool = False
-    probe_value: int = 0
+    probe_value: ProbeValue = 0
 
     def apply(self, out: Out, *arguments: Any, **named: Any) -> list[Value]:
         results = self.function(out, *arguments, **named)
@@ -68,7 +70,10 @@ _LOWERINGS: dict[object, Lowering] = {}
 
 
 def lowering(
-    *overloads: Overload | ForeignOp, inputs: str = "", draws: bool = False, probe_value: int = 0
+    *overloads: Overload | ForeignOp,
+    inputs: str = "",
+    draws: bool = False,
+    probe_value: ProbeValue = 0,
 ) -> Callable[[Function], Function]:
     """Registers a lowering for ATen ops, and with them for their in-place, `out=` and scalar forms.
 

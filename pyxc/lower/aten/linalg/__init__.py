@@ -1,0 +1,1 @@
+"""Linear algebra, as loops whose graphs do not grow with the size of the matrices."""

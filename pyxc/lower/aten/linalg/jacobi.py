@@ -1,0 +1,135 @@
+"""Jacobi's methods for symmetric eigenproblems and singular values.
+
+Round `r` pairs row `i` with row `(r - i) mod n` and rotates all the pairs at once, so that a sweep
+of `n` rounds meets every pair. Sweeps go on until one finds nothing to rotate.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from pyxc.errors import Unsupported
+from pyxc.ir import ops, prims
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Value
+from pyxc.lower.aten.indexing import check_all
+from pyxc.lower.aten.linalg import qr, stacks
+from pyxc.lower.aten.linalg.loops import loop_while
+from pyxc.lower.aten.linalg.stacks import EPSILON, row_numbers, sizes, take_rows, transposed
+
+# Convergence is quadratic, and about ten sweeps are usual.
+_MOST_SWEEPS = 100
+
+# Beyond this order the rotations take seconds, where LAPACK takes milliseconds.
+_LARGEST_ORDER = 256
+
+# Beside a matrix's largest entry, anything below this is not worth a rotation.
+_NEGLIGIBLE = EPSILON * 2.0**-30
+
+
+def eigen(a: Value) -> tuple[Value, Value]:
+    """A column of a symmetric matrix's eigenvalues in rising order, and its eigenvectors."""
+    a, scale, peak = _normalized(a)
+
+    def rotate(partners: Value, a: Value, basis: Value) -> tuple[Value, Value, Value]:
+        is_partner = ops.equal(stacks.column_numbers(a), partners)
+        own, shared = stacks.diagonal(a), stacks.row_sums(ops.where(is_partner, a, 0))
+        # Rounding leaves `a` not quite symmetric, and both rows must agree on the angle.
+        shared = (shared + take_rows(shared, partners)) * 0.5
+        other = take_rows(own, partners)
+        limit = ops.maximum(EPSILON * _geometric_mean(own, other), _NEGLIGIBLE * peak)
+        is_due, turn = _rotation(partners, own, other, shared, prims.abs_(shared) > limit)
+        return is_due, ops.where(is_partner & is_due, 0, turn(transposed(turn(a)))), turn(basis)
+
+    a, basis = _sweep("linalg.eigh", rotate, a, stacks.identity(*sizes(a)))
+    values = stacks.diagonal(a)
+    order = _rising_order(values)
+    return take_rows(values, order) / scale, transposed(take_rows(basis, order)) * _unit(scale)
+
+
+def singular(a: Value, full: bool) -> tuple[Value, Value, Value]:
+    """`U`, a column of the singular values in falling order, and `V.T`."""
+    batch, height, width = sizes(a)
+    if height < width:
+        right, values, left = singular(transposed(a), full)
+        return transposed(left), values, transposed(right)
+    a, scale, peak = _normalized(a)
+
+    def rotate(partners: Value, x: Value, basis: Value) -> tuple[Value, Value, Value]:
+        own, shared = stacks.row_sums(x * x), stacks.row_sums(x * take_rows(x, partners))
+        other, floor = take_rows(own, partners), _NEGLIGIBLE * peak
+        # The order of a sum is not promised, and both rows must agree on the angle.
+        shared = (shared + take_rows(shared, partners)) * 0.5
+        limit = 2 * EPSILON * math.sqrt(height) * _geometric_mean(own, other)
+        matters = (prims.abs_(shared) > limit) & (ops.minimum(own, other) > floor * floor)
+        is_due, turn = _rotation(partners, own, other, shared, matters)
+        return is_due, turn(x), turn(basis)
+
+    x, basis = _sweep("linalg.svd", rotate, transposed(a), stacks.identity(batch, width, width))
+    values = prims.sqrt(stacks.row_sums(x * x))
+    order = _rising_order(-values)
+    # The rows of `x` are orthogonal now. QR normalizes them, and makes up for any that are zero.
+    packed, weights = qr.factor(transposed(take_rows(x, order)))
+    left = qr.columns_of_q(packed, weights, height if full else width)
+    signs = ops.where(stacks.diagonal(ops.narrow(packed, 1, 0, width)) < 0, -1, _unit(scale))
+    return left * _unit(scale), take_rows(values, order) / scale, take_rows(basis, order) * signs
+
+
+def _normalized(a: Value) -> tuple[Value, Value, Value]:
+    """Scaled matrices, the scales, and their new peaks. One that is not finite gets a NaN scale."""
+    peak = stacks.largest(prims.abs_(a))
+    scale, is_finite = stacks.safe_scale(peak), peak < math.inf
+    return ops.where(is_finite, a * scale, 0), ops.where(is_finite, scale, math.nan), peak * scale
+
+
+def _unit(scale: Value) -> Value:
+    """1, or NaN for a matrix that was not finite."""
+    return ops.where(ops.is_nan(scale), scale, 1)
+
+
+def _geometric_mean(x: Value, y: Value) -> Value:
+    return prims.sqrt(prims.abs_(x)) * prims.sqrt(prims.abs_(y))
+
+
+def _rotation(
+    partners: Value, own: Value, other: Value, shared: Value, matters: Value
+) -> tuple[Value, Callable[[Value], Value]]:
+    """Which rows turn, and the function that turns them to clear each pair's shared entry."""
+    rows = row_numbers(own)
+    is_due = matters & ops.not_equal(rows, partners)
+    gap = (other - own) * 0.5
+    tangent = shared / (prims.abs_(gap) + prims.sqrt(gap * gap + shared * shared))
+    is_forward = (gap > 0) | (ops.equal(gap, 0) & (rows < partners))
+    tangent = ops.where(is_due, ops.where(is_forward, tangent, -tangent), 0)
+    cosine = 1 / prims.sqrt(1 + tangent * tangent)
+    return is_due, lambda x: cosine * (x - tangent * take_rows(x, partners))
+
+
+def _sweep(caller: str, rotate: Callable[..., Sequence[Value]], *state: Value) -> list[Value]:
+    """Runs rounds until `n` in a row turn nothing. `rotate` also returns which rows it turned."""
+    _, count, _ = sizes(state[0])
+    if count < 2 or state[0].type.is_empty:
+        return list(state)
+    if count > _LARGEST_ORDER:
+        raise Unsupported(f"Jacobi's method is too slow beyond order {_LARGEST_ORDER}")
+
+    def is_unfinished(done: Value, idle: Value, *_: Value) -> Value:
+        return (idle < count) & (done < _MOST_SWEEPS * count)
+
+    def one_round(done: Value, idle: Value, *current: Value) -> list[Value]:
+        partners = done - done / count * count - row_numbers(current[0])
+        turned, *new = rotate(ops.where(partners < 0, partners + count, partners), *current)
+        return [done + 1, ops.where(ops.any_(turned, range(3)), 0, idle + 1), *new]
+
+    zero = ops.scalar(0, DType.i64)
+    _, idle, *final = loop_while(is_unfinished, one_round, zero, zero, *state)
+    check_all(idle >= count, "LinAlgError", f"{caller}: the algorithm failed to converge")
+    return final
+
+
+def _rising_order(values: Value) -> Value:
+    """The row numbers that sort a column. Counting costs no more than one round of rotations."""
+    rows, others = row_numbers(values), transposed(values)
+    columns = transposed(rows)
+    comes_after = (values > others) | (ops.equal(values, others) & (rows > columns))
+    ranks = stacks.row_sums(ops.convert(comes_after, DType.i64))
+    return stacks.row_sums(ops.where(ops.equal(transposed(ranks), rows), columns, 0))

@@ -1,0 +1,82 @@
+"""QR factorization by Householder reflections, with LAPACK's signs and packed form."""
+
+from pyxc.ir import ops, prims
+from pyxc.ir.graph import Value
+from pyxc.lower.aten.linalg import stacks
+from pyxc.lower.aten.linalg.loops import for_each
+from pyxc.lower.aten.linalg.stacks import row_numbers, sizes, stacked, transposed, unstacked
+from pyxc.lower.aten.registry import Out, aten, lowering
+
+
+def factor(a: Value) -> list[Value]:
+    """R with the reflections' vectors below its diagonal, and a column of their weights."""
+
+    def clear_column(k: Value, a: Value, weights: Value) -> tuple[Value, Value]:
+        rows, columns, lead = row_numbers(a), stacks.column_numbers(a), stacks.column(a, k)
+        is_clear = ops.equal(stacks.largest(ops.where(rows > k, prims.abs_(lead), 0)), 0)
+        x = ops.where(rows >= k, lead, 0)
+        scale = stacks.safe_scale(stacks.largest(prims.abs_(x)))
+        x = x * scale
+        head, length = stacks.row(x, k), prims.sqrt(stacks.column_sums(x * x))
+        new_head = ops.where(head < 0, length, -length)
+        weight = ops.where(is_clear, 0, (new_head - head) / new_head)
+        tail = x / (head - new_head)
+        done = ops.where(rows > k, tail, ops.where(ops.equal(rows, k), new_head / scale, lead))
+        new = ops.where(columns > k, _reflect(a, k, tail, weight), done)
+        weights = ops.where(ops.equal(row_numbers(weights), k), weight, weights)
+        return ops.where(is_clear | (columns < k), a, new), weights
+
+    batch, height, width = sizes(a)
+    steps = min(height, width)
+    return for_each(steps, clear_column, a, stacks.filled((batch, steps, 1), 0))
+
+
+def _reflect(x: Value, k: Value, tail: Value, weight: Value) -> Value:
+    """`x - weight * v @ v.T @ x`, where `v` is 1 at row `k`, `tail` below it and absent above."""
+    rows = row_numbers(x)
+    v = ops.where(rows > k, tail, 1)
+    overlap = stacks.column_sums(ops.where(rows >= k, v * x, 0))
+    return ops.where((rows < k) | ops.equal(weight, 0), x, x - v * (weight * overlap))
+
+
+def times_q(packed: Value, weights: Value, x: Value, transpose: bool = False) -> Value:
+    """`Q @ x`, or `Q.T @ x`."""
+
+    def reflect(k: Value, x: Value) -> Value:
+        return _reflect(x, k, stacks.column(packed, k), stacks.row(weights, k))
+
+    return for_each(sizes(weights)[1], reflect, x, backward=not transpose)[0]
+
+
+def columns_of_q(packed: Value, weights: Value, count: int) -> Value:
+    batch, height, _ = sizes(packed)
+    return times_q(packed, weights, stacks.identity(batch, height, count))
+
+
+@lowering(aten.geqrf.default)
+def geqrf(out: Out, a: Value) -> list[Value]:
+    return unstacked(out, *factor(stacked(a)))
+
+
+@lowering(aten.linalg_qr.default)
+def qr(out: Out, a: Value, mode: str) -> list[Value]:
+    packed, weights = factor(stacked(a))
+    _, height, width = sizes(packed)
+    count = height if mode == "complete" else min(height, width)
+    q = None if mode == "r" else columns_of_q(packed, weights, count)
+    return unstacked(out, q, stacks.upper_triangle(ops.narrow(packed, 1, 0, count)))
+
+
+@lowering(aten.linalg_householder_product.default)
+def householder_product(out: Out, packed: Value, weights: Value) -> list[Value]:
+    packed, weights = stacked(packed), stacked(ops.unsqueeze(weights, -1))
+    return unstacked(out, columns_of_q(packed, weights, sizes(packed)[2]))
+
+
+@lowering(aten.ormqr.default)
+def ormqr(
+    out: Out, packed: Value, weights: Value, x: Value, left: bool, transpose: bool
+) -> list[Value]:
+    packed, weights = stacked(packed), stacked(ops.unsqueeze(weights, -1))
+    x = times_q(packed, weights, transposed(stacked(x), not left), transpose == left)
+    return unstacked(out, transposed(x, not left))
