@@ -10,7 +10,7 @@ from pyxc.ir import prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Node, Op, Value
 from pyxc.ir.types import TensorType
-from pyxc.lower.stablehlo import linalg, mlir
+from pyxc.lower.stablehlo import linalg, mlir, rules
 from pyxc.lower.stablehlo.emitter import SIZE, Rule, emits
 from pyxc.lower.stablehlo.iree_form import IREE_RULES, IreeEmitter, signless
 from pyxc.lower.stablehlo.mlir import Handle, attribute, integer, integers, ir
@@ -172,3 +172,16 @@ def _patches(e: IreeEmitter, node: Node, x: Handle) -> Handle:
     space = [f"d{n} * {by} + d{n + count} * {gap}" for n, (by, gap) in steps]
     source = ["d0", *space, f"d{result.rank - 1}"]
     return linalg.generic([(x, source)], linalg.empty(e, result), lambda element, _: element)
+
+
+@emits(prims.while_, table=IREE_RULES)
+def _while(e: IreeEmitter, node: Node, *state: Handle) -> list[Handle]:
+    """Two loops that start from one barrier fail to compile. IREE never merges its own barriers."""
+
+    def apart(x: Handle, type_: TensorType) -> Handle:
+        if not type_.is_static:
+            return x
+        hidden = e.op("util.optimization_barrier", signless(type_), e.to_signless(x, type_))
+        return e.from_signless(hidden, type_)
+
+    return rules.while_(e, node, *map(apart, state, node.result_types))
