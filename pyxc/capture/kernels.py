@@ -118,6 +118,8 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     aten._local_scalar_dense.default: transfers.item,
     aten._amp_foreach_non_finite_check_and_unscale_.default: autocast.unscale_and_check,
     aten._amp_update_scale_.default: autocast.update_scale,
+    # This calls the `out=` form, whose solution may have gaps, as the CPU's does.
+    aten.linalg_lstsq.default: torch_internals.composite_kernel(aten.linalg_lstsq.default),
     aten._linalg_det.default: determinants.kernel(aten._linalg_det.default),
     aten._linalg_slogdet.default: determinants.kernel(aten._linalg_slogdet.default),
     aten.native_batch_norm.default: composites.batch_norm,
