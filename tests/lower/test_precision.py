@@ -89,6 +89,13 @@ def test_powers_of_the_base_are_exact(dtype, compiled):
     assert_close(results, (2**twos, twos, tens), 0, "powers")
 
 
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
+def test_whole_powers_are_exact(dtype, compiled):
+    bases = torch.tensor([2, 2, -2, 5, 10, 0.5, -0.0, INF], dtype=dtype)
+    exponents = torch.tensor([100, -100, 19, 2, 10, -7, 3, -2], dtype=dtype)
+    check("pow", [bases, exponents], compiled, 0)
+
+
 @pytest.mark.parametrize("function", [torch.floor_divide, torch.remainder, torch.fmod])
 def test_integer_division_by_zero_raises_late(function, dev):
     top, bottom = torch.tensor([4, 5]).to(dev), torch.tensor([2, 0]).to(dev)

@@ -37,6 +37,14 @@ def sigmoid_backward(grad: Value, y: Value) -> Value:
     return grad * (1 - y) * y
 
 
+@lowering(aten.glu_backward.default)
+def glu_backward(out: Out, grad: Value, x: Value, dim: int) -> Value:
+    half = grad.shape[dim]
+    signal, logits = (ops.narrow(cast(x, out.math), dim, start, half) for start in (0, half))
+    grad, gate = cast(grad, out.math), _logistic(logits)
+    return cast(ops.concatenate([grad * gate, grad * signal * gate * (1 - gate)], dim), out.dtype)
+
+
 @lowering(aten.tanh_backward.default)
 @pointwise
 def tanh_backward(grad: Value, y: Value) -> Value:

@@ -6,6 +6,7 @@ from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.lower.aten.iteration import iterate
 from pyxc.lower.aten.promotion import Operand, cast, pointwise
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -17,6 +18,7 @@ _UNARY: dict[object, Callable[[Value], Value]] = {
     aten.log.default: prims.log,
     aten.tanh.default: prims.tanh,
     aten.erf.default: prims.erf,
+    aten._conj_physical.default: lambda x: x,
     aten.reciprocal.default: lambda x: 1 / x,
     aten.abs.default: lambda x: x if x.dtype is DType.u8 else prims.abs_(x),
     aten.floor.default: lambda x: prims.floor(x) if x.dtype.is_float else x,
@@ -97,6 +99,26 @@ def minimum(x: Value, y: Value) -> Value:
     return x & y if x.dtype is DType.i1 else ops.minimum(x, y)
 
 
+def _ignoring_nan(choose: Callable[..., Value]) -> Callable[..., Value]:
+    def lower(out: Out, x: Value, y: Value) -> Value:
+        x, y = cast(x, out.math), cast(y, out.math)
+        return choose(out, ops.where(ops.is_nan(x), y, x), ops.where(ops.is_nan(y), x, y))
+
+    return lower
+
+
+lowering(aten.fmax.default)(_ignoring_nan(maximum))
+lowering(aten.fmin.default)(_ignoring_nan(minimum))
+
+
+@lowering(aten.heaviside.default)
+@pointwise
+def heaviside(x: Value, at_zero: Value) -> Value:
+    if x.dtype is DType.i1:
+        return x | at_zero
+    return ops.where(ops.equal(x, 0), at_zero, cast(x > 0, x.dtype))
+
+
 def _clamp(x: Value, low: Value | None, high: Value | None) -> Value:
     x = x if low is None else ops.maximum(x, low)
     return x if high is None else ops.minimum(x, high)
@@ -116,8 +138,10 @@ def pow_(out: Out, base: Operand, exponent: Operand) -> Value:
             return cast(prims.sqrt(x) if exponent > 0 else prims.rsqrt(x), out.dtype)
         if exponent in (-2, -1, 0, 1, 2, 3) or not out.dtype.is_float:
             return cast(_whole_power(x, int(exponent)), out.dtype)
+    if out.dtype is DType.i1:
+        raise Unsupported("powers of booleans are not compiled")
     if not out.dtype.is_float:
-        raise Unsupported("integer powers are compiled only for a fixed exponent")
+        return _integer_power(x, cast(exponent, out.dtype))
     return cast(ops.elementwise("pow", x, cast(exponent, out.math)), out.dtype)
 
 
@@ -128,3 +152,13 @@ def _whole_power(x: Value, exponent: int) -> Value:
     for bit in f"{exponent:b}":
         result = result * result * x if bit == "1" else result * result
     return result
+
+
+def _integer_power(x: Value, exponent: Value) -> Value:
+    def take_bit(result: Value, square: Value, bits: Value) -> list[Value]:
+        return [ops.where((bits & 1) > 0, result * square, result), square * square, bits >> 1]
+
+    # Only 1 and -1 have a whole reciprocal, and then only the exponent's parity matters.
+    vanishes = (exponent < 0) & ops.not_equal(x, 1) & ops.not_equal(x, -1)
+    bits = ops.where(exponent < 0, exponent & 1, exponent)
+    return iterate(lambda *state: state[2] > 0, take_bit, cast(~vanishes, x.dtype), x, bits)[0]

@@ -4,11 +4,11 @@ These jump at whole quotients, so half types must round exactly where the CPU ke
 """
 
 from pyxc.ir import floats, ops, prims
-from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.arithmetic import div
 from pyxc.lower.aten.indexing import check_all
+from pyxc.lower.aten.iteration import iterate
 from pyxc.lower.aten.promotion import Operand, cast, pointwise, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -76,21 +76,10 @@ def _floor_quotient(top: Value, bottom: Value, steps: DType) -> Value:
 
 
 def _greatest_common_divisor(x: Value, y: Value) -> Value:
-    """Euclid's algorithm, until every pair is done."""
+    def euclid(larger: Value, smaller: Value) -> list[Value]:
+        return [smaller, prims.rem(larger, ops.where(ops.equal(smaller, 0), 1, smaller))]
 
-    def is_unfinished(larger: Value, smaller: Value) -> Value:
-        return ops.any_(ops.not_equal(smaller, 0), range(smaller.rank))
-
-    def step(larger: Value, smaller: Value) -> list[Value]:
-        is_done = ops.equal(smaller, 0)
-        left = prims.rem(larger, ops.where(is_done, 1, smaller))
-        return [ops.where(is_done, larger, smaller), left]
-
-    shape = ops.common_shape(x.shape, y.shape)
-    state = [ops.broadcast_to(_size(each), shape) for each in (x, y)]
-    types = [each.type for each in state]
-    regions = {"condition": trace(is_unfinished, *types), "body": trace(step, *types)}
-    return prims.while_.apply(*state, **regions)[0]
+    return iterate(lambda _, smaller: ops.not_equal(smaller, 0), euclid, _size(x), _size(y))[0]
 
 
 def _size(x: Value) -> Value:

@@ -36,6 +36,24 @@ lowering(aten.logical_xor.default, aten.bitwise_xor.Tensor)(pointwise(operator.x
 lowering(aten.logical_not.default, aten.bitwise_not.default)(pointwise(operator.invert))
 
 
+def _fits(count: Value) -> Value:
+    return (count >= 0) & (count < count.dtype.bits)
+
+
+@lowering(aten.bitwise_left_shift.Tensor, aten.__lshift__.Tensor)
+@pointwise
+def shift_left(x: Value, count: Value) -> Value:
+    return ops.where(_fits(count), x << (count & (x.dtype.bits - 1)), 0)
+
+
+@lowering(aten.bitwise_right_shift.Tensor, aten.__rshift__.Tensor)
+@pointwise
+def shift_right(x: Value, count: Value) -> Value:
+    # The primitive shifts in zeros. Inverting before and after turns those into the sign.
+    sign = -cast(x < 0, x.dtype)
+    return ops.where(_fits(count), (x ^ sign) >> (count & (x.dtype.bits - 1)), 0) ^ sign
+
+
 @lowering(aten.isnan.default)
 def isnan(out: Out, x: Value) -> Value:
     return ops.is_nan(widen(x))

@@ -1,11 +1,12 @@
 """Random draws and dropout."""
 
 from pyxc.errors import Unsupported
-from pyxc.ir import ops, threefry
+from pyxc.ir import ops, prims, threefry
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.indexing import check_all
-from pyxc.lower.aten.promotion import RuntimeScalar, cast, pointwise, widen
+from pyxc.lower.aten.promotion import Operand, RuntimeScalar, cast, pointwise, widen
+from pyxc.lower.aten.rectifiers import leaky_relu
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 Counter = RuntimeScalar
@@ -23,11 +24,26 @@ def uniform(out: Out, like: Value, low: float, high: float, **counter: Counter) 
     return ops.where(widen(drawn) < end, drawn, cast(start, out.dtype))
 
 
+def standard_normal(out: Out, seed: Counter, offset: Counter) -> Value:
+    return threefry.normal(out.shape, out.math, seed.value, offset.value)
+
+
+@lowering(aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor, draws=True)
+def normal(out: Out, mean: Operand, std: Operand, **counter: Counter) -> Value:
+    spread = cast(std, out.math)
+    if isinstance(std, Value):
+        check_all(spread >= 0, "RuntimeError", "normal expects all elements of std >= 0.0")
+    return cast(standard_normal(out, **counter) * spread + cast(mean, out.math), out.dtype)
+
+
 @lowering(aten.normal_functional.default, draws=True)
-def normal(out: Out, like: Value, mean: float, std: float, seed: Counter, offset: Counter) -> Value:
-    return cast(
-        threefry.normal(out.shape, out.math, seed.value, offset.value) * std + mean, out.dtype
-    )
+def normal_like(out: Out, like: Value, mean: float, std: float, **counter: Counter) -> Value:
+    return normal(out, mean, std, **counter)
+
+
+@lowering(aten.normal.float_float, draws=True)
+def normal_of_size(out: Out, mean: float, std: float, *in_out: object, **counter: Counter) -> Value:
+    return normal(out, mean, std, **counter)
 
 
 @lowering(aten.bernoulli.p, draws=True)
@@ -43,20 +59,47 @@ def bernoulli_each(out: Out, like: Value, chances: Value, **counter: Counter) ->
     return cast(_unit(out, DType.f32, **counter) < chances, out.dtype)
 
 
+@lowering(aten.bernoulli.default, draws=True)
+def bernoulli_of_itself(out: Out, chances: Value, **counter: Counter) -> Value:
+    return bernoulli_each(out, chances, chances, **counter)
+
+
 @lowering(getattr(aten.random, "from"), draws=True)
 def random_between(
     out: Out, like: Value, low: int, high: int | None, seed: Counter, offset: Counter
 ) -> Value:
-    if high is None or high - low > 2**48 or out.dtype.is_float:
-        raise Unsupported("random integers are compiled for integer dtypes and ranges up to 2**48")
-    # 63 bits leave no measurable bias over such a range.
-    bits = threefry.bits64(out.shape, seed.value, offset.value) >> 1
-    return cast(bits - bits / (high - low) * (high - low) + low, out.dtype)
+    exact = 2**out.dtype.significand_bits if out.dtype.is_float else int(out.dtype.highest)
+    high = exact + 1 if high is None else high
+    if out.dtype.is_float and max(-low, high - 1) > exact:
+        raise Unsupported(f"{out.dtype} cannot hold every integer in the range")
+    bits = threefry.bits64(out.shape, seed.value, offset.value)
+    return cast(_below(bits, high - low) + low, out.dtype)
 
 
-@lowering(aten.random.to, draws=True)
-def random_below(out: Out, like: Value, high: int, **counter: Counter) -> Value:
+def _below(bits: Value, count: int) -> Value:
+    """The remainder of 64 unsigned bits."""
+    if count & (count - 1) == 0:
+        return bits if count == 2**64 else bits & (count - 1)
+    if count > 2**63:
+        raise Unsupported("the range holds more than 2**63 integers")
+    doubled = (prims.rem(bits >> 1, ops.full(bits.type, count)) << 1) | (bits & 1)
+    return ops.where(doubled - count < 0, doubled, doubled - count)
+
+
+@lowering(aten.random.to, aten.random.default, draws=True)
+def random_below(out: Out, like: Value, high: int | None = None, **counter: Counter) -> Value:
     return random_between(out, like, 0, high, **counter)
+
+
+@lowering(aten.rrelu_with_noise_functional.default, draws=True)
+def rrelu(
+    out: Out, x: Value, noise: Value, low: float, high: float, training: bool, **counter: Counter
+) -> list[Value]:
+    if not training:
+        return [leaky_relu(out, x, (low + high) / 2), noise]
+    drawn = cast(_unit(out, out.math, **counter) * (high - low) + low, out.dtype)
+    slopes = ops.where(widen(x) <= 0, drawn, 1)
+    return [cast(widen(x) * widen(slopes), out.dtype), slopes]
 
 
 @lowering(aten.native_dropout.default, draws=True)

@@ -10,7 +10,12 @@ from pyxc.lower.targets.crashes import (
     isolate_scatter_updates,
     isolate_strided_tables,
 )
-from pyxc.lower.targets.functions import expand_atan2, keep_small_arguments, reduce_angles
+from pyxc.lower.targets.functions import (
+    expand_atan2,
+    keep_small_arguments,
+    multiply_whole_powers,
+    reduce_angles,
+)
 from pyxc.lower.targets.images import (
     convolutions_as_matmuls,
     expand_filter_gradient,
@@ -42,6 +47,7 @@ _CPU: tuple[Pass, ...] = (
     passes.eliminate_dead_code,
     expand_long_sorts,
     sink_transposes,
+    multiply_whole_powers,
     expand_pow,
     reduce_angles,
     expand_cos,

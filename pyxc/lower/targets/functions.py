@@ -14,6 +14,8 @@ _PIECES = [
 ]
 _SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 _ARCTANGENT_SERIES = [(-1) ** n / (2 * n + 1) for n in range(9)]
+# Enough for every power of two that f64 holds.
+_EXPONENT_BITS = 10
 
 
 def reduce_angles(graph: Graph) -> Graph:
@@ -29,6 +31,26 @@ def expand_atan2(graph: Graph) -> Graph:
 def keep_small_arguments(graph: Graph) -> Graph:
     """IREE's f64 `log1p` and `expm1` are `log(1 + x)` and `exp(x) - 1`, which are 0 at 1e-20."""
     return rewrite(graph, _corrected_log1p, _corrected_expm1)
+
+
+def multiply_whole_powers(graph: Graph) -> Graph:
+    """Through a logarithm, `10**15` in f64 comes to 1000000000000005.9."""
+    return rewrite(graph, _pow_by_squaring)
+
+
+@on(prims.pow_)
+def _pow_by_squaring(node: Node) -> Replacement:
+    x, y = node.operands
+    if x.dtype is not DType.f64:
+        return None
+    is_short = floats.is_whole(y) & (prims.abs_(y) < 2**_EXPONENT_BITS)
+    count = ops.convert(ops.where(is_short, prims.abs_(y), 0), DType.i32)
+    power, square = ops.full(x.type, 1), x
+    for bit in range(_EXPONENT_BITS):
+        power = ops.where((count & 1 << bit) > 0, power * square, power)
+        square = square * square
+    is_in_range = (prims.abs_(power) > 0) & (prims.abs_(power) < math.inf)
+    return ops.where(is_short & is_in_range, ops.where(y < 0, 1 / power, power), prims.pow_(x, y))
 
 
 @on(prims.sin, prims.cos)
