@@ -1,54 +1,148 @@
-"""Max pooling and its gradient."""
+"""Max pooling with fixed, adaptive and random windows, its gradients, and unpooling."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import product
-from pyxc.ir.dtypes import DType
+from pyxc.ir.dims import Dim, product
+from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Value
-from pyxc.ir.types import static
+from pyxc.ir.types import TensorType, static
 from pyxc.lower.aten.axes import per_axis
-from pyxc.lower.aten.promotion import cast, widen
+from pyxc.lower.aten.indexing import check_all, in_range
+from pyxc.lower.aten.promotion import cast, math_dtype, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 Sizes = Sequence[int]
 
 
-@lowering(aten.max_pool2d_with_indices.default)
-def max_pool2d(
-    out: Out, x: Value, window: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil: bool
-) -> list[Value]:
-    window, stride, low, dilation = (
-        per_axis(each, 2) for each in (window, stride or window, padding, dilation)
-    )
-    high = list(low)
-    if ceil:
-        # The last window may overhang the padding.
-        for axis in (-2, -1):
-            end = (out.shape[axis] - 1) * stride[axis] + (window[axis] - 1) * dilation[axis] + 1
-            high[axis] = max(low[axis], static(end - x.shape[axis] - low[axis]))
-    images = widen(x if x.rank == 4 else ops.unsqueeze(x, 0))
-    peaks, places = prims.max_pool.apply(
-        images, window=window, stride=stride, dilation=dilation, low=low, high=tuple(high)
-    )
-    return [ops.reshape(cast(peaks, out.dtype), out.shape), ops.reshape(places, out.shape)]
+def adaptive_ranges(size: int, count: int) -> tuple[Array, Array]:
+    """Where each of `count` windows that cover an axis starts and stops."""
+    steps = np.arange(count)
+    return steps * size // max(count, 1), -(-(steps + 1) * size // max(count, 1))
 
 
-@lowering(aten.max_pool2d_with_indices_backward.default)
-def max_pool2d_backward(
+def _max_pool(
+    count: int,
     out: Out,
-    grad: Value,
     x: Value,
     window: Sizes,
     stride: Sizes,
     padding: Sizes,
     dilation: Sizes,
     ceil: bool,
-    places: Value,
-) -> Value:
-    by_plane = ops.reshape(places, (product(places.shape[:-2]), product(places.shape[-2:])))
-    plane_starts = ops.iota(by_plane.shape, 0) * cast(product(x.shape[-2:]), DType.i64)
-    zeros = ops.full(x.type.with_dtype(out.math).with_shape([x.size]), 0)
-    rows, updates = ops.flatten(by_plane + plane_starts), ops.flatten(widen(grad))
-    total = prims.scatter(zeros, rows, updates, accumulate=True)
+) -> list[Value]:
+    window, stride, low, dilation = (
+        per_axis(each, count) for each in (window, stride or window, padding, dilation)
+    )
+    high = list(low)
+    if ceil:
+        # The last window may overhang the padding.
+        for axis in range(-count, 0):
+            end = (out.shape[axis] - 1) * stride[axis] + (window[axis] - 1) * dilation[axis] + 1
+            high[axis] = max(low[axis], static(end - x.shape[axis] - low[axis]))
+    images = widen(x if x.rank == count + 2 else ops.unsqueeze(x, 0))
+    peaks, places = prims.max_pool.apply(
+        images, window=window, stride=stride, dilation=dilation, low=low, high=tuple(high)
+    )
+    return [ops.reshape(cast(peaks, out.dtype), out.shape), ops.reshape(places, out.shape)]
+
+
+def _in_flat_tensor(places: Value, count: int, plane_size: Dim) -> Value:
+    """Places within the planes that the last `count` axes make up, as places in all planes."""
+    planes = ops.reshape(places, (product(places.shape[:-count]), product(places.shape[-count:])))
+    starts = ops.iota(planes.shape, 0) * cast(plane_size, DType.i64)
+    return ops.reshape(planes + starts, places.shape)
+
+
+def _peaks(out: Out, x: Value, windows: Sequence[Value]) -> list[Value]:
+    """Each window's maximum and its place: the first, or the last NaN.
+
+    For each pooled axis, `windows` has coordinates that broadcast to `[planes, positions, width]`.
+    """
+    count, places = len(windows), ops.scalar(0, DType.i64)
+    for axis, (along, size) in enumerate(zip(windows, x.shape[-count:], strict=True)):
+        shape = [along.shape[0], *[1] * (2 * count)]
+        shape[1 + axis], shape[1 + count + axis] = along.shape[1:]
+        places = places * cast(size, DType.i64) + ops.reshape(along, shape)
+    places = ops.broadcast_to(places, (product(x.shape[:-count]), *places.shape[1:]))
+    plane_size = product(x.shape[-count:])
+    values = prims.gather(ops.flatten(widen(x)), _in_flat_tensor(places, 2 * count, plane_size))
+    axes = range(-count, 0)
+    peak = ops.reduce(prims.reduce_max, values, axes, keep=True)
+    at_peak = ops.where(ops.equal(values, peak), places, cast(plane_size, DType.i64))
+    last_nan = ops.reduce(prims.reduce_max, ops.where(ops.is_nan(values), places, -1), axes)
+    place = ops.where(last_nan >= 0, last_nan, ops.reduce(prims.reduce_min, at_peak, axes))
+    return [ops.reshape(cast(peak, out.dtype), out.shape), ops.reshape(place, out.shape)]
+
+
+@lowering(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
+def adaptive_max_pool(out: Out, x: Value, size: Sizes) -> list[Value]:
+    windows = []
+    for axis in range(-len(size), 0):
+        starts, stops = adaptive_ranges(static(x.shape[axis]), static(out.shape[axis]))
+        # A short window repeats its last element, which changes no maximum.
+        steps = np.arange((stops - starts).max(initial=1))
+        along = np.minimum(starts[:, None] + steps, stops[:, None] - 1)
+        windows.append(prims.constant(value=DType.i64.cast(along[None])))
+    return _peaks(out, x, windows)
+
+
+@lowering(aten.fractional_max_pool2d.default, aten.fractional_max_pool3d.default)
+def fractional_max_pool(
+    out: Out, x: Value, window: Sizes, size: Sizes, samples: Value
+) -> list[Value]:
+    if x.dtype is not math_dtype(x.dtype):
+        raise Unsupported("the CPU rounds the windows' places to half precision")
+    count, planes, real = len(size), product(x.shape[: -len(size)]), x.dtype.numpy.type
+    samples = ops.narrow(ops.flatten(samples, 0, 2), 0, 0, planes)
+    windows = []
+    for axis, width in enumerate(window):
+        # In two dimensions, the first sample is for the width.
+        sample = ops.narrow(samples, 1, 1 - axis if count == 2 else axis, 1)
+        last = static(x.shape[axis - count]) - width
+        rate = float(real(last) / real(max(size[axis] - 1, 1)))
+        steps = ops.iota([1, size[axis]], 1)
+        starts = cast((cast(steps, x.dtype) + sample) * rate, DType.i64)
+        starts = ops.where(steps < size[axis] - 1, starts - cast(sample * rate, DType.i64), last)
+        message = "fractional_max_pool: a random sample puts a window outside the input"
+        check_all(in_range(starts, last + 1), "RuntimeError", message)
+        windows.append(ops.unsqueeze(starts, -1) + ops.iota([width], 0))
+    return _peaks(out, x, windows)
+
+
+def _placed(out: Out, x: Value, places: Value, count: int, accumulate: bool) -> Value:
+    rows = ops.flatten(_in_flat_tensor(places, count, product(out.shape[-count:])))
+    zeros = ops.full(TensorType(out.math, (out.type.size,)), 0)
+    total = prims.scatter(zeros, rows, ops.flatten(widen(x)), accumulate=accumulate)
     return ops.reshape(cast(total, out.dtype), out.shape)
+
+
+def _max_pool_backward(count: int, out: Out, grad: Value, *rest: Any) -> Value:
+    return _placed(out, grad, rest[-1], count, accumulate=True)
+
+
+@lowering(aten.max_unpool2d.default, aten.max_unpool3d.default)
+def max_unpool(out: Out, x: Value, places: Value, size: Sizes, *for_checks: Sizes) -> Value:
+    if not out.type.is_empty:
+        message = f"max_unpool: found an invalid max index for an output of size {list(size)}"
+        check_all(in_range(places, product(size)), "RuntimeError", message)
+    return _placed(out, x, places, len(size), accumulate=False)
+
+
+lowering(aten.max_pool2d_with_indices.default)(functools.partial(_max_pool, 2))
+lowering(aten.max_pool3d_with_indices.default)(functools.partial(_max_pool, 3))
+lowering(
+    aten.max_pool2d_with_indices_backward.default,
+    aten.adaptive_max_pool2d_backward.default,
+    aten.fractional_max_pool2d_backward.default,
+)(functools.partial(_max_pool_backward, 2))
+lowering(
+    aten.max_pool3d_with_indices_backward.default,
+    aten.adaptive_max_pool3d_backward.default,
+    aten.fractional_max_pool3d_backward.default,
+)(functools.partial(_max_pool_backward, 3))

@@ -1,53 +1,180 @@
-"""Resizing images."""
+"""Resizing images, and its gradients. Positions are rounded as the CPU kernels round them."""
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pyxc.errors import Unsupported
-from pyxc.ir import ops, prims
-from pyxc.ir.dtypes import DType
+from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Value
-from pyxc.ir.types import static
+from pyxc.ir.types import Shape, static
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
+from pyxc.lower.aten.taps import Taps, apply_all, transpose_all
+
+Numbers = TypeVar("Numbers", Array, Value)
 
 
-@lowering(
-    aten.upsample_linear1d.default,
-    aten.upsample_bilinear2d.default,
-    aten.upsample_trilinear3d.default,
+def cubic_near(distance: Numbers, a: float = -0.75) -> Numbers:
+    """Keys' cubic convolution kernel, for distances up to 1."""
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def cubic_far(distance: Numbers, a: float = -0.75) -> Numbers:
+    """The same for distances from 1 to 2."""
+    return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+
+
+class _Axis(NamedTuple):
+    """An axis of `size` elements that becomes one of `length`. `real` is the type of positions."""
+
+    size: int
+    length: int
+    align_corners: bool
+    scale: float | None
+    real: Any
+    is_backward: bool
+
+    @property
+    def ratio(self) -> Any:
+        if self.align_corners:
+            return self.real(self.size - 1) / self.real(self.length - 1 or math.inf)
+        if self.scale and self.scale > 0:
+            return self.real(1 / self.scale)
+        return self.real(self.size) / self.real(self.length)
+
+    @property
+    def centers(self) -> Array:
+        """Measured from the source's edge, and not yet rounded."""
+        return (np.arange(self.length) + 0.5) * float(self.ratio)
+
+    @property
+    def positions(self) -> Array:
+        """Measured from the middle of the source's first element."""
+        exact = np.arange(self.length) * float(self.ratio)
+        return np.asarray(exact if self.align_corners else self.centers - 0.5, self.real)
+
+    def split(self, positions: Array) -> tuple[Array, Array]:
+        """The element before each position, and how far past it that lies, as columns."""
+        before = np.minimum(np.floor(positions), self.size - 1)[:, None]
+        return DType.i64.cast(before), np.clip(positions[:, None] - before, 0, 1)
+
+    def taps(self, places: Array, weights: Array | None = None) -> Taps:
+        return Taps(self.size, np.clip(places, 0, self.size - 1), weights)
+
+
+def _nearest_of(axis: _Axis, usual: Array, other: Array) -> Taps:
+    """The CPU has two forward kernels, chosen by size and strides. Gradients follow the usual."""
+    first, second = (axis.taps(axis.split(np.float32(each))[0]) for each in (usual, other))
+    if not axis.is_backward and not np.array_equal(first.places, second.places):
+        raise Unsupported("the CPU's kernels disagree on the nearest elements for these sizes")
+    return first
+
+
+def _nearest(axis: _Axis) -> Taps:
+    usual = axis._replace(real=np.float32)
+    if axis.length in (axis.size, 2 * axis.size):
+        usual = usual._replace(scale=None)
+    steps = np.arange(axis.length)
+    return _nearest_of(axis, steps * float(usual.ratio), steps * float(axis.ratio))
+
+
+def _nearest_exact(axis: _Axis) -> Taps:
+    return _nearest_of(axis, axis._replace(real=np.float32).centers, axis.positions + 0.5)
+
+
+def _linear(axis: _Axis) -> Taps:
+    if axis.length == axis.size:
+        return Taps.identity(axis.size)
+    before, share = axis.split(np.maximum(axis.positions, 0))
+    return axis.taps(before + np.arange(2), np.hstack([1 - share, share]))
+
+
+def _cubic(axis: _Axis) -> Taps:
+    before, share = axis.split(axis.positions)
+    weights = [cubic_far(1 + share), cubic_near(share), cubic_near(1 - share), cubic_far(2 - share)]
+    return axis.taps(before + np.arange(-1, 3), np.hstack(weights))
+
+
+def _antialiased(radius: int, kernel: Callable[[Array], Array], axis: _Axis) -> Taps:
+    """When an axis shrinks, the kernel widens to take in every element."""
+    if axis.length == axis.size and not axis.is_backward:
+        return Taps.identity(axis.size)
+    stretch = max(axis.ratio, axis.real(1))
+    centers, reach = axis.centers.astype(axis.real), radius * stretch
+    starts, stops = (
+        np.clip(DType.i64.cast(np.float64(centers + offset) + 0.5), 0, axis.size)
+        for offset in (-reach, reach)
+    )
+    places = Taps.of_ranges(axis.size, starts, stops).places
+    distances = np.abs(places - centers[:, None] + 0.5) / stretch
+    weights = np.where((places < axis.size) & (distances < radius), kernel(distances), 0)
+    totals = weights.sum(1, keepdims=True)
+    return Taps(axis.size, places, weights / np.where(totals == 0, 1, totals))
+
+
+_smooth_linear = functools.partial(_antialiased, 1, lambda x: 1 - x)
+_smooth_cubic = functools.partial(
+    _antialiased, 2, lambda x: np.where(x < 1, cubic_near(x, -0.5), cubic_far(x, -0.5))
 )
-def upsample_linear(
-    out: Out, x: Value, size: Sequence[int], align_corners: bool, *scales: float | None
-) -> Value:
-    if not x.dtype.is_float:
+_lanczos = functools.partial(_antialiased, 3, lambda x: np.sinc(x) * np.sinc(x / 3))
+
+Method = Callable[[_Axis], Taps]
+
+
+def _maps(
+    method: Method, source: Shape, resized: Shape, dtype: DType, how: Sequence[Any], backward: bool
+) -> list[Taps]:
+    """`how` holds `align_corners`, if the op has it, and then a scale for each axis."""
+    count = len(source) - 2
+    align_corners = len(how) > count and how[0]
+    real = np.float64 if dtype is DType.f64 else np.float32
+    return [
+        method(_Axis(static(size), static(new), align_corners, scale, real, backward))
+        for size, new, scale in zip(source[2:], resized[2:], how[-count:], strict=True)
+    ]
+
+
+def _resize(method: Method, out: Out, x: Value, size: object, *how: Any) -> Value:
+    if not x.dtype.is_float and method not in (_nearest, _nearest_exact):
         raise Unsupported("the CPU resizes integer images in fixed point")
-    x = widen(x)
-    for axis, scale in reversed(list(enumerate(scales, start=2))):
-        lines = ops.move_axis(x, axis, 0)
-        resized = _interpolate(lines, static(out.shape[axis]), align_corners, scale)
-        x = ops.move_axis(resized, 0, axis)
-    return cast(x, out.dtype)
+    maps = _maps(method, x.shape, out.shape, out.math, how, backward=False)
+    return cast(apply_all(widen(x), maps), out.dtype)
 
 
-def _interpolate(lines: Value, count: int, align_corners: bool, scale: float | None) -> Value:
-    """Resizes the first axis. Positions are rounded as the CPU kernel rounds them."""
-    available, real = static(lines.shape[0]), lines.dtype.numpy.type
-    if count == available:
-        return lines
-    steps = np.arange(count, dtype=real)
-    if align_corners:
-        positions = steps * (real(available - 1) / real(max(count - 1, 1)))
-    else:
-        ratio = real(1 / scale) if scale else real(available) / real(count)
-        positions = np.maximum(ratio * (steps + real(0.5)) - real(0.5), 0)
-    before = np.minimum(DType.i64.cast(positions), available - 1)
-    share = prims.constant(value=lines.dtype.cast(np.clip(positions - before, 0, 1)))
-    near, far = (
-        prims.gather(lines, prims.constant(value=rows))
-        for rows in (before, np.minimum(before + 1, available - 1))
-    )
-    return near * ops.broadcast(1 - share, near.shape, [0]) + far * ops.broadcast(
-        share, far.shape, [0]
-    )
+def _resize_by_factors(method: Method, out: Out, x: Value, size: object, *how: Any) -> Value:
+    """The form that `torch.export` keeps, whose scales come as one optional list."""
+    return _resize(method, out, x, size, *how[:-1], *(how[-1] or [None] * (x.rank - 2)))
+
+
+def _resize_backward(
+    method: Method, out: Out, grad: Value, size: object, source_size: object, *how: Any
+) -> Value:
+    maps = _maps(method, out.shape, grad.shape, out.math, how, backward=True)
+    return cast(transpose_all(widen(grad), maps), out.dtype)
+
+
+_METHODS: dict[str, Method] = {
+    "upsample_nearest1d": _nearest,
+    "upsample_nearest2d": _nearest,
+    "upsample_nearest3d": _nearest,
+    "_upsample_nearest_exact1d": _nearest_exact,
+    "_upsample_nearest_exact2d": _nearest_exact,
+    "_upsample_nearest_exact3d": _nearest_exact,
+    "upsample_linear1d": _linear,
+    "upsample_bilinear2d": _linear,
+    "upsample_trilinear3d": _linear,
+    "upsample_bicubic2d": _cubic,
+    "_upsample_bilinear2d_aa": _smooth_linear,
+    "_upsample_bicubic2d_aa": _smooth_cubic,
+    "_upsample_lanczos2d_aa": _lanczos,
+}
+
+for _name, _method in _METHODS.items():
+    _forward, _backward = getattr(aten, _name), getattr(aten, f"{_name}_backward")
+    lowering(_forward.default)(functools.partial(_resize, _method))
+    lowering(_forward.vec)(functools.partial(_resize_by_factors, _method))
+    lowering(_backward.default)(functools.partial(_resize_backward, _method))
