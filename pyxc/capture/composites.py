@@ -61,6 +61,45 @@ def batch_norm(
     return tuple(results)
 
 
+def batch_norm_with_update(x: torch.Tensor, *rest: Any) -> Any:
+    weight, bias, mean, variance, momentum, eps = rest
+    results = batch_norm(x, weight, bias, mean, variance, True, momentum, eps)
+    return *results, x.new_empty(0, dtype=torch.uint8)
+
+
+def _biased(gates: torch.Tensor, bias: Optional) -> torch.Tensor:
+    return gates if bias is None else gates + bias
+
+
+def lstm_cell(
+    from_input: torch.Tensor,
+    from_hidden: torch.Tensor,
+    cell: torch.Tensor,
+    input_bias: Optional = None,
+    hidden_bias: Optional = None,
+) -> Any:
+    """PyTorch expects a fused cell of each device but the CPU. The last result is a workspace."""
+    gates = _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
+    admit, keep, candidate, show = gates.chunk(4, 1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return show.sigmoid() * cell.tanh(), cell, gates
+
+
+def gru_cell(
+    from_input: torch.Tensor,
+    from_hidden: torch.Tensor,
+    hidden: torch.Tensor,
+    input_bias: Optional = None,
+    hidden_bias: Optional = None,
+) -> Any:
+    new, old = _biased(from_input, input_bias), _biased(from_hidden, hidden_bias)
+    width = hidden.shape[1]
+    gates = (new[:, : 2 * width] + old[:, : 2 * width]).sigmoid()
+    reset, keep = gates.chunk(2, 1)
+    candidate = (new[:, 2 * width :] + reset * old[:, 2 * width :]).tanh()
+    return candidate + keep * (hidden - candidate), gates
+
+
 def attention(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -78,9 +117,10 @@ def attention(
         all(map(is_on_device, tensors))
         and not (attn_mask is not None and (attn_mask.requires_grad or is_causal))
         and query.numel() > 0
-        and query.shape[:2] == key.shape[:2]
+        and query.shape[:1] == key.shape[:1]
+        and key.shape[:2] == value.shape[:2]
         and (attn_mask is None or attn_mask.dtype in (torch.bool, query.dtype))
-        and _cpu_fuses(tuple(map(layouts.layout_of, tensors)), dropout_p)
+        and _cpu_fuses(tuple(map(layouts.layout_of, tensors)), dropout_p, enable_gqa)
     )
     if not can_fuse:
         return _unfused_attention(
@@ -93,8 +133,8 @@ def attention(
 
 
 @functools.lru_cache(maxsize=1024)
-def _cpu_fuses(tensors: tuple[Layout, ...], dropout: float) -> bool:
+def _cpu_fuses(tensors: tuple[Layout, ...], dropout: float, grouped: bool) -> bool:
     if len({dtype for _, _, dtype in tensors[:3]}) > 1:
         return False
     twins = [torch.empty_strided(*each[:2], dtype=each[2], device="cpu") for each in tensors]
-    return torch_internals.uses_flash_attention(*twins, dropout_p=dropout)
+    return torch_internals.uses_flash_attention(*twins, dropout_p=dropout, enable_gqa=grouped)

@@ -81,6 +81,8 @@ _LEFT_TO_PYTORCH = frozenset(
         "stack",
         "repeat",
         "_convolution",
+        "conv_tbc",
+        "_pack_padded_sequence",
         "slice_backward",
         "select_backward",
         "diagonal_backward",
@@ -126,11 +128,16 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     aten._linalg_slogdet.default: determinants.kernel(aten._linalg_slogdet.default),
     aten.native_batch_norm.default: composites.batch_norm,
     aten._native_batch_norm_legit.default: composites.batch_norm,
+    aten._batch_norm_with_update.default: composites.batch_norm_with_update,
+    # This keeps `TransformerEncoder` from packing a padded batch into a nested tensor.
+    aten._nested_tensor_from_mask_left_aligned.default: lambda tensor, mask: False,
 }
 
 # These are composite above autograd, so they need a kernel there too.
 _ABOVE_AUTOGRAD: dict[Overload, Kernel] = {
     aten.scaled_dot_product_attention.default: composites.attention,
+    aten._thnn_fused_lstm_cell.default: composites.lstm_cell,
+    aten._thnn_fused_gru_cell.default: composites.gru_cell,
     # This makes `Module.to` move each parameter in place, which keeps ties and optimizers.
     aten._has_compatible_shallow_copy_type.default: lambda tensor, other: all(
         each.layout is torch.strided and not each.is_meta for each in (tensor, other)

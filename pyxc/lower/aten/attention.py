@@ -4,6 +4,7 @@ import math
 
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
+from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Value
 from pyxc.ir.types import static
 from pyxc.lower.aten.promotion import cast, widen
@@ -14,9 +15,22 @@ def _scale(query: Value, scale: float | None) -> float:
     return 1 / math.sqrt(static(query.shape[-1])) if scale is None else scale
 
 
-def _require_equal_heads(query: Value, key: Value) -> None:
-    if query.shape[:2] != key.shape[:2]:
-        raise Unsupported("queries and keys differ in batch size or number of heads")
+def _group_size(query: Value, key: Value, value: Value) -> Dim:
+    """How many heads of queries share each head of keys and values."""
+    size = query.shape[1] // key.shape[1]
+    if key.shape[:2] != value.shape[:2] or query.shape[:2] != (key.shape[0], key.shape[1] * size):
+        raise Unsupported("queries, keys and values do not match in batch size or heads")
+    return size
+
+
+def _for_each_query_head(x: Value, group: Dim) -> Value:
+    copies = ops.broadcast_to(ops.unsqueeze(x, 2), (*x.shape[:2], group, *x.shape[2:]))
+    return ops.flatten(copies, 1, 3)
+
+
+def _stacked(x: Value, group: Dim) -> Value:
+    """Joins the rows of the heads in each group, so that one product serves them all."""
+    return ops.reshape(x, (x.shape[0], x.shape[1] // group, group * x.shape[2], x.shape[3]))
 
 
 @lowering(aten._scaled_dot_product_flash_attention_for_cpu.default)
@@ -30,12 +44,16 @@ def attention(
     mask: Value | None,
     scale: float | None,
 ) -> list[Value]:
-    _require_equal_heads(query, key)
-    operands = [widen(query), widen(key), widen(value)]
+    group = _group_size(query, key, value)
+    if causal:
+        # A row's number says which keys it sees, so the heads stay apart.
+        key, value, group = _for_each_query_head(key, group), _for_each_query_head(value, group), 1
+    operands = [_stacked(widen(query), group), widen(key), widen(value)]
     if mask is not None:
-        operands.append(ops.broadcast_to(cast(mask, out.math), (*query.shape[:-1], key.shape[-2])))
+        bias = ops.broadcast_to(cast(mask, out.math), (*query.shape[:-1], key.shape[-2]))
+        operands.append(_stacked(bias, group))
     result, log_total = prims.attention.apply(*operands, scale=_scale(query, scale), causal=causal)
-    return [cast(result, out.dtype), log_total]
+    return [ops.reshape(cast(result, out.dtype), out.shape), ops.reshape(log_total, out.shape[:-1])]
 
 
 @lowering(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
@@ -52,8 +70,9 @@ def attention_backward(
     mask: Value | None,
     scale: float | None,
 ) -> list[Value]:
-    _require_equal_heads(query, key)
-    grad, query, key, value, result = map(widen, (grad, query, key, value, result))
+    group = _group_size(query, key, value)
+    grad, query, result = map(widen, (grad, query, result))
+    key, value = (_for_each_query_head(widen(each), group) for each in (key, value))
     factor = _scale(query, scale)
     bias = None if mask is None else cast(mask, out.math)
     scores = ops.attention_scores(query, key, bias, factor, causal)
@@ -62,7 +81,7 @@ def attention_backward(
     grad_scores = weights * (grad_weights - ops.sum_(grad * result, [-1], keep=True)) * factor
     grads = [
         prims.matmul(grad_scores, key),
-        prims.matmul(ops.swap_axes(grad_scores), query),
-        prims.matmul(ops.swap_axes(weights), grad),
+        prims.matmul(ops.swap_axes(_stacked(grad_scores, group)), _stacked(query, group)),
+        prims.matmul(ops.swap_axes(_stacked(weights, group)), _stacked(grad, group)),
     ]
     return [cast(each, out.dtype) for each in grads]

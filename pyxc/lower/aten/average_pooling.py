@@ -89,5 +89,9 @@ def _register(
 
 _register(2, _fixed, aten.avg_pool2d.default, aten.avg_pool2d_backward.default)
 _register(3, _fixed, aten.avg_pool3d.default, aten.avg_pool3d_backward.default)
-_register(2, _adaptive, aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool2d_backward.default)
-_register(3, _adaptive, aten._adaptive_avg_pool3d.default, aten._adaptive_avg_pool3d_backward.default)
+_register(
+    2, _adaptive, aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool2d_backward.default
+)
+_register(
+    3, _adaptive, aten._adaptive_avg_pool3d.default, aten._adaptive_avg_pool3d_backward.default
+)

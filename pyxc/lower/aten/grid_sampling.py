@@ -50,7 +50,7 @@ class _Axis(NamedTuple):
         position, slope = self._padded(position)
         if mode == _NEAREST:
             ones = ops.full(position.type, 1)
-            return _Neighbors(_round_to_even(position), ones, ones)
+            return _Neighbors(prims.round_(position), ones, ones)
         steps, before = prims.iota(size=2, dtype=position.dtype), prims.floor(position)
         share = position - before
         weights = ops.where(steps > 0, share, 1 - share)
@@ -71,12 +71,6 @@ class _Axis(NamedTuple):
         clipped = ops.where(ops.is_nan(position), last if self.is_of_volume else 0, clipped)
         is_clipped = (position <= 0) | (position >= last)
         return clipped, ops.where(is_clipped | ops.is_nan(position), 0, slope)
-
-
-def _round_to_even(x: Value) -> Value:
-    below = prims.floor(x)
-    is_odd = ops.not_equal(prims.floor(below * 0.5), below * 0.5)
-    return ops.where((x - below > 0.5) | (ops.equal(x - below, 0.5) & is_odd), below + 1, below)
 
 
 class _Sampling:

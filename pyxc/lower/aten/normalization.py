@@ -1,6 +1,7 @@
-"""Layer, group and batch norm, and their gradients."""
+"""Layer, group, batch and weight norm, and their gradients."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import product
@@ -165,3 +166,52 @@ def batch_norm_backward(
     grad_x = _through_statistics(grad, normalized, axes) if training else grad
     grad_x = grad_x * along_channels(scale, x)
     return _typed(out, [grad_x, ops.sum_(grad * normalized, axes), ops.sum_(grad, axes)], wanted)
+
+
+@lowering(aten._native_batch_norm_legit.no_stats)
+def batch_norm_without_statistics(
+    out: Out, x: Value, weight: Optional, bias: Optional, *settings: Any
+) -> list[Value]:
+    return batch_norm(out, x, weight, bias, None, None, *settings)
+
+
+def _with_mode(arguments: Sequence[Any], training: bool) -> list[Any]:
+    *tensors, momentum, eps = arguments
+    return [*tensors, training, momentum, eps]
+
+
+@lowering(aten._native_batch_norm_legit_no_training.default, aten._batch_norm_no_update.default)
+def batch_norm_in_inference(out: Out, *arguments: Any) -> list[Value]:
+    return batch_norm(out, *_with_mode(arguments, training=False))
+
+
+@lowering(aten._batch_norm_with_update_functional.default, inputs="momentum")
+def batch_norm_in_training(out: Out, *arguments: Any) -> list[Value]:
+    """Its fourth result is an empty workspace."""
+    others = Out(out.types[:3] + out.types[4:])
+    results = batch_norm_and_update(others, *_with_mode(arguments, training=True))
+    return [*results[:3], ops.full(out.types[3], 0), *results[3:]]
+
+
+@lowering(aten.batch_norm_backward.default)
+def batch_norm_backward_with_workspace(out: Out, *arguments: Any) -> list[Value]:
+    return batch_norm_backward(out, *arguments[:-1])
+
+
+@lowering(aten._weight_norm_interface.default)
+def weight_norm(out: Out, direction: Value, length: Value, dim: int) -> list[Value]:
+    direction, axes = widen(direction), ops.other_axes(direction.rank, [dim])
+    norm = prims.sqrt(ops.sum_(direction * direction, axes))
+    scale = _spread(length, direction, axes) / _spread(norm, direction, axes)
+    return _typed(out, [direction * scale, norm])
+
+
+@lowering(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(
+    out: Out, grad: Value, direction: Value, length: Value, norm: Value, dim: int
+) -> list[Value]:
+    grad, axes = widen(grad), ops.other_axes(direction.rank, [dim])
+    length, norm = _spread(length, grad, axes), _spread(norm, grad, axes)
+    unit = widen(direction) / norm
+    along = ops.sum_(grad * unit, axes)
+    return _typed(out, [(grad - unit * _spread(along, grad, axes)) * (length / norm), along])

@@ -68,7 +68,7 @@ class _Axis(NamedTuple):
 
 def _nearest_of(axis: _Axis, usual: Array, other: Array) -> Taps:
     """The CPU has two forward kernels, chosen by size and strides. Gradients follow the usual."""
-    first, second = (axis.taps(axis.split(np.float32(each))[0]) for each in (usual, other))
+    first, second = (axis.taps(axis.split(DType.f32.cast(each))[0]) for each in (usual, other))
     if not axis.is_backward and not np.array_equal(first.places, second.places):
         raise Unsupported("the CPU's kernels disagree on the nearest elements for these sizes")
     return first
@@ -106,7 +106,7 @@ def _antialiased(radius: int, kernel: Callable[[Array], Array], axis: _Axis) -> 
     stretch = max(axis.ratio, axis.real(1))
     centers, reach = axis.centers.astype(axis.real), radius * stretch
     starts, stops = (
-        np.clip(DType.i64.cast(np.float64(centers + offset) + 0.5), 0, axis.size)
+        np.clip(DType.i64.cast(DType.f64.cast(centers + offset) + 0.5), 0, axis.size)
         for offset in (-reach, reach)
     )
     places = Taps.of_ranges(axis.size, starts, stops).places
