@@ -40,11 +40,25 @@ def _low_rank(results, sample):
     return (left * values[..., None, :]) @ right.mH
 
 
-def _unordered_top(results, sample):
+def _chosen(results, sample, dim):
+    """The values, and the elements at the indices: any of several equal ones is right."""
+    x = torch.atleast_1d(sample.input.detach())
+    values, places = (each if each.dim() == x.dim() else each.unsqueeze(dim) for each in results)
+    repeats = places.sort(dim).values.diff(dim=dim) == 0
+    return [values, x.gather(dim, places), repeats]
+
+
+def _argument(sample, position, name, default):
+    given = sample.args[position : position + 1]
+    return given[0] if given else sample.kwargs.get(name, default)
+
+
+def _top(results, sample):
     """With `sorted=False`, any order is right."""
-    dim = sample.args[1] if len(sample.args) > 1 else -1
-    is_sorted = sample.args[3] if len(sample.args) > 3 else True
-    return results if is_sorted else [torch.sort(each, dim).values for each in results]
+    dim = _argument(sample, 1, "dim", -1)
+    chosen = _chosen(results, sample, dim)
+    is_sorted = _argument(sample, 3, "sorted", True)
+    return chosen if is_sorted else [torch.sort(each, dim).values for each in chosen]
 
 
 # Their results are not unique, so what is compared is a function of them that is.
@@ -54,7 +68,9 @@ INVARIANTS = {
     "svd": _legacy_svd,
     "svd_lowrank": _low_rank,
     "pca_lowrank": _low_rank,
-    "topk": _unordered_top,
+    "topk": _top,
+    "kthvalue": lambda results, sample: _chosen(results, sample, _argument(sample, 1, "dim", -1)),
+    "mode": lambda results, sample: _chosen(results, sample, _argument(sample, 0, "dim", -1)),
 }
 
 # Tolerances wider than OpInfo's: (entry, sweep) -> (relative and absolute tolerance, reason).

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyxc.capture import allocation, arguments, probe
+from pyxc.capture import allocation, arguments, layouts, probe
 from pyxc.capture.fallback import fall_back
 from pyxc.capture.recorder import Recorder
-from pyxc.capture.storage import is_on_device, lock
+from pyxc.capture.storage import is_on_device, lock, storage_of
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.promotion import IR_DTYPES
 from pyxc.lower.aten.registry import aten, required_lowering
@@ -41,7 +41,7 @@ def _kernel(op: Overload, compute: Kernel, is_valid: Callable[..., bool] | None 
             result = compute(*given)
             if not outs:
                 return result
-            if outs[0].dtype is result.dtype:
+            if outs[0].dtype is result.dtype and _stands_alone(outs[0], given):
                 if outs[0].shape != result.shape:
                     allocation.resize(outs[0], result.shape, result.stride())
                 return outs[0].copy_(result)
@@ -50,6 +50,11 @@ def _kernel(op: Overload, compute: Kernel, is_valid: Callable[..., bool] | None 
             return fall_back(op, values, "its arguments have no compiled form")
 
     return kernel
+
+
+def _stands_alone(out: Tensor, given: Sequence[Any]) -> bool:
+    is_shared = any(storage_of(x) is storage_of(out) for x in arguments.tensors_in(given))
+    return not is_shared and layouts.is_dense(out.shape, out.stride())
 
 
 def _places(mask: Tensor) -> Tensor:
