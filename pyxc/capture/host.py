@@ -6,7 +6,7 @@ import torch
 from pyxc import tally
 from pyxc.capture import layouts, scheduler, torch_internals
 from pyxc.capture.nodes import Node
-from pyxc.capture.storage import Layout, Storage, pending, storage_of
+from pyxc.capture.storage import Layout, Storage, storage_of
 from pyxc.ir.dtypes import Array
 from pyxc.lower.aten.promotion import IR_DTYPES
 from pyxc.runtime.buffers import Buffer
@@ -33,7 +33,7 @@ def copy(target: torch.Tensor, source: torch.Tensor) -> None:
 
 def contents(storage: Storage) -> torch.Tensor:
     """The storage's bytes, computed first if need be. They must not be written or kept."""
-    if storage.before is not None or pending.checks:
+    if storage.before is not None or scheduler.has_checks():
         scheduler.cut()
     return computed_contents(storage)
 
@@ -66,16 +66,19 @@ def read(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def replace_contents(storage: Storage, memory: torch.Tensor, layout: Layout) -> None:
-    """Copies bytes to the storage, as the value that `layout` sees if the IR can hold that."""
+    if storage.size:
+        storage.assign(*node_of(memory[: storage.size], layout))
+
+
+def node_of(memory: torch.Tensor, layout: Layout) -> tuple[Node, Layout]:
+    """A copy of a storage's bytes, as the value that `layout` sees if the IR can hold that."""
     shape, strides, dtype = layout
-    if not storage.size:
-        return
-    if dtype not in IR_DTYPES or storage.size % dtype.itemsize:
-        shape, strides, dtype = (storage.size,), (1,), torch.uint8
-    elif not (layouts.fills(layout, storage.size) and layouts.is_compilable(shape, dtype)):
-        shape, strides = (storage.size // dtype.itemsize,), (1,)
-    value = memory[: storage.size].view(dtype).as_strided(shape, strides)
-    storage.assign(upload(value), (shape, strides, dtype))
+    size = len(memory)
+    if dtype not in IR_DTYPES or size % dtype.itemsize:
+        shape, strides, dtype = (size,), (1,), torch.uint8
+    elif not (layouts.fills(layout, size) and layouts.is_compilable(shape, dtype)):
+        shape, strides = (size // dtype.itemsize,), (1,)
+    return upload(memory.view(dtype).as_strided(shape, strides)), (shape, strides, dtype)
 
 
 def memory_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """The hot path: the kernel of every op that has a lowering."""
 
 import bisect
+import threading
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from pyxc.capture import (
 from pyxc.capture.fallback import fall_back
 from pyxc.capture.nodes import Node
 from pyxc.capture.plans import NUMBERS, Plan, Result, make_plan
-from pyxc.capture.storage import lock, new_tensor, pending, storage_of
+from pyxc.capture.storage import Version, lock, new_tensor, pending, storage_of
 from pyxc.errors import IRError, Unsupported
 from pyxc.ir.passes.subexpressions import exact_key
 from pyxc.lower.aten import schemas
@@ -96,7 +97,7 @@ class Recorder:
             scalars += rng.next_counter(values)
         node = Node(plan.call, tuple(operands), tuple(scalars), plan.first_type)
         if plan.has_checks:
-            pending.checks.append(node)
+            pending.checks[node] = threading.current_thread()
         if len(plan.results) == 1 and not self._returns_list:
             return _deliver(plan.results[0], node, values)
         if not plan.results:
@@ -134,9 +135,9 @@ def _add_tensor(tensor: torch.Tensor, key: list[Hashable], operands: list[Node])
     if storage is None:
         _add_host_tensor(tensor, key, operands)
         return
-    may_be_new_weight = storage.before is None and not storage.is_weight
+    may_be_new_weight = storage.before is None and storage.version is None
     if may_be_new_weight and isinstance(torch_internals.base_of(tensor), torch.nn.Parameter):
-        storage.is_weight = True
+        storage.version = Version()
         scheduler.weights.add(storage)
     operands.append(views.read(tensor, storage, layout))
 

@@ -1,51 +1,65 @@
 """Cutting: runs all pending work as one graph, and gives each live storage its result."""
 
+import threading
 import weakref
 
-from pyxc.capture.families import Outcome, family_of
+from pyxc.capture import recovery
+from pyxc.capture.families import family_of
 from pyxc.capture.nodes import Node
 from pyxc.capture.storage import Storage, lock, pending
 from pyxc.capture.trace import Trace
-from pyxc.errors import CompileError
 from pyxc.settings import config
 
 # The storages of `nn.Parameter`s.
 weights: weakref.WeakSet[Storage] = weakref.WeakSet()
 
+# A failed check is raised in the thread that recorded it, whichever thread ran it.
+_failed_checks: weakref.WeakKeyDictionary[threading.Thread, Exception] = weakref.WeakKeyDictionary()
+
 
 def cut() -> None:
-    """Afterwards nothing is pending, even if this raises. An interrupt leaves work as it was."""
+    """Runs all pending work. An interrupt leaves it pending."""
     with lock:
-        storages = pending.storages()
-        roots = [storage.node for storage in storages if storage.node is not None]
+        while threading.current_thread() not in _failed_checks:
+            if _run_pending():
+                return
+        raise _failed_checks.pop(threading.current_thread())
+
+
+def has_checks() -> bool:
+    """Whether a cut may raise an error from earlier calls."""
+    return bool(pending.checks or _failed_checks)
+
+
+def _run_pending() -> bool:
+    """False if a check failed. The work that it did not spoil is then still pending."""
+    storages = pending.storages()
+    roots = [each.node for each in storages if each.node and each.node.buffer is None]
+    compile_error = None
+    if roots or pending.checks:
         target = config.target if config.execution == "compiled" else None
-        trace = Trace([each for each in roots + pending.checks if each.buffer is None])
-        if not trace.nodes:
-            _finish(storages, roll_back=False)
-            return
-        outputs = frozenset(trace.places[root] for root in roots if root.buffer is None)
+        trace = Trace([*roots, *pending.checks])
+        outputs = frozenset(trace.places[root] for root in roots)
         try:
-            outcome, error = _run(trace, outputs, target)
+            family = family_of(trace, pending.hyperparameters)
+            buffers, failed_check, compile_error = family.run(
+                trace, outputs, _unchanged_weights(trace), target
+            )
         except Exception:
             # What cannot be run must not block later work.
-            _finish(storages, roll_back=True)
+            recovery.undo_everything()
             raise
+        if failed_check:
+            _failed_checks.setdefault(recovery.undo_failed_check(trace), failed_check)
+            return False
         for place in outputs:
-            trace.nodes[place].settle(outcome.buffers[place])
-        _finish(storages, roll_back=outcome.failed_check is not None)
-    if error := outcome.failed_check or error:
-        raise error
-
-
-def _run(
-    trace: Trace, outputs: frozenset[int], target: str | None
-) -> tuple[Outcome, Exception | None]:
-    family = family_of(trace, pending.hyperparameters)
-    try:
-        return family.run(trace, outputs, _unchanged_weights(trace), target), None
-    except CompileError as error:
-        # The evaluator does the step instead, so that nothing is lost.
-        return family.run(trace, outputs, {}, None), error
+            trace.nodes[place].settle(buffers[place])
+    for storage in storages:
+        storage.before = None
+    pending.clear()
+    if compile_error:
+        raise compile_error
+    return True
 
 
 def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
@@ -54,16 +68,3 @@ def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
         return {}
     held: dict[Node | None, Storage] = {storage.node: storage for storage in weights}
     return {index: held[leaf] for index, leaf in enumerate(trace.leaves) if leaf in held}
-
-
-def _finish(storages: list[Storage], roll_back: bool) -> None:
-    """With `roll_back`, a storage that had contents gets them back."""
-    for storage in storages:
-        assert storage.before is not None
-        assert storage.node is not None
-        if roll_back and storage.before[0] is not None:
-            storage.node, storage.layout = storage.before
-        elif storage.node.buffer is None:
-            storage.lose()
-        storage.before = None
-    pending.clear()

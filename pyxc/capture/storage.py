@@ -3,12 +3,12 @@
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from pyxc.capture import torch_internals
-from pyxc.capture.nodes import Node
+from pyxc.capture.nodes import Node, next_serial
 from pyxc.errors import PyxcError
 
 NAME = "pyxc"
@@ -18,6 +18,12 @@ Layout = tuple[Sequence[int], tuple[int, ...], torch.dtype]
 
 # Held while recording and while running, so that threads take turns.
 lock = threading.RLock()
+
+
+class Version:
+    """Stands for a weight's present contents. It dies when the weight is written or freed."""
+
+    __slots__ = ("__weakref__",)
 
 
 class Storage:
@@ -30,10 +36,10 @@ class Storage:
         "__weakref__",
         "before",
         "is_lost",
-        "is_weight",
         "layout",
         "node",
         "size",
+        "version",
         "was_changed",
     )
 
@@ -41,31 +47,51 @@ class Storage:
         self.size = size
         self.node: Node | None = None
         self.layout: Layout | None = None
-        # While the storage is pending: the node and layout that it last held.
+        # While the storage is pending: the node and layout that it held at the last cut.
         self.before: tuple[Node | None, Layout | None] | None = None
+        # Only weights have one.
+        self.version: Version | None = None
         self.is_lost = False
-        self.is_weight = False
         self.was_changed = False
 
     def assign(self, node: Node, layout: Layout) -> None:
         if self.node is not None:
             self.was_changed = True
-        if node.buffer is not None:
+            if pending.checks:
+                pending.note_overwrite(self, self.node, self.layout)
+        self.restore(node, layout)
+
+    def restore(self, node: Node | None, layout: Layout | None) -> None:
+        """Sets the contents, in a way that a failed check does not undo."""
+        if node is None or node.buffer is not None:
             self.before = None
         elif self.before is None:
             self.before = (self.node, self.layout)
             pending.add(self)
+        if self.version is not None:
+            self.version = Version()
         self.node = node
         self.layout = layout
 
-    def lose(self) -> None:
-        self.node = self.layout = None
-        self.is_lost = True
+    def undo(self) -> None:
+        """Returns to the contents of the last cut."""
+        if self.before is not None:
+            self.restore(*self.before)
 
     def require_not_lost(self) -> None:
         """Call this before taking a missing node for memory that was never written."""
         if self.is_lost:
             raise PyxcError("this tensor has no value: the step that was to compute it failed")
+
+
+class Overwrite(NamedTuple):
+    """What a storage held before a write, which `serial` places among the recorded calls."""
+
+    storage: weakref.ref[Storage]
+    node: Node
+    layout: Layout | None
+    serial: int
+    thread: threading.Thread
 
 
 class _PendingWork:
@@ -75,7 +101,9 @@ class _PendingWork:
         self._storages: list[weakref.ref[Storage]] = []
         self._sweep_at = 0
         # Calls that check their data must run even if nothing uses their results.
-        self.checks: list[Node] = []
+        self.checks: dict[Node, threading.Thread] = {}
+        # The writes since the first of those, in case one fails.
+        self.overwritten: list[Overwrite] = []
         # Nodes whose scalars are inputs from the start, by serial number.
         self.hyperparameters: list[range] = []
         self.has_gradients = False
@@ -89,6 +117,13 @@ class _PendingWork:
             self._storages = [weakref.ref(each) for each in self.storages()]
             self._sweep_at = 4096 + 2 * len(self._storages)
 
+    def note_overwrite(self, storage: Storage, node: Node, layout: Layout | None) -> None:
+        if node.serial < next(reversed(self.checks)).serial:
+            thread = threading.current_thread()
+            self.overwritten.append(
+                Overwrite(weakref.ref(storage), node, layout, next_serial(), thread)
+            )
+
     def storages(self) -> list[Storage]:
         alive = (reference() for reference in self._storages)
         return list({each: None for each in alive if each is not None and each.before is not None})
@@ -96,7 +131,8 @@ class _PendingWork:
     def clear(self) -> None:
         self._storages = []
         self._sweep_at = 4096
-        self.checks = []
+        self.checks = {}
+        self.overwritten = []
         self.hyperparameters = []
         self.has_gradients = False
 

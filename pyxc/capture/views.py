@@ -66,9 +66,11 @@ def _retype(storage: Storage, layout: Layout) -> bool:
         return False
     if dtype not in IR_DTYPES or storage.size % dtype.itemsize:
         return False
-    was_changed = storage.was_changed
-    host.replace_contents(storage, host.computed_contents(storage), layout)
-    storage.was_changed = was_changed
+    assert storage.node is not None
+    node, node_layout = host.node_of(host.computed_contents(storage), layout)
+    # The value is as old as it was, which decides whether a failed check keeps it.
+    node.serial = storage.node.serial
+    storage.restore(node, node_layout)
     return True
 
 

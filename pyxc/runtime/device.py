@@ -1,5 +1,6 @@
 """The IREE device that programs run on. It lives as long as the process."""
 
+import ctypes
 import functools
 import os
 import threading
@@ -23,6 +24,8 @@ class Device:
         # Programs share one workspace, so they run one at a time.
         self._lock = threading.Lock()
         self._process = os.getpid()
+        # Never freed: that waits for IREE's worker threads, which a forked child does not have.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def turn(self) -> threading.Lock:
         """Hold this while running anything."""

@@ -7,6 +7,7 @@ from torch import nn
 
 import pyxc
 from pyxc import program
+from pyxc.capture import bindings
 from pyxc.capture.storage import storage_of
 from tests.helpers import NAN, assert_matches_cpu, assert_same, count, randn
 
@@ -101,11 +102,47 @@ def test_weights_are_parameters_until_they_are_written(compiled, sources):
     for shift in (1, 2):
         layers[0].bias.data += 1
         pyxc.sync()
-        for _ in range(3):
+        for _ in range(6):
             assert_same(layers[0](x.to(compiled)), expected[0] + shift)
     assert old_bias() is None
     # The update, and the layer with its weights as inputs.
     assert [text.count("flow.parameter") for text in sources] == [2, 0, 0]
+
+
+@pytest.fixture
+def bound(monkeypatch):
+    """A weak reference to each function that holds packed weights."""
+    made, bind = [], program.Program.bind
+
+    def bind_and_note(self, parameters=()):
+        run = bind(self, parameters)
+        made.extend([weakref.ref(run)] if parameters else [])
+        return run
+
+    monkeypatch.setattr(program.Program, "bind", bind_and_note)
+    return made
+
+
+@torch.no_grad()
+def test_packed_weights_are_capped_and_a_write_drops_them(compiled, bound, monkeypatch):
+    monkeypatch.setattr(bindings, "BUDGET_BYTES", 0)
+    layer = nn.Linear(4, 3).to(compiled)
+    for rows in (2, 3, 4):
+        layer(torch.ones(rows, 4).to(compiled)).cpu()
+    assert [each() is not None for each in bound] == [False, True, True]
+    snapshot = layer.bias.clone()
+    layer.bias.copy_(snapshot + 1)
+    assert not any(each() for each in bound)
+
+
+@torch.no_grad()
+def test_weights_that_keep_changing_stop_being_packed(compiled, bound):
+    layer, x = nn.Linear(4, 3).to(compiled), torch.ones(2, 4).to(compiled)
+    for step in range(10):
+        layer.bias.copy_(torch.full([3], step))
+        for _ in range(3):
+            layer(x).cpu()
+    assert len(bound) == 2
 
 
 def test_a_dropped_model_frees_its_bound_weights(compiled):

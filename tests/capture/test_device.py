@@ -155,7 +155,7 @@ def test_a_forked_child_gets_an_error_and_not_a_hang():
                 (x + x).cpu()
             except pyxc.PyxcError as error:
                 print(error, flush=True)
-            os._exit(0)
+            raise SystemExit
         os.wait()
     """
     assert "forked process" in run_python("-c", program)

@@ -1,4 +1,6 @@
+import contextlib
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ from torch.nn import functional as F
 import pyxc
 from pyxc import pipeline
 from pyxc.runtime import compiler
-from tests.helpers import CPU, assert_same, count, randn
+from tests.helpers import CPU, assert_matches_cpu, assert_same, count, randn
 
 MISUSES = {
     "shapes": lambda x: x + x.t(),
@@ -111,6 +113,47 @@ def test_a_bad_batch_leaves_the_weights_as_they_were(compiled):
     assert_same(table.weight, before - torch.tensor([[0], [1], [0], [0]]))
 
 
+def train_skipping_bad_batches(device, batches):
+    """No step is synced, so each update is still pending when the next batch is checked."""
+    torch.manual_seed(0)
+    table = torch.nn.Embedding(4, 2).to(device).double()
+    optimizer = torch.optim.SGD(table.parameters(), lr=0.1, momentum=0.9)
+    for batch in batches:
+        with contextlib.suppress(IndexError):
+            optimizer.zero_grad()
+            loss = table(torch.tensor(batch).to(device)).sum()
+            loss.backward()
+            optimizer.step()
+            if 9 in batch:
+                loss.item()
+    return table.weight
+
+
+@pytest.mark.parametrize("batches", [[[0], [1], [9, 1], [2]], [[1, 9], [0], [0]]])
+def test_a_bad_batch_undoes_its_own_step_and_no_other(batches, dev):
+    assert_matches_cpu(lambda device: train_skipping_bad_batches(device, batches), dev)
+
+
+def test_a_failed_check_undoes_later_uploads_and_keeps_unrelated_results(dev):
+    x = torch.ones(3).to(dev)
+    x.add_(1)[torch.tensor([3]).to(dev)]
+    unrelated = x * 2
+    x.copy_(torch.zeros(3))
+    with pytest.raises(IndexError):
+        pyxc.sync()
+    assert (x.tolist(), unrelated.tolist()) == ([2, 2, 2], [4, 4, 4])
+
+
+def test_a_failed_check_is_raised_in_the_thread_that_recorded_it(dev):
+    x, other = torch.ones(3).to(dev), torch.ones(3).to(dev)
+    picked = x[torch.tensor([3]).to(dev)]
+    with ThreadPoolExecutor() as pool:
+        innocent = pool.submit(lambda: other.add_(1)[torch.tensor([0]).to(dev)].item())
+    assert innocent.result() == 2
+    with pytest.raises(IndexError):
+        picked.item()
+
+
 @pytest.fixture
 def fake_compiler(monkeypatch, tmp_path):
     def install(script):
@@ -145,6 +188,16 @@ def test_a_compiler_failure_names_a_reproducer_and_loses_nothing(
     assert_same(
         [untouched, updated, fresh], [torch.ones(2), *[torch.full([2], v) for v in (2.0, 0.964028)]]
     )
+
+
+def test_a_graph_that_failed_is_not_compiled_again(compiled, fake_compiler):
+    fake_compiler("exit 1")
+    x = torch.ones(2).to(compiled)
+    for _ in range(3):
+        x += 1
+        with pytest.raises(pyxc.PyxcError, match="reproducer"):
+            pyxc.sync()
+    assert (count("compiles"), x.tolist()) == (2, [4, 4])
 
 
 def test_safer_flags_are_tried_and_counted(compiled, fake_compiler):

@@ -1,0 +1,46 @@
+"""Programs bound to weights. Each binding holds its own packed copy, so their total is capped."""
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from pyxc.capture.storage import Storage
+from pyxc.program import Program, Runner
+
+# Bindings may always take this much, and two may be of any size: one to prefill and one to decode.
+BUDGET_BYTES = 512 << 20
+MIN_BINDINGS = 2
+
+
+class _Binding(NamedTuple):
+    run: Runner
+    size: int
+    watchers: object
+
+
+# The least recently used comes first.
+_bindings: dict[Hashable, _Binding] = {}
+
+
+def runner(program: Program, weights: Sequence[Storage], on_write: Callable[[], None]) -> Runner:
+    """The program with these weights. Writing or freeing one drops it, and calls `on_write`."""
+    key = (program, *map(id, (weight.version for weight in weights)))
+
+    def drop(_: object) -> None:
+        if _bindings.pop(key, None):
+            on_write()
+
+    binding = _bindings.pop(key, None)
+    if binding is None:
+        size = sum(weight.size for weight in weights)
+        while len(_bindings) >= MIN_BINDINGS and size + _total_size() > BUDGET_BYTES:
+            _bindings.pop(next(iter(_bindings)), None)
+        buffers = [each.node.buffer for each in weights if each.node and each.node.buffer]
+        watchers = [weakref.ref(weight.version, drop) for weight in weights]
+        binding = _Binding(program.bind(buffers), size, watchers)
+    _bindings[key] = binding
+    return binding.run
+
+
+def _total_size() -> int:
+    return sum(binding.size for binding in list(_bindings.values()))

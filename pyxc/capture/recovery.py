@@ -1,0 +1,55 @@
+"""Undoing work that failed, so that what existed before it is not lost."""
+
+import threading
+
+from pyxc import pipeline
+from pyxc.capture.nodes import Node
+from pyxc.capture.storage import pending
+from pyxc.capture.trace import Trace
+from pyxc.program import Program
+
+
+def undo_everything() -> None:
+    """For a graph that cannot be run at all. Storages made since the last cut have no value."""
+    for storage in pending.storages():
+        storage.undo()
+        storage.is_lost = storage.node is None
+    pending.clear()
+
+
+def undo_failed_check(trace: Trace) -> threading.Thread:
+    """Takes back what a thread did from its failed check on, and returns that thread.
+
+    Storages that existed get the contents that they had at the check. Newer ones that depend on it
+    become zeros, which is what an optimizer's fresh state holds. All other work stays pending.
+    """
+    failed = _first_failed_check()
+    thread = pending.checks[failed]
+    spoiled = {
+        check
+        for check, by in pending.checks.items()
+        if by is thread and check.serial >= failed.serial
+    }
+    for node in trace.nodes:
+        if not spoiled.isdisjoint(node.operands):
+            spoiled.add(node)
+    for write in reversed(pending.overwritten):
+        storage = write.storage()
+        if storage and write.thread is thread and write.node.serial < failed.serial < write.serial:
+            storage.restore(write.node, write.layout)
+    for storage in pending.storages():
+        if storage.node in spoiled:
+            storage.undo()
+    pending.checks = {check: by for check, by in pending.checks.items() if check not in spoiled}
+    return thread
+
+
+def _first_failed_check() -> Node:
+    """A program merges its checks, so the evaluator runs them again one at a time."""
+    *earlier, last = pending.checks
+    for check in earlier:
+        trace = Trace([check])
+        run = Program(pipeline.optimize(trace.to_graph([], [])), None).bind()
+        if run([leaf.buffer for leaf in trace.leaves if leaf.buffer])[1]:
+            return check
+    return last
