@@ -28,7 +28,9 @@ def results_of(op: Overload, values: Sequence[Any], fill: ProbeValue) -> list[to
             results = arguments.call(op, arguments.moved_to_cpu(_StandIns(values, fill), values))
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         raise Unsupported("whether it fails depends on a matrix's values") from None
-    except (RuntimeError, IndexError):
+    except (RuntimeError, IndexError) as error:
+        if "not resizable" in str(error):
+            raise Unsupported("it makes one of its operands larger") from None
         if any(each.dtype in (torch.bool, torch.uint8) for each in arguments.indices(op, values)):
             raise Unsupported("whether its shapes agree depends on a mask's values") from None
         raise

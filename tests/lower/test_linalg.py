@@ -107,6 +107,21 @@ def test_an_infinite_matrix_spoils_only_its_own_results(dev):
     assert values[1].isnan().all()
 
 
+def test_the_exponential_of_half_matrices(dev):
+    """The CPU's own result for them is nonsense."""
+    a = SQUARES.half()
+    assert_same(linalg.matrix_exp(a.to(dev)), linalg.matrix_exp(a.double()).half())
+
+
+def test_addbmm_in_place_grows_its_operand(dev, allow_fallback):
+    assert_matches_cpu(lambda d: torch.Tensor.addbmm_(*moved([randn(5), SIDES, TALL.mT], d)), dev)
+
+
+def test_a_large_system_is_left_to_lapack(dev, allow_fallback):
+    assert_matches_cpu(lambda device: linalg.inv(torch.eye(1025).to(device)), dev)
+    assert count("aten::linalg_inv_ex") == 1
+
+
 def test_a_large_spectrum_is_left_to_lapack(dev, allow_fallback):
     assert_matches_cpu(lambda device: linalg.eigvalsh(torch.eye(257).to(device)), dev)
     assert count("aten::_linalg_eigh") == 1

@@ -9,6 +9,7 @@ from tests.lower.cases import INTS, MASK, ROW, X, Y, grad
 SQUARES, TALL, SIDES = randn(2, 4, 4, seed=3), randn(2, 5, 3, seed=4), randn(2, 4, 3, seed=5)
 POSITIVE = SQUARES @ SQUARES.mT + torch.eye(4)
 SINGULAR = torch.tensor([[[1.0, 2], [3, 6]], [[0, 0], [0, 1]], [[1, 2], [-1, 5]]])
+WITH_NAN = torch.tensor([[[NAN, 1], [2, 3]], [[2, 1], [NAN, 3]]])
 SCALES = torch.tensor([1e-200, 1e200], dtype=torch.float64)[:, None, None]
 
 
@@ -54,7 +55,7 @@ FAMILIES = {
         ),
         "cholesky": (lambda a: linalg.cholesky(a, upper=True), POSITIVE),
         "not positive": (lambda a: linalg.cholesky_ex(a).info, SINGULAR),
-        "singular": (linalg.lu_factor_ex, SINGULAR.double()),
+        "singular": (linalg.lu_factor_ex, torch.cat([SINGULAR, WITH_NAN]).double()),
         "lu": (linalg.lu, TALL),
         "solve": grad(linalg.solve, POSITIVE, SIDES[0]),
         "determinants": (lambda a: (linalg.det(a), *linalg.slogdet(a)), SINGULAR),

@@ -27,8 +27,10 @@ class Factors(NamedTuple):
 def _factor(matrices: Value) -> Factors:
     def eliminate(k: Value, a: Value, pivots: Value, info: Value, order: Value) -> Factors:
         size = prims.abs_(stacks.column(a, k))
-        size = ops.where((row_numbers(a) < k) | ops.is_nan(size), -1, size)
-        chosen = ops.maximum(stacks.first_row_where(ops.equal(size, stacks.largest(size))), k)
+        peak = stacks.largest(ops.where((row_numbers(a) < k) | ops.is_nan(size), 0, size))
+        # As in LAPACK's search, a NaN is the pivot only if it comes first.
+        wins = ops.equal(size, peak) | (ops.is_nan(size) & ops.equal(row_numbers(a), k))
+        chosen = stacks.first_row_where(wins & (row_numbers(a) >= k))
         a = stacks.swap_rows(a, k, chosen)
 
         rows, columns, lead = row_numbers(a), stacks.column_numbers(a), stacks.column(a, k)

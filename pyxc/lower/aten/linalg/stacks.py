@@ -7,6 +7,7 @@ range. A row, a column or one number per matrix keeps all three axes, so that it
 import math
 from collections.abc import Sequence
 
+from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dims import Dim
@@ -17,10 +18,15 @@ from pyxc.lower.aten.registry import Out
 
 EPSILON = 2.0**-52
 
+# Each step of a loop passes over the whole matrix. Beyond this order that takes many seconds.
+_LARGEST_ORDER = 1024
+
 
 def stacked(x: Value, batch: Sequence[Dim] | None = None) -> Value:
     """The matrices of `x`, after its leading axes are broadcast to `batch`."""
     shape = [static(size) for size in (*(x.shape[:-2] if batch is None else batch), *x.shape[-2:])]
+    if min(shape[-2:]) > _LARGEST_ORDER:
+        raise Unsupported(f"compiled linear algebra is too slow beyond order {_LARGEST_ORDER}")
     wide = ops.convert(x, DType.f64 if x.dtype.is_float else DType.i64)
     return ops.reshape(ops.broadcast_to(wide, shape), (math.prod(shape[:-2]), *shape[-2:]))
 
