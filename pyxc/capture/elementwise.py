@@ -21,8 +21,8 @@ def _rrelu(
     if not training:
         return torch.nn.functional.leaky_relu(x, (lower + upper) / 2)
     draw = aten.rrelu_with_noise_functional.default
-    result: torch.Tensor
-    result, slopes = draw(x, noise, lower, upper, training, generator)
+    results: tuple[torch.Tensor, torch.Tensor] = draw(x, noise, lower, upper, training, generator)
+    result, slopes = results
     # Through `.data`, since autograd has saved this tensor and must not see a new version.
     noise.data.copy_(slopes)
     return result
@@ -31,6 +31,7 @@ def _rrelu(
 KERNELS: dict[Overload, Callable[..., Any]] = {
     aten.rrelu_with_noise.default: _rrelu,
     aten.rrelu_with_noise_.default: lambda x, *rest: x.copy_(_rrelu(x, *rest)),
+    aten.polygamma_.default: lambda x, order: torch.polygamma(order, x, out=x),
     aten.__ilshift__.Tensor: aten.bitwise_left_shift_.Tensor,
     aten.__ilshift__.Scalar: aten.bitwise_left_shift_.Tensor_Scalar,
     aten.__irshift__.Tensor: aten.bitwise_right_shift_.Tensor,

@@ -18,6 +18,7 @@ _UNARY: dict[object, Callable[[Value], Value]] = {
     aten.log.default: prims.log,
     aten.tanh.default: prims.tanh,
     aten.erf.default: prims.erf,
+    aten.conj_physical.default: lambda x: x,
     aten._conj_physical.default: lambda x: x,
     aten.reciprocal.default: lambda x: 1 / x,
     aten.abs.default: lambda x: x if x.dtype is DType.u8 else prims.abs_(x),

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pyxc.ir import floats, ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
-from pyxc.lower.aten.promotion import cast, pointwise
-from pyxc.lower.aten.registry import aten, lowering
+from pyxc.lower.aten.promotion import cast, pointwise, widen
+from pyxc.lower.aten.registry import Out, aten, lowering
 
 _LN2 = math.log(2)
 # Above this, `x * x + 1` rounds to `x * x` even in f64.
@@ -162,20 +162,24 @@ def entropy(x: Value) -> Value:
     return ops.where(x < 0, -math.inf, _weighted(-x, x, prims.log(x)))
 
 
+def _bounds(margin: float, dtype: DType) -> tuple[Value, Value]:
+    """In a half type, a small margin leaves the upper bound at 1."""
+    low = widen(cast(margin, dtype))
+    return low, widen(cast(1 - low, dtype))
+
+
 @lowering(aten.logit.default)
-@pointwise
-def logit(x: Value, margin: Value | None) -> Value:
-    if margin is not None:
-        clamped = ops.where(x < margin, margin, ops.where(x > 1 - margin, 1 - margin, x))
-        x = ops.where(margin < 0, x, clamped)
-    return prims.log(x / (1 - x))
+def logit(out: Out, x: Value, margin: float | None) -> Value:
+    x = cast(x, out.math)
+    if margin is not None and margin >= 0:
+        low, high = _bounds(margin, out.dtype)
+        x = ops.where(x < low, low, ops.where(x > high, high, x))
+    return cast(prims.log(x / (1 - x)), out.dtype)
 
 
 @lowering(aten.logit_backward.default)
-@pointwise
-def logit_backward(grad: Value, x: Value, margin: Value | None) -> Value:
-    slope = grad / (x * (1 - x))
-    unclamped = ops.where((x < 0) | (x > 1), math.nan, slope)
-    if margin is None:
-        return unclamped
-    return ops.where(margin < 0, unclamped, ops.where((x < margin) | (x > 1 - margin), 0, slope))
+def logit_backward(out: Out, grad: Value, x: Value, margin: float | None) -> Value:
+    margin, outside = (0.0, math.nan) if margin is None or margin < 0 else (margin, 0.0)
+    x, (low, high) = cast(x, out.math), _bounds(margin, out.dtype)
+    slope = cast(grad, out.math) / (x * (1 - x))
+    return cast(ops.where((x >= low) & (x <= high), slope, outside), out.dtype)

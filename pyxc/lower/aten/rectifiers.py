@@ -1,4 +1,7 @@
-"""Activations that are pieced together at thresholds, their smooth relatives, and gradients."""
+"""Activations that are pieced together at thresholds, their smooth relatives, and gradients.
+
+At NaN, the CPU's vector and scalar loops disagree on some gradients. These follow the vector loops.
+"""
 
 from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
@@ -21,7 +24,7 @@ def hardtanh(x: Value, low: Value, high: Value) -> Value:
 @lowering(aten.hardtanh_backward.default)
 @pointwise
 def hardtanh_backward(grad: Value, x: Value, low: Value, high: Value) -> Value:
-    return ops.where((x <= low) | (x >= high), 0, grad)
+    return ops.where((x > low) & (x < high), grad, 0)
 
 
 @lowering(aten.hardsigmoid.default)
@@ -38,13 +41,13 @@ def hardsigmoid_backward(grad: Value, x: Value) -> Value:
 
 @lowering(aten.hardshrink_backward.default, aten.softshrink_backward.default)
 def shrink_backward(out: Out, grad: Value, x: Value, limit: Scalar) -> Value:
-    is_inside = prims.abs_(cast(x, out.math)) <= widen(cast(limit, out.dtype))
-    return ops.where(is_inside, 0, cast(grad, out.dtype))
+    is_outside = prims.abs_(cast(x, out.math)) > widen(cast(limit, out.dtype))
+    return ops.where(is_outside, cast(grad, out.dtype), 0)
 
 
 @lowering(aten.hardshrink.default)
 def hardshrink(out: Out, x: Value, limit: Scalar) -> Value:
-    return shrink_backward(out, x, x, limit)
+    return ops.where(prims.abs_(widen(x)) <= widen(cast(limit, out.dtype)), 0, x)
 
 
 @lowering(aten.softshrink.default)
@@ -104,7 +107,7 @@ def elu_backward(
 ) -> Value:
     grad, x, floor = cast(grad, out.math), cast(x, out.math), alpha * scale
     curve = x + floor if is_result else floor * prims.exp(x * input_scale)
-    return cast(ops.where(x <= 0, grad * input_scale * curve, grad * scale), out.dtype)
+    return cast(ops.where(x > 0, grad * scale, grad * input_scale * curve), out.dtype)
 
 
 @lowering(aten.softplus.default)

@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional as F
 
-from tests.helpers import randint
+from tests.helpers import NAN, randint
 from tests.lower.cases import EDGES, EMPTY, INTS, MASK, ROW, X, Y, grad
 
 DIVISORS = torch.tensor([3, -3, 1, -1, 7])
@@ -77,6 +77,8 @@ FAMILIES = {
         "entropy and sinc": (each(torch.special.entr, torch.sinc), EDGES),
         "logit": grad(lambda x: x.logit() + x.logit(0.2), X.sigmoid()),
         "logit at the edges": (each(torch.logit, lambda x: x.logit(0.2)), EDGES),
+        "a margin that half rounds away": (lambda x: x.logit(1e-6), EDGES[5:].half()),
+        "polygamma in place": (lambda x: x.abs().polygamma_(1), X),
         "ldexp": (torch.ldexp, torch.tensor([2.0**-100, 0, -3]), torch.tensor([[200], [-5], [0]])),
         "nothing": (each(torch.sin, torch.lgamma, torch.frexp, torch.nan_to_num), EMPTY),
     },
@@ -84,6 +86,8 @@ FAMILIES = {
         **{name: grad(function, EDGES[1:-2]) for name, function in ACTIVATIONS.items()},
         "not finite": (each(*ACTIVATIONS.values()), EDGES),
         "half": (each(*ACTIVATIONS.values()), (3 * X).half()),
+        "gradients at NaN": grad(lambda x: F.hardtanh(x) + F.softshrink(x), torch.full([64], NAN)),
+        "elu's gradient at NaN": grad(F.elu, torch.full([64], NAN)),
         "prelu": grad(F.prelu, X, ROW),
         "glu": grad(lambda x: F.glu(x, -2), torch.cat([X, Y])),
     },
