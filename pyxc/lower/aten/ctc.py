@@ -4,7 +4,7 @@ A path walks through states: a blank, the first label, a blank, the second label
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -37,6 +37,31 @@ def _shifted(x: Value, by: int, fill: float) -> Value:
     return ops.pad(x, fill, [0, by], [0, -by])
 
 
+def _with_history(
+    count: int, step: Callable[[Value, Value], Value], start: Value, backward: bool
+) -> list[Value]:
+    """A loop's last state, and the state after each step. It may run more than `count` steps.
+
+    A write in a loop copies its whole buffer, so the steps fill short blocks, which fill the rest.
+    """
+    size, zero = math.isqrt(count - 1) + 1, ops.scalar(0, DType.i64)
+    blocks = -(-count // size)
+
+    def zeros(rows: int) -> Value:
+        return ops.full(start.type.with_shape((rows, *start.shape)), 0)
+
+    def fill_block(number: Value, state: Value, history: Value) -> list[Value]:
+        def fill_row(row: Value, state: Value, block: Value) -> list[Value]:
+            state = step(number * size + row, state)
+            return [state, prims.write_box(block, ops.unsqueeze(state, 0), row, zero, zero)]
+
+        state, block = for_each(size, fill_row, state, zeros(size), backward=backward)
+        return [state, prims.write_box(history, block, number * size, zero, zero)]
+
+    state, history = for_each(blocks, fill_block, start, zeros(blocks * size), backward=backward)
+    return [state, ops.narrow(history, 0, 0, count)]
+
+
 class _Lattice:
     """Every path through every sequence. Tensors are `[time, batch, states]`, or one time's."""
 
@@ -67,20 +92,17 @@ class _Lattice:
         way = -1 if backward else 1
         may_skip = ops.not_equal(self.labels, _shifted(self.labels, 2 * way, -1))
 
-        def step(time: Value, paths: Value, history: Value) -> list[Value]:
+        def step(time: Value, paths: Value) -> Value:
             skipping = ops.where(may_skip, _shifted(paths, 2 * way, -math.inf), -math.inf)
             sources = [paths, _shifted(paths, way, -math.inf), skipping]
             arriving = _log_sum_exp(ops.concatenate([ops.unsqueeze(s, 0) for s in sources], 0), 0)
-            paths = ops.where(
+            return ops.where(
                 time < self.times, arriving + prims.gather(self.emissions, time), paths
             )
-            zero = ops.scalar(0, DType.i64)
-            return [paths, prims.write_box(history, ops.unsqueeze(paths, 0), time, zero, zero)]
 
         never = ops.full(TensorType(self.emissions.dtype, self.states.shape), -math.inf)
         start = ops.where(ops.equal(self.states, self.last if backward else 0), 0, never)
-        history = ops.full(self.emissions.type, 0)
-        return for_each(static(history.shape[0]), step, start, history, backward=backward)
+        return _with_history(static(self.emissions.shape[0]), step, start, backward)
 
 
 @lowering(aten._ctc_loss.default)
