@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from pyxc.capture import torch_internals
-from pyxc.capture.storage import pending
+from pyxc.capture.nodes import next_serial
+from pyxc.capture.storage import BackwardPass, lock, pending
 
 _swallowed = threading.local()
 
@@ -29,7 +30,9 @@ def guard_engine(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run_backward)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         _swallowed.error = None
-        pending.backward_passes += 1
+        backward = BackwardPass(threading.current_thread(), next_serial())
+        with lock:
+            pending.backward_passes.append(backward)
         try:
             # The engine has no thread for a device registered after its first backward pass.
             with torch.autograd.set_multithreading_enabled(False):
@@ -39,8 +42,11 @@ def guard_engine(run_backward: Callable[..., Any]) -> Callable[..., Any]:
             if error is None:
                 raise
         finally:
-            pending.backward_passes -= 1
-            pending.has_gradients = bool(pending.storages())
+            with lock:
+                backward.stop = next_serial()
+                # A backward pass on the CPU leaves nothing that a cut would clear.
+                if not pending.storages() and backward in pending.backward_passes:
+                    pending.backward_passes.remove(backward)
         raise error
 
     return guarded

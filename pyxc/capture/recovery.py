@@ -20,8 +20,8 @@ def undo_everything() -> None:
 def undo_failed_check(trace: Trace) -> threading.Thread:
     """Takes back what a thread did from its failed check on, and returns that thread.
 
-    Storages that existed get the contents that they had at the check. Newer ones that depend on it
-    become zeros, which is what an optimizer's fresh state holds. All other work stays pending.
+    Storages that existed get the contents that they had at the check. Newer ones that depend on it,
+    or on a later gradient, become zeros, as in an optimizer's fresh state. The rest stays pending.
     """
     failed = _first_failed_check()
     thread = pending.checks[failed]
@@ -30,8 +30,11 @@ def undo_failed_check(trace: Trace) -> threading.Thread:
         for check, by in pending.checks.items()
         if by is thread and check.serial >= failed.serial
     }
+    # A gradient often reads the bad data, and not the failed call's result.
+    later = [p for p in pending.backward_passes if p.thread is thread and p.stop > failed.serial]
     for node in trace.nodes:
-        if not spoiled.isdisjoint(node.operands):
+        is_gradient = any(max(p.start, failed.serial) < node.serial < p.stop for p in later)
+        if is_gradient or not spoiled.isdisjoint(node.operands):
             spoiled.add(node)
     for write in reversed(pending.overwritten):
         storage = write.storage()

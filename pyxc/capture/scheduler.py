@@ -64,7 +64,7 @@ def _run_pending() -> bool:
 
 def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
     """The leaves that a weight will still hold after this cut, by index."""
-    if pending.has_gradients or pending.backward_passes:
+    if pending.backward_passes:
         return {}
     held: dict[Node | None, Storage] = {storage.node: storage for storage in weights}
     return {index: held[leaf] for index, leaf in enumerate(trace.leaves) if leaf in held}

@@ -1,8 +1,10 @@
 """What a device tensor's memory holds. All views of the memory share one `Storage`."""
 
+import math
 import threading
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -94,6 +96,15 @@ class Overwrite(NamedTuple):
     thread: threading.Thread
 
 
+@dataclass(eq=False)
+class BackwardPass:
+    """The serial numbers between which a thread computed gradients."""
+
+    thread: threading.Thread
+    start: int
+    stop: float = math.inf
+
+
 class _PendingWork:
     """What the next cut must compute. Weak references let dead work go."""
 
@@ -106,9 +117,7 @@ class _PendingWork:
         self.overwritten: list[Overwrite] = []
         # Nodes whose scalars are inputs from the start, by serial number.
         self.hyperparameters: list[range] = []
-        self.has_gradients = False
-        # How many are under way: a fallback may cut in the middle of one.
-        self.backward_passes = 0
+        self.backward_passes: list[BackwardPass] = []
         self.clear()
 
     def add(self, storage: Storage) -> None:
@@ -134,7 +143,8 @@ class _PendingWork:
         self.checks = {}
         self.overwritten = []
         self.hyperparameters = []
-        self.has_gradients = False
+        # A fallback may cut in the middle of one.
+        self.backward_passes = [each for each in self.backward_passes if each.stop == math.inf]
 
 
 pending = _PendingWork()
