@@ -45,6 +45,7 @@ _CLEAN_UP: tuple[Pass, ...] = (
 OPTIMIZE: tuple[Pass, ...] = (
     lower_aten,
     passes.inline_calls,
+    passes.split_complex,
     passes.remove_empty_tensors,
     *_CLEAN_UP,
 )
@@ -53,7 +54,7 @@ OPTIMIZE: tuple[Pass, ...] = (
 def passes_for(target: str | None) -> tuple[Pass, ...]:
     """What an optimized graph needs before it is emitted for a target, or else in portable form."""
     rewrites = targets.PORTABLE if target is None else targets.REWRITES[target]
-    return (passes.inline_calls, passes.report_checks, *rewrites, *_CLEAN_UP)
+    return (passes.inline_calls, passes.split_complex, passes.report_checks, *rewrites, *_CLEAN_UP)
 
 
 @collector_paused()

@@ -30,7 +30,7 @@ class Program:
         if target is not None:
             with tally.timing("lowering"):
                 source = iree_stablehlo(optimized, target)
-            compiled = compile_module(source, TARGETS[target], bool(optimized.parameters))
+            compiled = compile_module(source, TARGETS[target])
             self._executable = Executable(compiled, TARGETS[target])
 
     def bind(self, parameters: Sequence[Buffer] = ()) -> Runner:

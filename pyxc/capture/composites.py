@@ -19,6 +19,8 @@ Optional = torch.Tensor | None
 _record_batch_norm = Recorder(
     aten.native_batch_norm.default, required_lowering(aten.native_batch_norm.default)
 )
+_record_linear = Recorder(aten.linear.default, required_lowering(aten.linear.default))
+_unfused_linear = torch_internals.composite_kernel(aten.linear.default, "CompositeImplicitAutograd")
 _unfused_attention = torch_internals.composite_kernel(
     aten.scaled_dot_product_attention.default, "CompositeImplicitAutograd"
 )
@@ -98,6 +100,15 @@ def gru_cell(
     reset, keep = gates.chunk(2, 1)
     candidate = (new[:, 2 * width :] + reset * old[:, 2 * width :]).tanh()
     return candidate + keep * (hidden - candidate), gates
+
+
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: Optional = None) -> Any:
+    """Where no gradient is needed, one call stands for a product and its three views."""
+    tensors = (x, weight) if bias is None else (x, weight, bias)
+    is_usual = weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1])
+    if is_usual and x.is_floating_point() and torch_internals.goes_straight_to_device(tensors):
+        return _record_linear(x, weight, bias)
+    return _unfused_linear(x, weight, bias)
 
 
 def attention(

@@ -14,6 +14,7 @@ from pyxc.capture import allocation, arguments, layouts, probe
 from pyxc.capture.fallback import fall_back
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import is_on_device, lock, storage_of
+from pyxc.ir.dtypes import Kind
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.promotion import IR_DTYPES
 from pyxc.lower.aten.registry import aten, required_lowering
@@ -101,8 +102,8 @@ def _bincount(x: Tensor, weights: Tensor | None, least: int) -> Tensor:
 
 
 def _can_count(x: Tensor, weights: Tensor | None, least: int) -> bool:
-    are_integers = not x.is_floating_point() and x.dtype is not torch.bool
-    fits = weights is None or weights.shape == x.shape
+    are_integers = IR_DTYPES[x.dtype].kind is Kind.INTEGER
+    fits = weights is None or (weights.shape == x.shape and not weights.is_complex())
     return x.dim() == 1 and are_integers and fits and least >= 0
 
 

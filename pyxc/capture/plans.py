@@ -61,7 +61,7 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> Plan:
     types = tuple(type_of(each) for each in computed if each is not None)
 
     # PyTorch narrows a float scalar only where the call's floats are all narrower.
-    floats = {each.dtype for each in (*operand_types, *types) if each.dtype.is_float}
+    floats = {each.dtype.part for each in (*operand_types, *types) if each.dtype.is_inexact}
     is_narrow = floats and DType.f64 not in floats
     carriers = {bool: DType.i1, int: DType.i64, float: DType.f32 if is_narrow else DType.f64}
     dtypes = [carriers[type(scalar)] for scalar in scalars]
@@ -100,7 +100,7 @@ def plain_attribute(value: Any) -> Any:
     """An argument that is not a tensor, as an attribute that needs no torch."""
     if isinstance(value, torch.dtype):
         return ir_dtype(value)
-    if value is None or isinstance(value, str | float):
+    if value is None or isinstance(value, str | float | complex):
         return value
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         return value

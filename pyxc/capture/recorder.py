@@ -12,6 +12,7 @@ from pyxc.capture import (
     arguments,
     host,
     layouts,
+    lazy_bits,
     rng,
     scheduler,
     torch_internals,
@@ -54,8 +55,7 @@ class Recorder:
         self._outs = {position for position, each in enumerate(listed) if each.is_out}
         self._writes = any(each.is_written for each in listed)
         self._returns_list = schemas.returns_list(op)
-        # The dispatcher resolves negated views for every op but a few, such as `clone`.
-        self._sees_negated_views = torch_internals.has_kernel(op.name(), "Negative")
+        self._sees_lazy_bits = lazy_bits.reach(op)
         # A plan, or the reason why such calls fall back.
         self._plans: dict[Hashable, Plan | str] = {}
 
@@ -71,8 +71,10 @@ class Recorder:
             return fall_back(self._op, values, reason)
 
     def _record(self, values: list[Any]) -> Any:
-        if self._sees_negated_views and any(x.is_neg() for x in arguments.tensors_in(values)):
-            raise Unsupported("it gets a negated view")
+        if self._sees_lazy_bits and lazy_bits.are_set_in(values):
+            if any(map(lazy_bits.are_set, arguments.written_tensors(self._op, values))):
+                raise Unsupported("it writes to a conjugated or negated view")
+            values = arguments.map_tensors(lazy_bits.resolved, values)
         key: list[Any] = [torch.get_default_dtype()]
         operands: list[Node] = []
         scalars = []
@@ -148,7 +150,7 @@ def _add_host_tensor(tensor: torch.Tensor, key: list[Hashable], operands: list[N
     operands.append(host.upload(tensor))
     # The CPU kernel checks indices from the host at the call, so their range is part of the key.
     key.append("host")
-    if tensor.numel() and not tensor.is_floating_point():
+    if tensor.numel() and not operands[-1].type.dtype.is_inexact:
         array = operands[-1].buffer.array  # type: ignore[union-attr]
         key += (int(array.min()), int(array.max()))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ all_op_names: Callable[[], list[str]] = _C._dispatch_get_all_op_names
 
 _storage_at = _C._construct_storage_from_data_pointer
 _AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
 
 
@@ -50,12 +51,27 @@ def composite_kernel(op: Any, key: str = "CompositeExplicitAutograd") -> Callabl
 
 def copy_lazy_bits(source: torch.Tensor, target: torch.Tensor) -> None:
     """Makes `target` a conjugated or negated view exactly if `source` is one."""
-    _C._set_conj(target, source.is_conj())
-    _C._set_neg(target, source.is_neg())
+    set_lazy_bits(target, source.is_conj(), source.is_neg())
+
+
+def set_lazy_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
+    _C._set_conj(tensor, is_conj)
+    _C._set_neg(tensor, is_neg)
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
+
+
+def goes_straight_to_device(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether no autograd, transform, mode or subclass has a part in a call on these tensors."""
+    if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active():
+        return False
+    wants_grad = torch.is_grad_enabled()
+    for each in tensors:
+        if type(each) not in _PLAIN_TYPES or (wants_grad and each.requires_grad):
+            return False
+    return torch.autograd.forward_ad._current_level < 0
 
 
 def uses_flash_attention(*args: Any, **kwargs: Any) -> bool:

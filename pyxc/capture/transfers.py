@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import host, layouts, torch_internals, views
+from pyxc.capture import host, layouts, lazy_bits, torch_internals, views
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import is_on_device, lock, storage_of
 from pyxc.lower.aten.registry import aten, required_lowering
@@ -19,6 +19,9 @@ def copy_(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torc
             with torch_internals.plain_cpu():
                 value = host.read(source)
                 host.copy(target, value) if target.is_cpu else target.copy_(value)
+        elif lazy_bits.are_set(target):
+            value = torch.empty_like(lazy_bits.as_stored(target)).copy_(source)
+            lazy_bits.as_stored(target).copy_(lazy_bits.applied(target, value))
         elif not isinstance(source, torch.Tensor) or not is_on_device(source):
             with torch_internals.plain_cpu():
                 _upload(target, source)
@@ -40,7 +43,7 @@ def _copies_whole_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
         and layout == layouts.layout_of(target)
         and held.size == storage_of(target).size
         and layouts.fills(layout, held.size)
-        and (source.is_conj(), source.is_neg()) == (target.is_conj(), target.is_neg())
+        and not lazy_bits.are_set(source)
     )
 
 
@@ -63,7 +66,7 @@ def _upload(target: torch.Tensor, source: Any) -> None:
     storage, layout = storage_of(target), layouts.layout_of(target)
     is_whole = layouts.fills(layout, storage.size)
     is_typed = is_whole or not views.is_reinterpreted(storage, target.dtype)
-    if layouts.is_compilable(target.shape, target.dtype) and is_typed and not target.is_neg():
+    if layouts.is_compilable(target.shape, target.dtype) and is_typed:
         views.write(target, storage, layout, host.upload(source.expand(target.shape), target.dtype))
     else:
         memory = host.contents(storage).clone()

@@ -29,9 +29,8 @@ def read(tensor: torch.Tensor, storage: Storage, layout: Layout) -> Node:
         return _zeros(layout)
     if layout == storage.layout:
         return node
-    if _retype(storage, layout):
-        return read(tensor, storage, layout)
-    call, scalars = _access(storage.layout, layout, tensor.storage_offset(), False)
+    node, held = _seen_as(storage, layout)
+    call, scalars = _access(held, layout, tensor.storage_offset(), False)
     return node if call is None else Node(call, (node,), scalars, call.result_types[0])
 
 
@@ -42,9 +41,9 @@ def write(tensor: torch.Tensor, storage: Storage, layout: Layout, value: Node) -
     if _fills(layout, storage.size):
         storage.assign(value, layout)
         return
-    _retype(storage, layout)
-    old, old_layout = storage.node, storage.layout
-    if old is None or old_layout is None:
+    if storage.node is not None:
+        old, old_layout = _seen_as(storage, layout)
+    else:
         storage.require_not_lost()
         old_layout = ((storage.size // layout[2].itemsize,), (1,), layout[2])
         old = _zeros(old_layout)
@@ -59,19 +58,27 @@ def is_reinterpreted(storage: Storage, dtype: torch.dtype) -> bool:
     return storage.layout[2] is not dtype
 
 
-def _retype(storage: Storage, layout: Layout) -> bool:
-    """Gives computed contents the dtype that a view sees. `torch.load`, for one, leaves bytes."""
-    dtype = layout[2]
-    if storage.layout is None or storage.layout[2] is dtype or storage.before is not None:
-        return False
-    if dtype not in IR_DTYPES or storage.size % dtype.itemsize:
-        return False
-    assert storage.node is not None
-    node, node_layout = host.node_of(host.computed_contents(storage), layout)
+def _seen_as(storage: Storage, view: Layout) -> tuple[Node, Layout]:
+    """The storage's contents and their layout, in the dtype of a view."""
+    node, held, dtype = storage.node, storage.layout, view[2]
+    assert node is not None
+    assert held is not None
+    if held[2] is dtype:
+        return node, held
+    fits = dtype in IR_DTYPES and storage.size % dtype.itemsize == 0
+    if fits and strided.can_reinterpret(node.type.dtype, IR_DTYPES[dtype]):
+        flat = TensorType(IR_DTYPES[dtype], (storage.size // dtype.itemsize,))
+        attributes = {"storage": OperandRef(0), "layout": _settled(*held[:2])}
+        call = intern(Call(strided.REINTERPRET, attributes, (flat,)))
+        return Node(call, (node,), (), flat), ((storage.size // dtype.itemsize,), (1,), dtype)
+    if not fits or storage.before is not None:
+        raise Unsupported(f"a {dtype} view of {held[2]} data has no compiled form")
+    # Computed contents change their dtype for good. `torch.load`, for one, leaves bytes.
+    retyped, layout = host.node_of(host.computed_contents(storage), view)
     # The value is as old as it was, which decides whether a failed check keeps it.
-    node.serial = storage.node.serial
-    storage.restore(node, node_layout)
-    return True
+    retyped.serial = node.serial
+    storage.restore(retyped, layout)
+    return retyped, layout
 
 
 def _zeros(layout: Layout) -> Node:
@@ -89,9 +96,7 @@ def _access(
     held: Layout, view: Layout, offset: int, is_write: bool
 ) -> tuple[Call | None, tuple[int, ...]]:
     """The call that reads or writes a view, and its scalars. None if the view is the contents."""
-    (held_shape, held_strides, dtype), (shape, strides, view_dtype) = held, view
-    if dtype is not view_dtype:
-        raise Unsupported(f"a {view_dtype} view of {dtype} data has no compiled form")
+    (held_shape, held_strides, dtype), (shape, strides, _) = held, view
     # An axis of size 1 may have any stride, which must not make equal graphs differ.
     strides, held_strides = _settled(shape, strides), _settled(held_shape, held_strides)
     if not is_write and (tuple(shape), strides) == (tuple(held_shape), held_strides):

@@ -18,9 +18,11 @@ class Kind(enum.Flag):
     BOOL = enum.auto()
     INTEGER = enum.auto()
     FLOAT = enum.auto()
+    COMPLEX = enum.auto()
     BITS = BOOL | INTEGER
     NUMBER = INTEGER | FLOAT
-    ANY = BOOL | INTEGER | FLOAT
+    ARITHMETIC = NUMBER | COMPLEX
+    ANY = BOOL | ARITHMETIC
 
 
 class DType(enum.Enum):
@@ -36,11 +38,15 @@ class DType(enum.Enum):
     bf16 = ("bfloat16", 16, Kind.FLOAT)
     f32 = ("float32", 32, Kind.FLOAT)
     f64 = ("float64", 64, Kind.FLOAT)
+    c64 = ("complex64", 64, Kind.COMPLEX)
+    c128 = ("complex128", 128, Kind.COMPLEX)
 
     def __init__(self, numpy_name: str, bits: int, kind: Kind) -> None:
         self.numpy_name = numpy_name
         self.kind = kind
         self.is_float = kind is Kind.FLOAT
+        self.is_complex = kind is Kind.COMPLEX
+        self.is_inexact = self.is_float or self.is_complex
         self.bits = bits
 
     # Members are singletons, and Enum's own hash runs Python code on every table lookup.
@@ -65,6 +71,18 @@ class DType(enum.Enum):
         return _from_numpy(array.dtype)
 
     @property
+    def part(self) -> "DType":
+        """The dtype of the real part."""
+        if not self.is_complex:
+            return self
+        return DType.f32 if self is DType.c64 else DType.f64
+
+    @property
+    def double(self) -> "DType":
+        """The double-precision dtype that is as real or as complex as this one."""
+        return DType.c128 if self.is_complex else DType.f64
+
+    @property
     def lowest(self) -> Number:
         """The value that no other is below: minus infinity for floats."""
         if self.kind is Kind.INTEGER:
@@ -81,7 +99,7 @@ class DType(enum.Enum):
     @property
     def significand_bits(self) -> int:
         """A float's precision, its implicit leading bit included."""
-        return {"f16": 11, "bf16": 8, "f32": 24, "f64": 53}[self.name]
+        return {"f16": 11, "bf16": 8, "f32": 24, "f64": 53}[self.part.name]
 
     @property
     def least_normal(self) -> float:
@@ -89,9 +107,11 @@ class DType(enum.Enum):
         exponent_bits = self.bits - self.significand_bits
         return math.ldexp(1, 2 - (1 << (exponent_bits - 1)))
 
-    def cast(self, value: Number | Array) -> Array:
-        """Converts as C does: integers wrap, and floats truncate or overflow to infinity."""
+    def cast(self, value: complex | Array) -> Array:
+        """Converts as C does: integers wrap, floats truncate, and an imaginary part is dropped."""
         array = np.asarray(value)
+        if array.dtype.kind == "c" and self.kind in Kind.NUMBER:
+            array = array.real
         with np.errstate(all="ignore"):
             if self.kind is Kind.INTEGER and array.dtype.kind not in "biu":
                 array = array.astype(np.int64)

@@ -44,3 +44,15 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
+
+
+def hypot(x: Value, y: Value) -> Value:
+    """`sqrt(x * x + y * y)` in `f32` or `f64`, where the squares may be out of range."""
+    # Scaling by a power of two keeps the squares in range, and rounds nothing.
+    limit = 2.0 ** (40 if x.dtype is DType.f32 else 400)
+    longer = ops.maximum(prims.abs_(x), prims.abs_(y))
+    scale = ops.where(longer > limit, limit**-2, ops.full(longer.type, 1))
+    scale = ops.where(longer < 1 / limit, limit**2, scale)
+    first, second = x * scale, y * scale
+    length = prims.sqrt(first * first + second * second) / scale
+    return ops.where(is_infinite(x) | is_infinite(y), math.inf, length)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from pyxc.ir.dims import Dim, SymbolicDim
-from pyxc.ir.dtypes import DType, Number
+from pyxc.ir.dtypes import DType
 from pyxc.ir.locations import Location
 from pyxc.ir.types import Shape, TensorType
 
 Attributes = Mapping[str, Any]
-Operand: TypeAlias = "Value | Number"
+Operand: TypeAlias = "Value | complex"
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Sequence
 from pyxc.errors import IRError
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim, SymbolicDim, product
-from pyxc.ir.dtypes import Array, DType, Number
+from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Operand, Value
 from pyxc.ir.primitive import PRIMITIVES
 from pyxc.ir.types import Shape, TensorType
 
 
-def scalar(number: Number | Dim | Array, dtype: DType) -> Value:
+def scalar(number: complex | Dim | Array, dtype: DType) -> Value:
     if isinstance(number, SymbolicDim):
         return convert(prims.dimension(size=number), dtype)
     return prims.constant(value=dtype.cast(number))
 
 
-def full(type_: TensorType, number: Number | Dim | Array) -> Value:
+def full(type_: TensorType, number: complex | Dim | Array) -> Value:
     return broadcast_to(scalar(number, type_.dtype), type_.shape)
 
 
@@ -229,7 +229,8 @@ def attention_scores(
 
 
 def _as_value(x: Operand, dtype: DType) -> Value:
-    if isinstance(x, float) and not dtype.is_float:
+    fits = dtype.is_complex or (dtype.is_float and not isinstance(x, complex))
+    if isinstance(x, float | complex) and not fits:
         raise IRError(f"{x} cannot be an operand beside {dtype} values")
     return x if isinstance(x, Value) else scalar(x, dtype)
 

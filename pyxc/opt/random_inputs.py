@@ -53,6 +53,9 @@ def draw_inputs(
 
 def nudged(array: Array, random: np.random.Generator) -> Array:
     """The floats, each moved in its last bits. Special values stay exact."""
+    if DType.of(array).is_complex:
+        pairs = np.ascontiguousarray(array).view(array.real.dtype)
+        return nudged(pairs, random).view(array.dtype).reshape(array.shape)
     if not DType.of(array).is_float:
         return array
     bits = array.view(f"i{array.itemsize}")
@@ -71,7 +74,7 @@ def _draw(dtype: DType, shape: tuple[int, ...], trial: Trial, random: np.random.
         special = [dtype.lowest, dtype.highest]
     else:
         values = random.uniform(0.1, 1, shape) if trial.is_positive else random.normal(size=shape)
-        if dtype.numpy.kind == "c":
+        if dtype.is_complex:
             values = values + 1j * random.normal(size=shape)
         special = _SPECIAL_FLOATS
     if trial.has_special_values:

@@ -127,6 +127,9 @@ class Buffer:
 
     def view(self, device: Device) -> Any:
         if self._view is None:
-            element = _ELEMENT_TYPES[self.dtype]
-            self._view = rt.HalBufferView(self.block.handle(device), self.shape, element)
+            shape, dtype = self.shape, self.dtype
+            if dtype.kind == "c":
+                # Programs take a complex number as a pair of floats.
+                shape, dtype = (*shape, 2), np.finfo(dtype).dtype
+            self._view = rt.HalBufferView(self.block.handle(device), shape, _ELEMENT_TYPES[dtype])
         return self._view

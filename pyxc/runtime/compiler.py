@@ -32,7 +32,7 @@ class _AttemptFailed(Exception):
     pass
 
 
-def compile_module(source: str, target: Target, is_inference: bool) -> bytes:
+def compile_module(source: str, target: Target) -> bytes:
     """The compiled program, from the disk cache if it is there."""
     key = cache.key_of(source, repr(target), *_COMMON_FLAGS, _versions(), host_processor())
     if (program := cache.load(key)) is not None:
@@ -40,7 +40,7 @@ def compile_module(source: str, target: Target, is_inference: bool) -> bytes:
         return program
     failures: list[tuple[list[str], str]] = []
     linking = _system_linking_flags() if _NEEDS_LIBM.search(source) else []
-    for tuning in [target.inference_tuning] * is_inference + list(target.tunings):
+    for tuning in target.tunings:
         flags = [*_COMMON_FLAGS, *target.flags, *tuning, *linking]
         tally.counts["compiles"] += 1
         tally.counts["compile_retries"] += bool(failures)

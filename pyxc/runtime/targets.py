@@ -8,16 +8,12 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Target:
-    """`flags` always apply. `tunings` are tried in order, fastest first, until one compiles.
-
-    `inference_tuning` goes before them for a graph with parameters.
-    """
+    """`flags` always apply. `tunings` are tried in order, fastest first, until one compiles."""
 
     name: str
     driver: str
     flags: tuple[str, ...]
     tunings: tuple[tuple[str, ...], ...]
-    inference_tuning: tuple[str, ...]
 
 
 _CPU = Target(
@@ -31,9 +27,8 @@ _CPU = Target(
         # The default limit stops one BERT layer.
         "--iree-llvmcpu-stack-allocation-limit=262144",
     ),
+    # Data tiling serves the products that are not made by panels.
     tunings=(("--iree-global-opt-data-tiling",), ()),
-    # This fuses more into each matmul, but rarely compiles a backward pass.
-    inference_tuning=("--iree-opt-data-tiling",),
 )
 
 TARGETS = {target.name: target for target in [_CPU]}

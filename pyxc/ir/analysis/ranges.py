@@ -43,10 +43,10 @@ def hull(*intervals: Interval) -> Interval:
 
 
 class Ranges(Forward[Interval | None]):
-    """An interval for each integer or boolean value, and None for each float."""
+    """An interval for each integer or boolean value, and None for any other."""
 
     def unknown(self, value: Value) -> Interval | None:
-        return None if value.dtype.is_float else range_of(value.dtype)
+        return None if value.dtype.is_inexact else range_of(value.dtype)
 
     def join(self, first: Interval | None, second: Interval | None) -> Interval | None:
         return first and second and hull(first, second)

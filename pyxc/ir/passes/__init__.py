@@ -10,5 +10,6 @@ from pyxc.ir.passes.inlining import inline_calls
 from pyxc.ir.passes.integers import narrow_integers, remove_index_clamps
 from pyxc.ir.passes.layouts import fold_layouts, fold_matmul_transposes
 from pyxc.ir.passes.simplify import simplify
+from pyxc.ir.passes.splitting import split_complex
 from pyxc.ir.passes.subexpressions import eliminate_common_subexpressions
 from pyxc.ir.passes.writes import drop_overwritten_writes, forward_writes

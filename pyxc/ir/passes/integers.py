@@ -25,7 +25,7 @@ def remove_index_clamps(graph: Graph) -> Graph:
 
     @on(prims.max_, prims.min_)
     def drop_clamp(node: Node) -> Replacement:
-        if node.result.dtype.is_float:
+        if node.result.dtype.is_inexact:
             return None
         for small, large in (node.operands, node.operands[::-1]):
             below, above = ranges[small], ranges[large]
@@ -35,7 +35,7 @@ def remove_index_clamps(graph: Graph) -> Graph:
 
     @on(*_COMPARISONS)
     def decide_comparison(node: Node) -> Replacement:
-        truth = None if node.operands[0].dtype.is_float else ranges[node.result]
+        truth = None if node.operands[0].dtype.is_inexact else ranges[node.result]
         return ops.full(node.result.type, truth.low) if truth and truth.low == truth.high else None
 
     @on(prims.check)
@@ -56,7 +56,7 @@ def narrow_integers(graph: Graph) -> Graph:
     def narrows_freely(x: Value) -> bool:
         """Narrowing anything else would add a conversion to save part of one op."""
         widened = x.made_by(prims.convert)
-        if widened and not widened.operands[0].dtype.is_float:
+        if widened and not widened.operands[0].dtype.is_inexact:
             return fits(x)
         return (bool(x.made_by(prims.constant)) or ops.splat_of(x) is not None) and fits(x)
 

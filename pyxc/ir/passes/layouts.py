@@ -100,6 +100,8 @@ def _skip_exact_convert(node: Node) -> Replacement:
 
 
 def _holds_every_value(wide: DType, narrow: DType) -> bool:
+    if wide.is_complex or narrow.is_complex:
+        return False
     if narrow.is_float:
         return wide.is_float and wide.bits > narrow.bits
     if wide.is_float:

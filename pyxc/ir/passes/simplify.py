@@ -59,13 +59,14 @@ def simplify(graph: Graph) -> Graph:
 
 @on(*_NEUTRAL)
 def _drop_neutral_operand(node: Node) -> Replacement:
-    found = _split_off(node, _NEUTRAL)
+    # A complex product with 1 makes NaN of an infinite part.
+    found = None if node.result.dtype.is_complex else _split_off(node, _NEUTRAL)
     return found and found[0]
 
 
 @on(*_ABSORBING)
 def _keep_absorbing_operand(node: Node) -> Replacement:
-    found = None if node.result.dtype.is_float else _split_off(node, _ABSORBING)
+    found = None if node.result.dtype.is_inexact else _split_off(node, _ABSORBING)
     return found and found[1]
 
 
@@ -92,7 +93,7 @@ def _drop_repeated_operand(node: Node) -> Replacement:
 @on(*_WITH_ITSELF)
 def _cancel_with_itself(node: Node) -> Replacement:
     x, y = node.operands
-    if x is not y or x.dtype.is_float:
+    if x is not y or x.dtype.is_inexact:
         return None
     return ops.full(node.result.type, _WITH_ITSELF[node.op])
 

@@ -35,6 +35,8 @@ def exact_key(attribute: Any) -> Any:
         return tuple(map(exact_key, attribute))
     if isinstance(attribute, float):
         return struct.pack("d", attribute)
+    if isinstance(attribute, complex):
+        return struct.pack("dd", attribute.real, attribute.imag)
     if isinstance(attribute, Graph):
         return _region_key(attribute)
     return type(attribute), attribute

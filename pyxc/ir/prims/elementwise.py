@@ -34,7 +34,7 @@ def _erf(x: Array) -> Array:
 
 
 def _divide(x: Array, y: Array) -> Any:
-    return x / y if DType.of(x).is_float else (x - np.fmod(x, y)) // y
+    return x / y if DType.of(x).is_inexact else (x - np.fmod(x, y)) // y
 
 
 def _power(x: Array, y: Array) -> Any:
@@ -56,7 +56,7 @@ def _shift_right(x: Array, count: Array) -> Any:
     return (x.astype(unsigned) >> count.astype(unsigned)).astype(x.dtype)
 
 
-neg = _unary("neg", Kind.NUMBER, np.negative, "`-x`.")
+neg = _unary("neg", Kind.ARITHMETIC, np.negative, "`-x`.")
 abs_ = _unary("abs", Kind.NUMBER, np.abs, "The absolute value.")
 not_ = _unary("not", Kind.BITS, np.invert, "Every bit inverted.")
 floor = _unary("floor", Kind.FLOAT, np.floor, "The largest integer not above `x`.")
@@ -68,10 +68,10 @@ cos = _unary("cos", Kind.FLOAT, np.cos, "The cosine.")
 tanh = _unary("tanh", Kind.FLOAT, np.tanh, "The hyperbolic tangent.")
 erf = _unary("erf", Kind.FLOAT, _erf, "The error function.")
 
-add = _binary("add", Kind.NUMBER, np.add, "`x + y`. Integers wrap.")
-sub = _binary("sub", Kind.NUMBER, np.subtract, "`x - y`. Integers wrap.")
-mul = _binary("mul", Kind.NUMBER, np.multiply, "`x * y`. Integers wrap.")
-div = _binary("div", Kind.NUMBER, _divide, "`x / y`. Integers truncate; `y` must not be 0.")
+add = _binary("add", Kind.ARITHMETIC, np.add, "`x + y`. Integers wrap.")
+sub = _binary("sub", Kind.ARITHMETIC, np.subtract, "`x - y`. Integers wrap.")
+mul = _binary("mul", Kind.ARITHMETIC, np.multiply, "`x * y`. Integers wrap.")
+div = _binary("div", Kind.ARITHMETIC, _divide, "`x / y`. Integers truncate; `y` must not be 0.")
 pow_ = _binary("pow", Kind.FLOAT, _power, "`x` to the power `y`, with C's special cases.")
 max_ = _binary(
     "max", Kind.NUMBER, _maximum, "The larger operand, with -0 below +0; NaN if either is."
@@ -103,5 +103,5 @@ def select(condition: TensorType, if_true: TensorType, if_false: TensorType) -> 
 
 @primitive(lambda x, dtype: dtype.cast(x), is_elementwise=True)
 def convert(x: TensorType, *, dtype: DType) -> TensorType:
-    """The value in another dtype. Floats truncate to integers; nonzero becomes true."""
+    """The value in another dtype: truncated, or its real part, or whether it is nonzero."""
     return x.with_dtype(dtype)

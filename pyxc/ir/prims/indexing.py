@@ -66,7 +66,8 @@ def scatter(
     require(rows.rank == 1, "indices must be a vector")
     expected = table.with_shape(rows.shape + table.shape[1:])
     require(updates == expected, f"updates must be {expected}")
-    require_kind(table, Kind.NUMBER if accumulate else Kind.ANY)
+    if accumulate:
+        require_kind(table, Kind.ARITHMETIC if combine == "add" else Kind.NUMBER)
     return table
 
 

@@ -41,5 +41,6 @@ def _scan(x: Array, identity: Array, axis: int, body: Callable[..., Sequence[Arr
 @primitive(_scan)
 def scan(x: TensorType, identity: TensorType, *, axis: int, body: Graph) -> TensorType:
     """Running reductions along `axis`. The identity and the body are as for `reduce`."""
+    require_kind(x, Kind.BITS | Kind.FLOAT)
     reduce.type_rule(x, identity, axes=(axis,), body=body)
     return x

@@ -24,12 +24,27 @@ def matmul(
     An operand marked as transposed comes with its last two axes swapped.
     """
     require_one_dtype(x, y)
-    require_kind(x, Kind.NUMBER)
+    require_kind(x, Kind.ARITHMETIC)
     require(x.rank == y.rank >= 2, "operands must have one rank, at least 2")
     x, y = _transposed(x) if transpose_x else x, _transposed(y) if transpose_y else y
     require(x.shape[:-2] == y.shape[:-2], "leading axes must be equal")
     require(x.shape[-1] == y.shape[-2], f"cannot contract {x.shape[-1]} with {y.shape[-2]}")
     return x.with_shape((*x.shape[:-1], y.shape[-1]))
+
+
+def _panel_matmul(x: Array, panels: Array, transpose_x: bool = False) -> Array:
+    return np.moveaxis((x.mT if transpose_x else x)[..., None, :, :] @ panels, -3, -2)
+
+
+@primitive(_panel_matmul)
+def panel_matmul(x: TensorType, panels: TensorType, *, transpose_x: bool = False) -> TensorType:
+    """`[..., m, k]` times each panel of `[..., p, k, w]`, as `[..., m, p, w]`."""
+    require(panels.rank >= 3, "panels must be [..., p, k, w]")
+    require_kind(x, Kind.FLOAT)
+    *batch, count, depth, width = panels.shape
+    one = matmul.type_rule(x, panels.with_shape((*batch, depth, width)), transpose_x=transpose_x)
+    assert isinstance(one, TensorType)
+    return x.with_shape((*one.shape[:-1], count, width))
 
 
 def _attention(

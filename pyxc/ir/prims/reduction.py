@@ -36,7 +36,7 @@ class Reduction(Primitive):
         def evaluate(x: Array, axes: Axes) -> Any:
             dtype = DType.of(x)
             # The reference should not drift on long sums.
-            wide = x.astype(np.float64) if dtype.is_float else x
+            wide = x.astype(dtype.double.numpy) if dtype.is_inexact else x
             return ufunc.reduce(wide, axes, initial=identity(dtype))
 
         super().__init__(name, doc, rule, evaluate)
@@ -98,12 +98,13 @@ def reduce(*operands: TensorType, axes: Axes, body: Graph) -> list[TensorType]:
 
 
 def _cumsum(x: Array, axis: int) -> Array:
-    return np.cumsum(x.astype(np.float64) if DType.of(x).is_float else x, axis)
+    dtype = DType.of(x)
+    return np.cumsum(x.astype(dtype.double.numpy) if dtype.is_inexact else x, axis)
 
 
 @primitive(_cumsum)
 def cumsum(x: TensorType, *, axis: int) -> TensorType:
     """Running sums along `axis`."""
     require_axes((axis,), x.rank)
-    require_kind(x, Kind.NUMBER)
+    require_kind(x, Kind.ARITHMETIC)
     return x

@@ -97,7 +97,7 @@ def convolution(
 ) -> TensorType:
     """The cross-correlation of a zero-padded image with each filter."""
     require_one_dtype(x, filters)
-    require_kind(x, Kind.NUMBER)
+    require_kind(x, Kind.ARITHMETIC)
     require(x.rank == filters.rank >= 3, "operands must have one rank, at least 3")
     outputs = filters.shape[0]
     divides = groups > 0 and outputs // groups * groups == outputs

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pyxc.errors import Unsupported
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.iteration import iterate
@@ -75,7 +75,7 @@ def addcdiv(x: Value, top: Value, bottom: Value, value: Value) -> Value:
 @pointwise
 def lerp(start: Value, end: Value, weight: Value) -> Value:
     # Stepping from the nearer end makes both ends exact.
-    near_start = prims.abs_(weight) < 0.5
+    near_start = complexes.magnitude(weight) < 0.5
     step = ops.where(near_start, weight, weight - 1) * (end - start)
     return ops.where(near_start, start, end) + step
 

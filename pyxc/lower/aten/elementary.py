@@ -29,19 +29,19 @@ def _half_exp(x: Value) -> Value:
     return 0.5 * root * root
 
 
-def _sinh(x: Value) -> Value:
+def sinh(x: Value) -> Value:
     size = prims.abs_(x)
     grown = prims.expm1(size)
     moderate = 0.5 * (grown + grown / (grown + 1))
     return floats.copy_sign(ops.where(size < 20, moderate, _half_exp(size)), x)
 
 
-def _cosh(x: Value) -> Value:
+def cosh(x: Value) -> Value:
     half = _half_exp(prims.abs_(x))
     return half + 0.25 / half
 
 
-def _asinh(x: Value) -> Value:
+def asinh(x: Value) -> Value:
     size = prims.abs_(x)
     moderate = prims.log1p(size + size * size / (1 + prims.sqrt(1 + size * size)))
     return floats.copy_sign(ops.where(size < _HUGE, moderate, prims.log(size) + _LN2), x)
@@ -104,9 +104,9 @@ _UNARY: dict[object, Callable[[Value], Value]] = {
     aten.asin.default: lambda x: _angle(x, _other_leg(x)),
     aten.acos.default: lambda x: _angle(_other_leg(x), x),
     aten.atan.default: lambda x: _angle(x, 1.0),
-    aten.sinh.default: _sinh,
-    aten.cosh.default: _cosh,
-    aten.asinh.default: _asinh,
+    aten.sinh.default: sinh,
+    aten.cosh.default: cosh,
+    aten.asinh.default: asinh,
     aten.acosh.default: _acosh,
     aten.atanh.default: _atanh,
     aten.sinc.default: _sinc,
@@ -123,19 +123,7 @@ for _op, _formula in _UNARY.items():
     lowering(_op)(pointwise(_formula))
 
 lowering(aten.atan2.default)(pointwise(_angle))
-
-
-@lowering(aten.hypot.default)
-@pointwise
-def hypot(x: Value, y: Value) -> Value:
-    sizes = prims.abs_(x), prims.abs_(y)
-    # Scaling by a power of two keeps the squares in range, and rounds nothing.
-    limit, longer = 2.0 ** (40 if x.dtype is DType.f32 else 400), ops.maximum(*sizes)
-    scale = ops.where(longer > limit, limit**-2, ops.full(longer.type, 1))
-    scale = ops.where(longer < 1 / limit, limit**2, scale)
-    first, second = x * scale, y * scale
-    length = prims.sqrt(first * first + second * second) / scale
-    return ops.where(floats.is_infinite(x) | floats.is_infinite(y), math.inf, length)
+lowering(aten.hypot.default)(pointwise(floats.hypot))
 
 
 def _log_of_sum(x: Value, y: Value, log_of_base: float) -> Value:

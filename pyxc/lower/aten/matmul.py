@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.promotion import Scalar, cast, widen
@@ -14,9 +14,14 @@ def _product(x: Value, y: Value) -> Value:
     return prims.matmul(widen(x), widen(y))
 
 
-@lowering(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default, aten.vdot.default)
+@lowering(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
 def mm(out: Out, x: Value, y: Value) -> Value:
     return cast(ops.reshape(_product(x, y), out.shape), out.dtype)
+
+
+@lowering(aten.vdot.default)
+def vdot(out: Out, x: Value, y: Value) -> Value:
+    return mm(out, complexes.conjugate(x), y)
 
 
 # Neither factor may become an input: at 0 it makes PyTorch skip its term, NaN and all.
@@ -28,6 +33,13 @@ def addmm(out: Out, bias: Value, x: Value, y: Value, beta: Scalar, alpha: Scalar
     if beta != 0:
         result = result + cast(bias, out.math) * cast(beta, out.math)
     return cast(result, out.dtype)
+
+
+@lowering(aten.linear.default)
+def linear(out: Out, x: Value, weight: Value, bias: Value | None) -> Value:
+    columns = ops.swap_axes(weight) if weight.rank == 2 else weight
+    result = ops.reshape(_product(ops.flatten(x, 0, x.rank - 1), columns), out.shape)
+    return cast(result if bias is None else result + cast(bias, result.dtype), out.dtype)
 
 
 @lowering(aten._int_mm.default)

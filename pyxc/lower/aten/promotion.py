@@ -23,6 +23,8 @@ IR_DTYPES = {
     torch.bfloat16: DType.bf16,
     torch.float32: DType.f32,
     torch.float64: DType.f64,
+    torch.complex64: DType.c64,
+    torch.complex128: DType.c128,
 }
 TORCH_DTYPES = {ours: theirs for theirs, ours in IR_DTYPES.items()}
 
@@ -67,7 +69,11 @@ def common_dtype(*operands: Operand) -> DType:
         [_scalar_dtype(each) for each in operands if not isinstance(each, Value)],
     ]
     winners = [functools.reduce(_promote, dtypes) for dtypes in ranks if dtypes]
-    return max(winners, key=lambda dtype: [Kind.BOOL, Kind.INTEGER, Kind.FLOAT].index(dtype.kind))
+    winner = max(winners, key=lambda dtype: list(Kind).index(dtype.kind))
+    # A float that outranks a complex number still gives it its precision.
+    outranking = winners[: winners.index(winner)]
+    first_float = next((each for each in outranking if each.is_float), None)
+    return _promote(first_float, DType.c64) if first_float else winner
 
 
 def pointwise(formula: Callable[..., Value]) -> Callable[..., Value]:
@@ -94,6 +100,8 @@ def _promote(first: DType, second: DType) -> DType:
 def _scalar_dtype(scalar: Scalar) -> DType:
     if isinstance(scalar, RuntimeScalar) and not scalar.value.dtype.is_float:
         return scalar.value.dtype
+    if isinstance(scalar, complex):
+        return _promote(ir_dtype(torch.get_default_dtype()), DType.c64)
     if isinstance(scalar, float | RuntimeScalar):
         return ir_dtype(torch.get_default_dtype())
     return DType.i1 if isinstance(scalar, bool) else DType.i64

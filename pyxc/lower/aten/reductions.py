@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dims import product
 from pyxc.ir.dtypes import DType
@@ -41,9 +41,13 @@ def sum_all(out: Out, x: Value, dtype: DType | None) -> Value:
     return sum_(out, x, None, False, dtype)
 
 
+def _mean(x: Value, axes: Sequence[int], keep: bool = False) -> Value:
+    return complexes.each_part(lambda part: ops.mean(part, axes, keep), x)
+
+
 @lowering(aten.mean.dim)
 def mean(out: Out, x: Value, dim: Dims, keepdim: bool, dtype: DType | None) -> Value:
-    return finish(out, ops.mean(cast(x, out.math), axes_of(x, dim)))
+    return finish(out, _mean(cast(x, out.math), axes_of(x, dim)))
 
 
 @lowering(aten.mean.default)
@@ -152,10 +156,10 @@ lowering(aten.argmin.default)(_index_of_extreme(largest=False))
 
 def _variance(x: Value, dim: Dims, correction: float | None) -> Value:
     x, axes = widen(x), axes_of(x, dim)
-    centered = x - ops.mean(x, axes, keep=True)
-    count = cast(product(x.shape[axis] for axis in axes), x.dtype)
+    squares = complexes.squared_magnitude(x - _mean(x, axes, keep=True))
+    count = cast(product(x.shape[axis] for axis in axes), squares.dtype)
     freedom = ops.maximum(count - (1 if correction is None else correction), 0)
-    return ops.sum_(centered * centered, axes) / freedom
+    return ops.sum_(squares, axes) / freedom
 
 
 @lowering(aten.var.correction)
@@ -170,19 +174,24 @@ def std(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) 
 
 @lowering(aten.var_mean.correction)
 def var_mean(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> list[Value]:
-    return [var(out, x, dim, correction, keepdim), mean(out, x, dim, keepdim, None)]
+    return [var(out, x, dim, correction, keepdim), mean(Out(out.types[1:]), x, dim, keepdim, None)]
 
 
 @lowering(aten.std_mean.correction)
 def std_mean(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> list[Value]:
-    return [std(out, x, dim, correction, keepdim), mean(out, x, dim, keepdim, None)]
+    return [std(out, x, dim, correction, keepdim), mean(Out(out.types[1:]), x, dim, keepdim, None)]
 
 
-def _norm(x: Value, order: float, axes: Sequence[int]) -> Value:
-    size = prims.abs_(x)
+def _sizes(out: Out, x: Value) -> Value:
+    """The absolute values, in the precision of the result."""
+    wide = out.math.part
+    return complexes.magnitude(complexes.each_part(lambda part: cast(part, wide), x))
+
+
+def _norm(size: Value, order: float, axes: Sequence[int]) -> Value:
     if order == 0:
-        return ops.sum_(cast(ops.not_equal(size, 0), x.dtype), axes)
-    if order == 1 or all(x.shape[axis] == 1 for axis in axes):
+        return ops.sum_(cast(ops.not_equal(size, 0), size.dtype), axes)
+    if order == 1 or all(size.shape[axis] == 1 for axis in axes):
         return ops.sum_(size, axes)
     if order == 2:
         return prims.sqrt(ops.sum_(size * size, axes))
@@ -195,7 +204,7 @@ def _norm(x: Value, order: float, axes: Sequence[int]) -> Value:
 
 @lowering(aten.linalg_vector_norm.default, aten.norm.ScalarOpt_dim, aten.norm.ScalarOpt_dim_dtype)
 def vector_norm(out: Out, x: Value, order: float | None, dim: Dims, *how: object) -> Value:
-    return finish(out, _norm(cast(x, out.math), 2 if order is None else order, axes_of(x, dim)))
+    return finish(out, _norm(_sizes(out, x), 2 if order is None else order, axes_of(x, dim)))
 
 
 @lowering(aten.norm.Scalar, aten.norm.ScalarOpt_dtype)
@@ -205,13 +214,13 @@ def norm_of_all(out: Out, x: Value, order: float | None, dtype: DType | None = N
 
 @lowering(aten.linalg__powsum.default)
 def sum_of_powers(out: Out, x: Value, order: float, dim: Dims, *how: object) -> Value:
-    powers = ops.elementwise("pow", prims.abs_(cast(x, out.math)), order)
+    powers = ops.elementwise("pow", _sizes(out, x), order)
     return finish(out, ops.sum_(powers, axes_of(x, dim)))
 
 
 @lowering(aten.renorm.default)
 def renorm(out: Out, x: Value, order: float, dim: int, limit: float) -> Value:
     x, axis = widen(x), dim % x.rank
-    norms = _norm(x, order, ops.other_axes(x.rank, [axis]))
-    factors = cast(ops.where(norms > limit, limit / (norms + 1e-7), 1), out.dtype)
-    return finish(out, x * ops.broadcast(widen(factors), x.shape, [axis]))
+    norms = _norm(_sizes(out, x), order, ops.other_axes(x.rank, [axis]))
+    factors = cast(ops.where(norms > limit, limit / (norms + 1e-7), 1), out.dtype.part)
+    return finish(out, complexes.scaled(x, ops.broadcast(widen(factors), x.shape, [axis])))

@@ -1,7 +1,7 @@
 """The table of lowerings, and the pass that applies them."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -56,17 +56,26 @@ class Lowering:
     matrices.
     """
 
+    key: Hashable
     function: Callable[..., Results]
     inputs: frozenset[int] = frozenset()
     draws: bool = False
     probe_value: ProbeValue = 0
 
     def apply(self, out: Out, *arguments: Any, **named: Any) -> list[Value]:
-        results = self.function(out, *arguments, **named)
+        function = self.function
+        if _has_complex((*out.types, *arguments, *named.values())):
+            if self.key not in _FOR_COMPLEX:
+                raise Unsupported("it is not compiled for complex numbers")
+            function = _FOR_COMPLEX[self.key] or function
+        results = function(out, *arguments, **named)
         return [results] if isinstance(results, Value) else [r for r in results if r is not None]
 
 
-_LOWERINGS: dict[object, Lowering] = {}
+_LOWERINGS: dict[Hashable, Lowering] = {}
+# What serves complex calls; None stands for the real lowering. A formula that is right for real
+# numbers may lack a conjugate, so no op is here by default.
+_FOR_COMPLEX: dict[Hashable, Callable[..., Results] | None] = {}
 
 
 def lowering(
@@ -82,18 +91,47 @@ def lowering(
 
     def register(function: Function) -> Function:
         for op in overloads:
-            if isinstance(op, ForeignOp):
-                key: object = op.name
-                positions = []
-            else:
-                key = schemas.family(op)
-                positions = [schemas.argument_names(op).index(name) for name in inputs.split()]
-            if key in _LOWERINGS:
-                raise PyxcError(f"{op} already has a lowering")
-            _LOWERINGS[key] = Lowering(function, frozenset(positions), draws, probe_value)
+            positions = (schemas.argument_names(op).index(name) for name in inputs.split())
+            found = Lowering(_key(op), function, frozenset(positions), draws, probe_value)
+            _register(_LOWERINGS, op, found)
         return function
 
     return register
+
+
+def complex_lowering(*overloads: Overload) -> Callable[[Function], Function]:
+    """Registers what serves an op in place of its lowering when a call has complex numbers."""
+
+    def register(function: Function) -> Function:
+        for op in overloads:
+            _register(_FOR_COMPLEX, op, function)
+        return function
+
+    return register
+
+
+def holds_for_complex(*overloads: Overload | ForeignOp) -> None:
+    """Declares that these ops' lowerings are right for complex numbers as they stand."""
+    for op in overloads:
+        _register(_FOR_COMPLEX, op, None)
+
+
+def _key(op: Overload | ForeignOp) -> Hashable:
+    return op.name if isinstance(op, ForeignOp) else schemas.family(op)
+
+
+def _register(table: dict[Hashable, Any], op: Overload | ForeignOp, entry: object) -> None:
+    if _key(op) in table:
+        raise PyxcError(f"{op} already has a lowering")
+    table[_key(op)] = entry
+
+
+def _has_complex(argument: Any) -> bool:
+    if isinstance(argument, Value | TensorType):
+        return argument.dtype.is_complex
+    if isinstance(argument, list | tuple):
+        return any(map(_has_complex, argument))
+    return isinstance(argument, complex)
 
 
 def lowering_for(op: Overload) -> Lowering | None:

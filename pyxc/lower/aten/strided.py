@@ -8,12 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import ForeignOp, Value
 from pyxc.ir.types import static
 from pyxc.lower.aten.promotion import RuntimeScalar, cast
-from pyxc.lower.aten.registry import Out, lowering
+from pyxc.lower.aten.registry import Out, holds_for_complex, lowering
 
 Sizes = tuple[int, ...]
 Offset = int | RuntimeScalar
@@ -21,6 +21,9 @@ Offset = int | RuntimeScalar
 ZEROS = ForeignOp("storage.zeros")
 READ = ForeignOp("storage.read")
 WRITE = ForeignOp("storage.write")
+REINTERPRET = ForeignOp("storage.reinterpret")
+
+holds_for_complex(ZEROS, READ, WRITE, REINTERPRET)
 
 
 class Box(NamedTuple):
@@ -126,6 +129,23 @@ def write(
     kept = moving_axes(tuple(map(static, storage.shape)), layout)
     in_order = ops.reshape(flat, (storage.shape[axis] for axis in kept))
     return ops.reshape(ops.transpose(in_order, ops.inverse_order(kept)), storage.shape)
+
+
+def can_reinterpret(held: DType, seen: DType) -> bool:
+    return held.part.bits == seen.part.bits and DType.i1 not in (held, seen)
+
+
+@lowering(REINTERPRET)
+def reinterpret(out: Out, storage: Value, layout: Sizes) -> Value:
+    """The same bytes, as a vector of another dtype."""
+    flat = _flatten(storage, layout)
+    if flat.dtype.is_complex:
+        flat = ops.flatten(complexes.as_pairs(flat))
+    if flat.dtype is not out.dtype.part:
+        flat = prims.bitcast(flat, dtype=out.dtype.part)
+    return (
+        complexes.from_pairs(ops.reshape(flat, (*out.shape, 2))) if out.dtype.is_complex else flat
+    )
 
 
 def _flatten(x: Value, strides: Sizes) -> Value:

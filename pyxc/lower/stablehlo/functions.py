@@ -1,4 +1,4 @@
-"""The StableHLO op for each primitive in `pyxc.ir.prims.functions`."""
+"""The StableHLO op for each primitive in `pyxc.ir.prims.functions` and `parts`."""
 
 from typing import Any
 
@@ -15,6 +15,9 @@ _NAMES: dict[Any, str] = {
     prims.round_: "round_nearest_even",
     prims.rem: "remainder",
     prims.bitcast: "bitcast_convert",
+    prims.real: "real",
+    prims.imag: "imag",
+    prims.complex_: "complex",
 }
 
 

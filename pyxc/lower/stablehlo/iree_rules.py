@@ -127,13 +127,8 @@ def _matmul(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
     *batch, m, n, k = linalg.loops(result.rank + 1)
     of_x = [k, m] if node.attributes.get("transpose_x") else [m, k]
     of_y = [n, k] if node.attributes.get("transpose_y") else [k, n]
-    kind = "f" if result.dtype.is_float else "i"
-
-    def accumulate(a: Handle, b: Handle, total: Handle) -> Handle:
-        return e.op(f"arith.add{kind}", total.type, total, e.op(f"arith.mul{kind}", a.type, a, b))
-
-    zeros = linalg.filled(e, result, _zero(e, result))
-    return linalg.generic([(x, batch + of_x), (y, batch + of_y)], zeros, accumulate, reductions=1)
+    factors, zeros = [(x, batch + of_x), (y, batch + of_y)], linalg.zeros(e, result)
+    return linalg.generic(factors, zeros, linalg.multiply_add(e, result), reductions=1)
 
 
 @_replaces(prims.cumsum, only_if_symbolic=False)
@@ -144,7 +139,7 @@ def _cumsum(e: IreeEmitter, node: Node, x: Handle) -> Handle:
     scan = ir.Operation.create(
         "iree_linalg_ext.scan",
         results=[mlir.tensor_type(each) for each in (result, totals)],
-        operands=[x, linalg.empty(e, result), linalg.filled(e, totals, _zero(e, result))],
+        operands=[x, linalg.empty(e, result), linalg.zeros(e, totals)],
         attributes={
             "dimension": integer(axis),
             "inclusive": attribute("true"),
@@ -158,10 +153,6 @@ def _cumsum(e: IreeEmitter, node: Node, x: Handle) -> Handle:
         total = e.op(f"arith.add{'f' if result.dtype.is_float else 'i'}", element, *block.arguments)
         ir.Operation.create("iree_linalg_ext.yield", operands=[total])
     return scan.results[0]
-
-
-def _zero(e: IreeEmitter, like: TensorType) -> Handle:
-    return e.constant(0, like.dtype)
 
 
 @_replaces(prims.patches, only_if_symbolic=False)
@@ -184,4 +175,4 @@ def _while(e: IreeEmitter, node: Node, *state: Handle) -> list[Handle]:
         hidden = e.op("util.optimization_barrier", signless(type_), e.to_signless(x, type_))
         return e.from_signless(hidden, type_)
 
-    return rules.while_(e, node, *map(apart, state, node.result_types))
+    return list(rules.while_(e, node, *map(apart, state, node.result_types)))

@@ -26,11 +26,30 @@ def filled(e: IreeEmitter, type_: TensorType, fill: Handle) -> Handle:
     return generic([(fill, [])], empty(e, type_), lambda element, _: element)
 
 
+def zeros(e: IreeEmitter, type_: TensorType) -> Handle:
+    element = scalar_type(type_)
+    zero = attribute(f"{'0.0' if type_.dtype.is_float else 0} : {element}")
+    constant = e.op("arith.constant", element, value=zero)
+    return generic([], empty(e, type_), lambda _: constant)
+
+
+def multiply_add(e: IreeEmitter, result: TensorType) -> Callable[..., Handle]:
+    """The body of a product's loops."""
+    kind = "f" if result.dtype.is_float else "i"
+
+    def body(a: Handle, b: Handle, total: Handle) -> Handle:
+        return e.op(f"arith.add{kind}", total.type, total, e.op(f"arith.mul{kind}", a.type, a, b))
+
+    return body
+
+
 def generic(
     inputs: Sequence[tuple[Handle, list[str]]],
     initial: Handle,
     body: Callable[..., Handle],
     reductions: int = 0,
+    result_indices: list[str] | None = None,
+    **attributes: Handle,
 ) -> Handle:
     """Loops over the axes of `initial`, then over `reductions` more.
 
@@ -39,7 +58,7 @@ def generic(
     """
     rank = initial.type.rank
     tensors = [*(tensor for tensor, _ in inputs), initial]
-    indices = [*(each for _, each in inputs), loops(rank)]
+    indices = [*(each for _, each in inputs), result_indices or loops(rank)]
     counters = ", ".join(loops(rank + reductions))
     maps = [attribute(f"affine_map<({counters}) -> ({', '.join(each)})>") for each in indices]
     kinds = ["parallel"] * rank + ["reduction"] * reductions
@@ -53,6 +72,7 @@ def generic(
                 [attribute(f"#linalg.iterator_type<{kind}>") for kind in kinds]
             ),
             "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(inputs), 1]),
+            **attributes,
         },
         regions=1,
     )

@@ -15,6 +15,8 @@ Handle: TypeAlias = Any
 
 
 def element_name(dtype: DType) -> str:
+    if dtype.is_complex:
+        return f"complex<{dtype.part}>"
     return "ui8" if dtype is DType.u8 else dtype.name
 
 

@@ -32,8 +32,8 @@ from pyxc.lower.targets.numerics import (
     isolate_interior_pads,
     split_long_sums,
 )
+from pyxc.lower.targets.panels import multiply_by_panels
 from pyxc.lower.targets.sorting import expand_long_sorts
-from pyxc.lower.targets.transcendental import expand_cos, expand_wide_tanh
 
 # What any StableHLO consumer needs: it has no op for these primitives.
 PORTABLE: tuple[Pass, ...] = (expand_attention, expand_filter_gradient, expand_max_pool)
@@ -50,8 +50,6 @@ _CPU: tuple[Pass, ...] = (
     multiply_whole_powers,
     expand_pow,
     reduce_angles,
-    expand_cos,
-    expand_wide_tanh,
     expand_atan2,
     keep_small_arguments,
     keep_bf16_rounding,
@@ -59,6 +57,8 @@ _CPU: tuple[Pass, ...] = (
     isolate_fixed_reductions,
     accumulate_in_f32,
     expand_symbolic_matvecs,
+    passes.fold_matmul_transposes,
+    multiply_by_panels,
     split_long_sums,
     isolate_interior_pads,
     guard_indices,

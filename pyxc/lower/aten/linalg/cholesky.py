@@ -1,12 +1,12 @@
 """Cholesky's factorization, and the solves that use it."""
 
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.linalg import stacks
 from pyxc.lower.aten.linalg.failures import check_info
 from pyxc.lower.aten.linalg.loops import for_each
-from pyxc.lower.aten.linalg.stacks import sizes, stacked, transposed, unstacked
+from pyxc.lower.aten.linalg.stacks import adjoint, sizes, stacked, unstacked
 from pyxc.lower.aten.linalg.triangular import substitute
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -16,23 +16,25 @@ def _factor(matrices: Value, upper: bool) -> tuple[Value, Value]:
 
     def eliminate(k: Value, a: Value, info: Value) -> tuple[Value, Value]:
         rows, columns, lead = stacks.row_numbers(a), stacks.column_numbers(a), stacks.column(a, k)
-        pivot = stacks.row(lead, k)
+        pivot = complexes.real(stacks.row(lead, k))
         info = ops.where(ops.equal(info, 0) & ~(pivot > 0), k + 1, info)
         root = prims.sqrt(pivot)
-        done = ops.where(ops.equal(rows, k), root, lead / root)
-        rest = stacks.difference(a, lead * transposed(lead / pivot), matrices.dtype)
+        done = ops.where(
+            ops.equal(rows, k), ops.convert(root, a.dtype), complexes.divided(lead, root)
+        )
+        rest = stacks.difference(a, lead * adjoint(complexes.divided(lead, pivot)), matrices.dtype)
         new = ops.where(ops.equal(columns, k), done, ops.where(columns > k, rest, a))
         return ops.where(ops.equal(info, 0), new, a), info
 
-    a = transposed(stacked(matrices), upper)
+    a = adjoint(stacked(matrices), upper)
     batch, size, _ = sizes(a)
     a, info = for_each(size, eliminate, a, stacks.filled((batch, 1, 1), 0, DType.i64))
-    return transposed(stacks.lower_triangle(a), upper), info
+    return adjoint(stacks.lower_triangle(a), upper), info
 
 
 def _solve(factor: Value, b: Value, upper: bool) -> Value:
-    lower = transposed(factor, upper)
-    return substitute(transposed(lower), substitute(lower, b, upper=False), upper=True)
+    lower = adjoint(factor, upper)
+    return substitute(adjoint(lower), substitute(lower, b, upper=False), upper=True)
 
 
 @lowering(aten.linalg_cholesky_ex.default, probe_value="identity")
@@ -60,5 +62,5 @@ def cholesky_solve(out: Out, b: Value, factor: Value, upper: bool) -> list[Value
 def cholesky_inverse(out: Out, factor: Value, upper: bool) -> list[Value]:
     factor = stacked(factor)
     check_info(ops.convert(ops.equal(stacks.diagonal(factor), 0), DType.i32), "cholesky_inverse")
-    inverse = _solve(factor, stacks.identity(*sizes(factor)), upper)
-    return unstacked(out, stacks.symmetric(inverse))
+    inverse = _solve(factor, stacks.identity(*sizes(factor), factor.dtype), upper)
+    return unstacked(out, stacks.hermitian(inverse))

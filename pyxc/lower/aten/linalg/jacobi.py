@@ -1,4 +1,4 @@
-"""Jacobi's methods for symmetric eigenproblems and singular values.
+"""Jacobi's methods for Hermitian eigenproblems and singular values.
 
 Round `r` pairs row `i` with row `(r - i) mod n` and rotates all the pairs at once, so that a sweep
 of `n` rounds meets every pair. Sweeps go on until one finds nothing to rotate.
@@ -9,12 +9,20 @@ from collections.abc import Callable, Sequence
 
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
+from pyxc.ir.complexes import conjugate, divided, magnitude, real, scaled, squared_magnitude
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.linalg import qr, stacks
 from pyxc.lower.aten.linalg.loops import loop_while
-from pyxc.lower.aten.linalg.stacks import EPSILON, row_numbers, sizes, take_rows, transposed
+from pyxc.lower.aten.linalg.stacks import (
+    EPSILON,
+    adjoint,
+    row_numbers,
+    sizes,
+    take_rows,
+    transposed,
+)
 
 # Convergence is quadratic, and about ten sweeps are usual.
 _MOST_SWEEPS = 100
@@ -27,63 +35,71 @@ _NEGLIGIBLE = EPSILON * 2.0**-30
 
 
 def eigen(a: Value) -> tuple[Value, Value]:
-    """A column of a symmetric matrix's eigenvalues in rising order, and its eigenvectors."""
+    """A column of a Hermitian matrix's eigenvalues in rising order, and its eigenvectors."""
     a, scale, peak = _normalized(a)
 
     def rotate(partners: Value, a: Value, basis: Value) -> tuple[Value, Value, Value]:
         is_partner = ops.equal(stacks.column_numbers(a), partners)
-        own, shared = stacks.diagonal(a), stacks.row_sums(ops.where(is_partner, a, 0))
-        # Rounding leaves `a` not quite symmetric, and both rows must agree on the angle.
-        shared = (shared + take_rows(shared, partners)) * 0.5
+        own, shared = stacks.diagonal(real(a)), stacks.row_sums(ops.where(is_partner, a, 0))
+        # Rounding leaves `a` not quite Hermitian, and both rows must agree on the angle.
+        shared = _agreed(shared, partners)
         other = take_rows(own, partners)
         limit = ops.maximum(EPSILON * _geometric_mean(own, other), _NEGLIGIBLE * peak)
-        is_due, turn = _rotation(partners, own, other, shared, prims.abs_(shared) > limit)
-        return is_due, ops.where(is_partner & is_due, 0, turn(transposed(turn(a)))), turn(basis)
+        is_due, turn = _rotation(partners, own, other, shared, magnitude(shared) > limit)
+        return is_due, ops.where(is_partner & is_due, 0, turn(adjoint(turn(a)))), turn(basis)
 
-    a, basis = _sweep("linalg.eigh", rotate, a, stacks.identity(*sizes(a)))
-    values = stacks.diagonal(a)
+    a, basis = _sweep("linalg.eigh", rotate, a, stacks.identity(*sizes(a), a.dtype))
+    values = stacks.diagonal(real(a))
     order = _rising_order(values)
-    return take_rows(values, order) / scale, transposed(take_rows(basis, order)) * _unit(scale)
+    return take_rows(values, order) / scale, scaled(adjoint(take_rows(basis, order)), _unit(scale))
 
 
 def singular(a: Value, full: bool) -> tuple[Value, Value, Value]:
-    """`U`, a column of the singular values in falling order, and `V.T`."""
+    """`U`, a column of the singular values in falling order, and `V.H`."""
     batch, height, width = sizes(a)
     if height < width:
-        right, values, left = singular(transposed(a), full)
-        return transposed(left), values, transposed(right)
+        right, values, left = singular(adjoint(a), full)
+        return adjoint(left), values, adjoint(right)
     a, scale, peak = _normalized(a)
 
     def rotate(partners: Value, x: Value, basis: Value) -> tuple[Value, Value, Value]:
-        own, shared = stacks.row_sums(x * x), stacks.row_sums(x * take_rows(x, partners))
+        own = stacks.row_sums(squared_magnitude(x))
+        shared = stacks.row_sums(x * conjugate(take_rows(x, partners)))
         other, floor = take_rows(own, partners), _NEGLIGIBLE * peak
         # The order of a sum is not promised, and both rows must agree on the angle.
-        shared = (shared + take_rows(shared, partners)) * 0.5
+        shared = _agreed(shared, partners)
         limit = 2 * EPSILON * math.sqrt(height) * _geometric_mean(own, other)
-        matters = (prims.abs_(shared) > limit) & (ops.minimum(own, other) > floor * floor)
+        matters = (magnitude(shared) > limit) & (ops.minimum(own, other) > floor * floor)
         is_due, turn = _rotation(partners, own, other, shared, matters)
         return is_due, turn(x), turn(basis)
 
-    x, basis = _sweep("linalg.svd", rotate, transposed(a), stacks.identity(batch, width, width))
-    values = prims.sqrt(stacks.row_sums(x * x))
+    basis = stacks.identity(batch, width, width, a.dtype)
+    x, basis = _sweep("linalg.svd", rotate, adjoint(a), basis)
+    values = prims.sqrt(stacks.row_sums(squared_magnitude(x)))
     order = _rising_order(-values)
     # The rows of `x` are orthogonal now. QR normalizes them, and makes up for any that are zero.
-    packed, weights = qr.factor(transposed(take_rows(x, order)))
+    packed, weights = qr.factor(adjoint(take_rows(x, order)))
     left = qr.columns_of_q(packed, weights, height if full else width)
-    signs = ops.where(stacks.diagonal(ops.narrow(packed, 1, 0, width)) < 0, -1, _unit(scale))
-    return left * _unit(scale), take_rows(values, order) / scale, take_rows(basis, order) * signs
+    signs = ops.where(stacks.diagonal(ops.narrow(real(packed), 1, 0, width)) < 0, -1, _unit(scale))
+    right = scaled(take_rows(basis, order), signs)
+    return scaled(left, _unit(scale)), take_rows(values, order) / scale, right
 
 
 def _normalized(a: Value) -> tuple[Value, Value, Value]:
     """Scaled matrices, the scales, and their new peaks. One that is not finite gets a NaN scale."""
-    peak = stacks.largest(prims.abs_(a))
+    peak = stacks.largest(stacks.rough_size(a))
     scale, is_finite = stacks.safe_scale(peak), peak < math.inf
-    return ops.where(is_finite, a * scale, 0), ops.where(is_finite, scale, math.nan), peak * scale
+    a = ops.where(is_finite, scaled(a, scale), 0)
+    return a, ops.where(is_finite, scale, math.nan), peak * scale
 
 
 def _unit(scale: Value) -> Value:
     """1, or NaN for a matrix that was not finite."""
     return ops.where(ops.is_nan(scale), scale, 1)
+
+
+def _agreed(shared: Value, partners: Value) -> Value:
+    return scaled(shared + conjugate(take_rows(shared, partners)), 0.5)
 
 
 def _geometric_mean(x: Value, y: Value) -> Value:
@@ -97,11 +113,12 @@ def _rotation(
     rows = row_numbers(own)
     is_due = matters & ops.not_equal(rows, partners)
     gap = (other - own) * 0.5
-    tangent = shared / (prims.abs_(gap) + prims.sqrt(gap * gap + shared * shared))
+    run = prims.abs_(gap) + prims.sqrt(gap * gap + squared_magnitude(shared))
+    tangent = divided(shared, run)
     is_forward = (gap > 0) | (ops.equal(gap, 0) & (rows < partners))
     tangent = ops.where(is_due, ops.where(is_forward, tangent, -tangent), 0)
-    cosine = 1 / prims.sqrt(1 + tangent * tangent)
-    return is_due, lambda x: cosine * (x - tangent * take_rows(x, partners))
+    cosine = 1 / prims.sqrt(1 + squared_magnitude(tangent))
+    return is_due, lambda x: scaled(x - tangent * take_rows(x, partners), cosine)
 
 
 def _sweep(caller: str, rotate: Callable[..., Sequence[Value]], *state: Value) -> list[Value]:

@@ -1,13 +1,13 @@
 """Least squares: by QR where the driver assumes full rank, and otherwise by singular values."""
 
 from pyxc.errors import Unsupported
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.linalg import qr, stacks
 from pyxc.lower.aten.linalg.failures import check_info
 from pyxc.lower.aten.linalg.spectral import checked_singular
-from pyxc.lower.aten.linalg.stacks import sizes, stacked, transposed, unstacked
+from pyxc.lower.aten.linalg.stacks import adjoint, sizes, stacked, unstacked
 from pyxc.lower.aten.linalg.triangular import substitute
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -16,17 +16,17 @@ def _with_full_rank(a: Value, b: Value) -> tuple[Value, Value | None]:
     """The solution and, for a tall matrix, the squared residuals."""
     _, height, width = sizes(a)
     count = min(height, width)
-    packed, weights = qr.factor(transposed(a, height < width))
+    packed, weights = qr.factor(adjoint(a, height < width))
     r = ops.narrow(packed, 1, 0, count)
     # LAPACK answers a matrix of zeros with zeros.
-    is_zero = ops.equal(stacks.largest(prims.abs_(a)), 0)
+    is_zero = ops.equal(stacks.largest(stacks.rough_size(a)), 0)
     check_info(ops.convert(ops.equal(stacks.diagonal(r), 0) & ~is_zero, DType.i32), "linalg.lstsq")
     b, r = ops.where(is_zero, 0, b), ops.where(is_zero, 1, r)
     if height < width:
-        x = substitute(transposed(r), b, upper=False)
+        x = substitute(adjoint(r), b, upper=False)
         return qr.times_q(packed, weights, ops.pad_end(x, 1, width - height)), None
     b = qr.times_q(packed, weights, b, transpose=True)
-    misses = ops.where(stacks.row_numbers(b) >= width, b * b, 0)
+    misses = ops.where(stacks.row_numbers(b) >= width, complexes.squared_magnitude(b), 0)
     return substitute(r, ops.narrow(b, 1, 0, width), upper=True), stacks.column_sums(misses)
 
 
@@ -49,6 +49,6 @@ def lstsq(out: Out, a: Value, b: Value, rcond: float | None, driver: str | None)
         raise Unsupported(f"{driver} does not take this rcond as a bound on singular values")
     left, values, right = checked_singular(a)
     is_kept = values > rcond * stacks.largest(values)
-    parts = ops.where(is_kept, prims.matmul(transposed(left), b) / values, 0)
+    parts = ops.where(is_kept, complexes.divided(prims.matmul(adjoint(left), b), values), 0)
     rank = stacks.column_sums(ops.convert(is_kept, DType.i64))
-    return unstacked(out, prims.matmul(transposed(right), parts), None, rank, values)
+    return unstacked(out, prims.matmul(adjoint(right), parts), None, rank, values)

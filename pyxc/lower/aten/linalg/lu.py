@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pyxc.errors import Unsupported
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.indexing import check_all
@@ -26,7 +26,7 @@ class Factors(NamedTuple):
 
 def _factor(matrices: Value) -> Factors:
     def eliminate(k: Value, a: Value, pivots: Value, info: Value, order: Value) -> Factors:
-        size = prims.abs_(stacks.column(a, k))
+        size = stacks.rough_size(stacks.column(a, k))
         peak = stacks.largest(ops.where((row_numbers(a) < k) | ops.is_nan(size), 0, size))
         # As in LAPACK's search, a NaN is the pivot only if it comes first.
         wins = ops.equal(size, peak) | (ops.is_nan(size) & ops.equal(row_numbers(a), k))
@@ -74,7 +74,7 @@ def _triangles(packed: Value) -> tuple[Value, Value]:
 
 
 def _solve(packed: Value, order: Value, b: Value, left: bool, adjoint: bool = False) -> Value:
-    b = transposed(b, not left)
+    b, packed = transposed(b, not left), complexes.conjugate(packed) if adjoint else packed
     if left != adjoint:
         halfway = substitute(packed, stacks.take_rows(b, order), upper=False, unit=True)
         x = substitute(packed, halfway, upper=True)
@@ -145,7 +145,8 @@ def inv_ex(out: Out, a: Value, check_errors: bool) -> list[Value]:
     packed, _, info, order = _factor(a)
     if check_errors:
         check_info(info, "linalg.inv_ex")
-    return unstacked(out, _solve(packed, order, stacks.identity(*sizes(packed)), left=True), info)
+    identity = stacks.identity(*sizes(packed), packed.dtype)
+    return unstacked(out, _solve(packed, order, identity, left=True), info)
 
 
 def _signed_diagonal(factors: Factors) -> Value:
@@ -164,6 +165,9 @@ def det(out: Out, a: Value) -> list[Value]:
 def slogdet(out: Out, a: Value) -> list[Value]:
     factors = _factor(a)
     entries = _signed_diagonal(factors)
-    signs = ops.convert(entries > 0, DType.f64) - ops.convert(entries < 0, DType.f64)
-    logarithm = stacks.column_sums(prims.log(prims.abs_(entries)))
+    if entries.dtype.is_complex:
+        signs = complexes.direction(entries)
+    else:
+        signs = ops.convert(entries > 0, DType.f64) - ops.convert(entries < 0, DType.f64)
+    logarithm = stacks.column_sums(prims.log(complexes.magnitude(entries)))
     return unstacked(out, stacks.product_of(signs), logarithm, *factors[:2])

@@ -1,10 +1,10 @@
 """QR factorization by Householder reflections, with LAPACK's signs and packed form."""
 
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.linalg import stacks
 from pyxc.lower.aten.linalg.loops import for_each
-from pyxc.lower.aten.linalg.stacks import row_numbers, sizes, stacked, transposed, unstacked
+from pyxc.lower.aten.linalg.stacks import adjoint, row_numbers, sizes, stacked, unstacked
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 
@@ -13,34 +13,40 @@ def factor(a: Value) -> list[Value]:
 
     def clear_column(k: Value, a: Value, weights: Value) -> tuple[Value, Value]:
         rows, columns, lead = row_numbers(a), stacks.column_numbers(a), stacks.column(a, k)
-        is_clear = ops.equal(stacks.largest(ops.where(rows > k, prims.abs_(lead), 0)), 0)
         x = ops.where(rows >= k, lead, 0)
-        scale = stacks.safe_scale(stacks.largest(prims.abs_(x)))
-        x = x * scale
-        head, length = stacks.row(x, k), prims.sqrt(stacks.column_sums(x * x))
-        new_head = ops.where(head < 0, length, -length)
-        weight = ops.where(is_clear, 0, (new_head - head) / new_head)
-        tail = x / (head - new_head)
-        done = ops.where(rows > k, tail, ops.where(ops.equal(rows, k), new_head / scale, lead))
-        new = ops.where(columns > k, _reflect(a, k, tail, weight), done)
+        # The diagonal of R is real, so an imaginary part there has to be cleared too.
+        left = ops.where(rows > k, stacks.rough_size(x), prims.abs_(complexes.imag(x)))
+        is_clear = ops.equal(stacks.largest(left), 0)
+        scale = stacks.safe_scale(stacks.largest(stacks.rough_size(x)))
+        x = complexes.scaled(x, scale)
+        head = stacks.row(x, k)
+        length = prims.sqrt(stacks.column_sums(complexes.squared_magnitude(x)))
+        new_head = ops.where(complexes.real(head) < 0, length, -length)
+        drop = head - ops.convert(new_head, a.dtype)
+        weight, tail = ops.where(is_clear, 0, complexes.divided(-drop, new_head)), x / drop
+        entry = ops.convert(new_head / scale, a.dtype)
+        done = ops.where(rows > k, tail, ops.where(ops.equal(rows, k), entry, lead))
+        new = ops.where(columns > k, _reflect(a, k, tail, complexes.conjugate(weight)), done)
         weights = ops.where(ops.equal(row_numbers(weights), k), weight, weights)
         return ops.where(is_clear | (columns < k), a, new), weights
 
     batch, height, width = sizes(a)
     steps = min(height, width)
-    return for_each(steps, clear_column, a, stacks.filled((batch, steps, 1), 0))
+    return for_each(steps, clear_column, a, stacks.filled((batch, steps, 1), 0, a.dtype))
 
 
 def _reflect(x: Value, k: Value, tail: Value, weight: Value) -> Value:
-    """`x - weight * v @ v.T @ x`, where `v` is 1 at row `k`, `tail` below it and absent above."""
+    """`x - weight * v @ v.H @ x`, where `v` is 1 at row `k`, `tail` below it and absent above."""
     rows = row_numbers(x)
     v = ops.where(rows > k, tail, 1)
-    overlap = stacks.column_sums(ops.where(rows >= k, v * x, 0))
+    overlap = stacks.column_sums(ops.where(rows >= k, complexes.conjugate(v) * x, 0))
     return ops.where((rows < k) | ops.equal(weight, 0), x, x - v * (weight * overlap))
 
 
 def times_q(packed: Value, weights: Value, x: Value, transpose: bool = False) -> Value:
-    """`Q @ x`, or `Q.T @ x`."""
+    """`Q @ x`, or `Q.H @ x`."""
+
+    weights = complexes.conjugate(weights) if transpose else weights
 
     def reflect(k: Value, x: Value) -> Value:
         return _reflect(x, k, stacks.column(packed, k), stacks.row(weights, k))
@@ -50,7 +56,7 @@ def times_q(packed: Value, weights: Value, x: Value, transpose: bool = False) ->
 
 def columns_of_q(packed: Value, weights: Value, count: int) -> Value:
     batch, height, _ = sizes(packed)
-    return times_q(packed, weights, stacks.identity(batch, height, count))
+    return times_q(packed, weights, stacks.identity(batch, height, count, packed.dtype))
 
 
 @lowering(aten.geqrf.default)
@@ -78,5 +84,5 @@ def ormqr(
     out: Out, packed: Value, weights: Value, x: Value, left: bool, transpose: bool
 ) -> list[Value]:
     packed, weights = stacked(packed), stacked(ops.unsqueeze(weights, -1))
-    x = times_q(packed, weights, transposed(stacked(x), not left), transpose == left)
-    return unstacked(out, transposed(x, not left))
+    x = times_q(packed, weights, adjoint(stacked(x), not left), transpose == left)
+    return unstacked(out, adjoint(x, not left))

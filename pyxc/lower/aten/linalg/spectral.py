@@ -1,11 +1,11 @@
-"""Eigenvalues of symmetric matrices, singular values, and the pseudoinverse."""
+"""Eigenvalues of Hermitian matrices, singular values, and the pseudoinverse."""
 
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.linalg import jacobi, stacks
-from pyxc.lower.aten.linalg.stacks import sizes, stacked, transposed, unstacked
+from pyxc.lower.aten.linalg.stacks import adjoint, sizes, stacked, unstacked
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 
@@ -15,10 +15,10 @@ def _refuse_nan(a: Value, caller: str) -> None:
 
 
 def _eigen(a: Value) -> tuple[Value, Value]:
-    a = stacks.symmetric(a)
+    a = stacks.hermitian(a)
     # LAPACK has closed forms for the smallest sizes, which cannot fail.
     if sizes(a)[1] == 1:
-        return a, stacks.filled(a.shape, 1)
+        return complexes.real(a), stacks.filled(a.shape, 1, a.dtype)
     if sizes(a)[1] > 2:
         _refuse_nan(a, "linalg.eigh")
     return jacobi.eigen(a)
@@ -33,7 +33,7 @@ def checked_singular(a: Value, full: bool = False) -> tuple[Value, Value, Value]
 def eigh(out: Out, a: Value, triangle: str, wants_vectors: bool) -> list[Value]:
     if a.type.is_empty:
         return unstacked(out, None, None)
-    return unstacked(out, *_eigen(transposed(stacked(a), triangle.upper() == "U")))
+    return unstacked(out, *_eigen(adjoint(stacked(a), triangle.upper() == "U")))
 
 
 @lowering(aten._linalg_svd.default)
@@ -41,7 +41,7 @@ def svd(out: Out, a: Value, full: bool, wants_vectors: bool, driver: str | None)
     a = stacked(a)
     if a.type.is_empty:
         batch, height, width = sizes(a)
-        left, right = (stacks.identity(batch, size, size) for size in (height, width))
+        left, right = (stacks.identity(batch, size, size, a.dtype) for size in (height, width))
         return unstacked(out, left, None, right)
     return unstacked(out, *checked_singular(a, full and wants_vectors))
 
@@ -59,7 +59,7 @@ def pinv(
     a = stacked(matrices, out.shape[:-2])
     if hermitian:
         values, left = _eigen(a)
-        right = transposed(left)
+        right = adjoint(left)
     else:
         left, values, right = checked_singular(a)
     absolute = per_matrix(ops.scalar(0, DType.f64) if atol is None else atol)
@@ -68,4 +68,4 @@ def pinv(
     size = prims.abs_(values)
     cutoff = ops.maximum(absolute, relative * stacks.largest(size))
     inverted = ops.where(size > cutoff, 1 / values, 0)
-    return unstacked(out, prims.matmul(transposed(right * inverted), transposed(left)))
+    return unstacked(out, prims.matmul(adjoint(complexes.scaled(right, inverted)), adjoint(left)))

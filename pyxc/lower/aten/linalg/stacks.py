@@ -1,4 +1,4 @@
-"""Stacks of matrices: every algorithm here works on `f64[batch, rows, columns]`.
+"""Stacks of matrices: every algorithm here works on `[batch, rows, columns]`, `f64` or `c128`.
 
 Double precision keeps the rounding of a long loop out of a float32 result, and its squares in
 range. A row, a column or one number per matrix keeps all three axes, so that it broadcasts.
@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from pyxc.errors import Unsupported
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
@@ -27,7 +27,7 @@ def stacked(x: Value, batch: Sequence[Dim] | None = None) -> Value:
     shape = [static(size) for size in (*(x.shape[:-2] if batch is None else batch), *x.shape[-2:])]
     if min(shape[-2:]) > _LARGEST_ORDER:
         raise Unsupported(f"compiled linear algebra is too slow beyond order {_LARGEST_ORDER}")
-    wide = ops.convert(x, DType.f64 if x.dtype.is_float else DType.i64)
+    wide = ops.convert(x, x.dtype.double if x.dtype.is_inexact else DType.i64)
     return ops.reshape(ops.broadcast_to(wide, shape), (math.prod(shape[:-2]), *shape[-2:]))
 
 
@@ -62,8 +62,8 @@ def on_diagonal(x: Value) -> Value:
     return ops.equal(row_numbers(x), column_numbers(x))
 
 
-def identity(batch: int, height: int, width: int) -> Value:
-    ones = filled((batch, height, width), 1)
+def identity(batch: int, height: int, width: int, dtype: DType) -> Value:
+    ones = filled((batch, height, width), 1, dtype)
     return ops.where(on_diagonal(ones), ones, 0)
 
 
@@ -78,6 +78,24 @@ def upper_triangle(x: Value) -> Value:
 def symmetric(x: Value) -> Value:
     """The lower triangle, and its mirror image above the diagonal."""
     return ops.where(row_numbers(x) >= column_numbers(x), x, transposed(x))
+
+
+def hermitian(x: Value) -> Value:
+    """The same, with a conjugate mirror image and a real diagonal."""
+    if not x.dtype.is_complex:
+        return symmetric(x)
+    below = ops.where(row_numbers(x) > column_numbers(x), complexes.imag(x), 0)
+    return complexes.join(symmetric(complexes.real(x)), below - transposed(below))
+
+
+def adjoint(x: Value, only_if: bool = True) -> Value:
+    return complexes.conjugate(transposed(x)) if only_if else x
+
+
+def rough_size(x: Value) -> Value:
+    """`|re| + |im|`, by which LAPACK compares complex numbers."""
+    size = prims.abs_(complexes.real(x))
+    return size + prims.abs_(complexes.imag(x)) if x.dtype.is_complex else size
 
 
 def transposed(x: Value, only_if: bool = True) -> Value:
@@ -143,8 +161,8 @@ def difference(x: Value, y: Value, source: DType) -> Value:
 
     For `f64` data that drops just the extra digits of a fused multiply-add.
     """
-    noise = EPSILON * (0.5 if source is DType.f64 else 256)
-    return ops.where(prims.abs_(x - y) < noise * prims.abs_(x), 0, x - y)
+    noise = EPSILON * (0.5 if source.part is DType.f64 else 256)
+    return ops.where(rough_size(x - y) < noise * rough_size(x), 0, x - y)
 
 
 def safe_scale(peak: Value) -> Value:
