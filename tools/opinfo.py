@@ -158,6 +158,8 @@ def _check_values(op: Any, sweep: str, device: torch.device, most: int | None) -
                 want = _run(op, sample, sweep, CPU)
             except Exception:
                 continue  # The CPU refuses this sample in this form.
+            if (op.full_name, sweep) in exceptions.CPU_IS_WRONG:
+                want.copy_(_run(op, sample, sweep, CPU, widen=True))
             with (
                 _seeded(first + len(runs)),
                 mock.patch.object(rng, "next_counter", wraps=rng.next_counter) as draw,

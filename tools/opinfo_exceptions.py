@@ -73,5 +73,8 @@ INVARIANTS = {
     "mode": lambda results, sample: _chosen(results, sample, _argument(sample, 0, "dim", -1)),
 }
 
+# The CPU's half-precision results are infinite or NaN for any input, so its float64 ones stand in.
+CPU_IS_WRONG = {("matrix_exp", "float16"), ("matrix_exp", "bfloat16")}
+
 # Tolerances wider than OpInfo's: (entry, sweep) -> (relative and absolute tolerance, reason).
 WIDER: dict[tuple[str, str], tuple[float, str]] = {}

@@ -23,6 +23,7 @@ agree with the help of a CPU kernel, and **failing** otherwise. Samples enter as
 dtypes and strides must be equal, and values within OpInfo's tolerance for the entry. Random ops are
 compared by distribution, and results that are not unique by reconstruction. The sweeps that are not
 named for a dtype run in float32; `promoted` makes an input of every scalar that may become one.
+The CPU's `matrix_exp` gives no finite result in half types, so there its float64 one is used.
 """
 
 

@@ -10,15 +10,22 @@ import torch
 from pyxc.capture import layouts
 from pyxc.capture.plans import plain_attribute
 from pyxc.errors import Unsupported
+from pyxc.ir import ops
+from pyxc.ir.builder import building
 from pyxc.ir.dims import Dim, product, symbol
+from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten import lowering_for, schemas
-from pyxc.lower.aten.promotion import ir_dtype
+from pyxc.lower.aten.promotion import RuntimeScalar, ir_dtype
+from pyxc.lower.aten.registry import Lowering
 
 
 def graph_of(program: torch.export.ExportedProgram) -> tuple[Graph, list[torch.Tensor]]:
-    """The graph, and the values of its parameters, which are its first inputs."""
+    """The graph, and the values of its parameters, which are its first inputs.
+
+    A graph that draws random numbers takes their seed, an `i64`, as its last input.
+    """
     decompositions = torch.export.default_decompositions()
     for op in [op for op in decompositions if lowering_for(op)]:
         del decompositions[op]
@@ -28,6 +35,7 @@ def graph_of(program: torch.export.ExportedProgram) -> tuple[Graph, list[torch.T
     weights = [state[spec.target] for spec in specs if spec.target is not None]
     graph = Graph(parameters=frozenset(range(len(weights))))
     made: dict[torch.fx.Node, Any] = {}
+    seed = Value(TensorType(DType.i64, ()))
     for node in program.graph.nodes:
         example = node.meta.get("val")
         if node.op == "placeholder":
@@ -35,37 +43,62 @@ def graph_of(program: torch.export.ExportedProgram) -> tuple[Graph, list[torch.T
             graph.inputs.append(made[node])
         elif node.op == "output":
             graph.outputs = [made[each] for each in node.args[0]]
+        elif node.target is torch.ops.aten._local_scalar_dense.default:
+            with building(graph):
+                made[node] = RuntimeScalar(ops.reshape(made[node.args[0]], ()))
         elif isinstance(example, torch.SymInt | int):
             made[node] = _dim(example)
         elif node.target is operator.getitem:
             made[node] = made[node.args[0]][node.args[1]]
-        elif example is not None:
-            graph.nodes.append(_call(node, made))
-            is_single = isinstance(example, torch.Tensor)
-            made[node] = graph.nodes[-1].result if is_single else graph.nodes[-1].results
+        elif example is not None or _lowering_of(node):
+            graph.nodes.append(_call(node, made, seed, offset=len(graph.nodes)))
+            results = iter(graph.nodes[-1].results)
+            if isinstance(example, torch.Tensor):
+                made[node] = next(results)
+            else:
+                made[node] = [None if each is None else next(results) for each in example or ()]
+    if any(seed in node.operands for node in graph.nodes):
+        graph.inputs.append(seed)
     return graph, [weight.detach() for weight in weights]
 
 
-def _call(node: torch.fx.Node, made: dict[torch.fx.Node, Any]) -> Node:
+def _lowering_of(node: torch.fx.Node) -> Lowering | None:
+    return lowering_for(node.target) if schemas.overload_named(str(node.target)) else None
+
+
+def _call(node: torch.fx.Node, made: dict[torch.fx.Node, Any], seed: Value, offset: int) -> Node:
+    op, example, found = node.target, node.meta.get("val"), _lowering_of(node)
+    if op is torch.ops.aten.as_strided.default:
+        return _strided_view(node, made)
+    if found is None:
+        raise Unsupported(f"{op} has no lowering")
     operands: list[Value] = []
 
-    def describe(value: Any) -> Any:
+    def describe(value: Any, may_vary: bool = False) -> Any:
         if isinstance(value, list | tuple):
             return tuple(map(describe, value))
         if not isinstance(value, torch.fx.Node):
             return plain_attribute(value)
-        if not isinstance(made[value], Value):
-            return made[value]
-        operands.append(made[value])
-        return OperandRef(len(operands) - 1)
+        known = made[value]
+        if isinstance(known, RuntimeScalar) and not may_vary:
+            raise Unsupported(f"{op} cannot take a number that is known only at run time")
+        if not isinstance(known, Value | RuntimeScalar):
+            return known
+        operands.append(known if isinstance(known, Value) else known.value)
+        return OperandRef(len(operands) - 1, is_scalar=isinstance(known, RuntimeScalar))
 
-    op, example = node.target, node.meta["val"]
-    if op is torch.ops.aten.as_strided.default:
-        return _strided_view(node, made)
     pairs = zip(schemas.arguments(op), schemas.in_order(op, node.args, node.kwargs), strict=True)
-    attributes = {each.name: describe(value) for each, value in pairs if each.affects_value}
-    results = [example] if isinstance(example, torch.Tensor) else example
-    return Node(ForeignOp(schemas.text_name(op)), operands, attributes, [*map(_type_of, results)])
+    attributes = {
+        each.name: describe(value, position in found.inputs)
+        for position, (each, value) in enumerate(pairs)
+        if each.affects_value
+    }
+    if found.draws:
+        attributes |= {"seed": OperandRef(len(operands), is_scalar=True), "offset": offset}
+        operands.append(seed)
+    results = [example] if isinstance(example, torch.Tensor) else example or []
+    types = [_type_of(each) for each in results if each is not None]
+    return Node(ForeignOp(schemas.text_name(op)), operands, attributes, types)
 
 
 def _strided_view(node: torch.fx.Node, made: dict[torch.fx.Node, Any]) -> Node:

@@ -41,71 +41,18 @@ _METADATA_OPS = (
 
 # PyTorch builds these from allocation, views and ops that we record, and touches no data itself.
 _LEFT_TO_PYTORCH = frozenset(
-    [
-        "empty_like",
-        "empty_permuted",
-        "new_empty",
-        "new_empty_strided",
-        "_new_zeros_with_same_feature_meta",
-        "zeros",
-        "ones",
-        "full",
-        "zeros_like",
-        "ones_like",
-        "full_like",
-        "new_zeros",
-        "new_ones",
-        "new_full",
-        "scalar_tensor",
-        "rand",
-        "randn",
-        "randint",
-        "rand_like",
-        "randn_like",
-        "randint_like",
-        "_unsafe_view",
-        "unsafe_split",
-        "unsafe_split_with_sizes",
-        "_reshape_copy",
-        "lift",
-        "lift_fresh_copy",
-        "resize_as_",
-        "_resize_output_",
-        "is_same_size",
-        "_has_same_storage_numel",
-        "_assert_tensor_metadata",
-        "is_pinned",
-        "is_coalesced",
-        "dense_dim",
-        "sparse_dim",
-        "stack",
-        "repeat",
-        "_convolution",
-        "conv_tbc",
-        "_pack_padded_sequence",
-        "slice_backward",
-        "select_backward",
-        "diagonal_backward",
-        "slice_scatter",
-        "select_scatter",
-        "diagonal_scatter",
-        "as_strided_scatter",
-        "diag_embed",
-        "block_diag",
-        "rot90",
-        "_chunk_cat",
-        "dist",
-        "allclose",
-        "_unsafe_index_put",
-        "_unsafe_masked_index",
-        "_unsafe_masked_index_put_accumulate",
-        "bartlett_window",
-        "blackman_window",
-        "hamming_window",
-        "hann_window",
-        "_is_all_true",
-        "_is_any_true",
-    ]
+    """
+    empty_like empty_permuted new_empty new_empty_strided _new_zeros_with_same_feature_meta zeros
+    ones full zeros_like ones_like full_like new_zeros new_ones new_full scalar_tensor rand randn
+    randint rand_like randn_like randint_like _unsafe_view unsafe_split unsafe_split_with_sizes
+    _reshape_copy lift lift_fresh_copy resize_as_ _resize_output_ is_same_size
+    _has_same_storage_numel _assert_tensor_metadata is_pinned is_coalesced dense_dim sparse_dim
+    stack repeat _convolution conv_tbc _pack_padded_sequence slice_backward select_backward
+    diagonal_backward slice_scatter select_scatter diagonal_scatter as_strided_scatter diag_embed
+    block_diag rot90 _chunk_cat dist allclose _unsafe_index_put _unsafe_masked_index
+    _unsafe_masked_index_put_accumulate bartlett_window blackman_window hamming_window hann_window
+    _is_all_true _is_any_true resize
+    """.split()
 )
 
 _OWN_KERNELS: dict[Overload, Kernel] = {

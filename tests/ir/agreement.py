@@ -36,12 +36,14 @@ def assert_agree(actual, expected, is_exact=None):
     for position, (got, wanted) in enumerate(zip(outputs, wanted_outputs, strict=True)):
         where, dtype = f"output {position}", DType.of(wanted)
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), where
-        if dtype.is_float:
+        if dtype.is_complex:
+            got, wanted = (np.stack([each.real, each.imag]) for each in (got, wanted))
+        if dtype.is_inexact:
             got, wanted = got.astype(np.float64), wanted.astype(np.float64)
         if is_exact is None or is_exact[position]:
             np.testing.assert_array_equal(got, wanted, where)
             signs = (np.signbit(each[wanted == 0]) for each in (got, wanted))
             np.testing.assert_array_equal(*signs, f"the signs of zeros in {where}")
         else:
-            tolerance = TOLERANCE[dtype]
+            tolerance = TOLERANCE[dtype.part]
             np.testing.assert_allclose(got, wanted, tolerance, tolerance, err_msg=where)

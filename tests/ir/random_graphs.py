@@ -60,6 +60,10 @@ def random_case(seed, steps=12, strands=1, symbolic=None, moves=None):
 
 
 def random_array(rng, dtype, shape):
+    if dtype.is_complex:
+        pairs = random_array(rng, dtype.part, (math.prod(shape), 2))
+        return pairs.view(dtype.numpy).reshape(shape)
+
     def element():
         if dtype is DType.i1:
             return rng.random() < 0.5
@@ -92,7 +96,7 @@ class Strand:
 
     def rounded(self, x):
         """Keeps a float that may be rounded either way out of the pool."""
-        if not x.dtype.is_float:
+        if not x.dtype.is_inexact:
             return x
         self.inexact.append(x)
         return None
@@ -193,11 +197,19 @@ def select(s):
 
 def convert(s):
     x, dtype = s.pick(), s.dtype()
+    if x.dtype.is_complex and dtype.kind is Kind.INTEGER:
+        x = prims.real(x)
     if x.dtype.is_float and dtype.kind is Kind.INTEGER:
         x = ops.where(prims.abs_(x) < 1000, x, 0)  # C leaves the rest undefined.
-    if x.dtype.kind is Kind.INTEGER and dtype.is_float:
+    if x.dtype.kind is Kind.INTEGER and dtype.is_inexact:
         x = x & 127  # Large floats would make later sums round.
     return prims.convert(x, dtype=dtype)
+
+
+def complex_parts(s):
+    z = s.pick(Kind.COMPLEX)
+    other = s.rng.choice([prims.add, prims.sub])(-z, s.of_type(z.type))
+    return [prims.complex_(prims.imag(z), prims.real(other)), other]
 
 
 def bounded_integers(s):
@@ -397,6 +409,7 @@ def check(s):
 
 
 ELEMENTWISE = [unary, arithmetic, multiply, transcendental, bitwise, compare, select, convert]
+ELEMENTWISE += [complex_parts]
 LAYOUT = [reshape, transpose, broadcast, slice_, pad, concatenate]
 INDEXING = [bounded_integers, gather, scatter, boxes, check]
 COMPOUND = [reduction, argmax, ordering, matmul, attention, windows, control]

@@ -41,6 +41,13 @@ GRAPHS = {
       %many = broadcast %fill, shape=[n], axes=[]
       %z = scatter %x, %rows, %many, accumulate=true
       return %y, %z }""",
+    "widen_byte_scans": """graph(%x: u8[3, 4]) {
+      %zero = constant 0 : u8[]
+      %y = scan %x, %zero, axis=1
+        body(%a: u8[], %b: u8[]) {
+          %larger = max %a, %b
+          return %larger }
+      return %y }""",
     "isolate_loops": """graph(%x: i64[n]) {
       %zero = constant 0 : i64[]
       %count, %y = while %zero, %x

@@ -1,15 +1,18 @@
 """Ops that take positions from a tensor. Each checks them, and raises what the CPU raises."""
 
+import math
 from collections.abc import Sequence
 
+import torch
+
 from pyxc.errors import Unsupported
-from pyxc.ir import ops, prims
+from pyxc.ir import complexes, ops, prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten.axes import at_least_1d
-from pyxc.lower.aten.promotion import Operand, cast, math_dtype
+from pyxc.lower.aten.promotion import TORCH_DTYPES, Operand, cast, math_dtype
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 
@@ -32,6 +35,22 @@ def checked(index: Value, size: Dim, op: str, error: str = "IndexError") -> Valu
     message = f"{op}: an index is out of range for a dimension of size {size}"
     check_all(in_range(index, size), error, message)
     return index
+
+
+def fitted(number: Operand, dtype: DType) -> Value:
+    """A fill value. The CPU reads one that is a tensor, and refuses it if it overflows `dtype`."""
+    if isinstance(number, Value) and dtype not in (number.dtype, DType.i1):
+        x = cast(complexes.real(number), DType.f64)
+        if dtype.is_inexact:
+            size = prims.abs_(x)
+            fits = ~((size > torch.finfo(TORCH_DTYPES[dtype]).max) & (size < math.inf))
+        else:
+            wraps = dtype is DType.u8 and not number.dtype.is_inexact
+            fits = (x >= (-255 if wraps else dtype.lowest)) & (x <= dtype.highest)
+        if not dtype.is_complex:
+            fits = fits & ops.equal(complexes.imag(number), 0)
+        check_all(fits, "RuntimeError", f"a value cannot be converted to {dtype} without overflow")
+    return cast(number, dtype)
 
 
 @lowering(aten.embedding.default)

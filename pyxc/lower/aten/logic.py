@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pyxc.ir import ops
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.lower.aten.indexing import fitted
 from pyxc.lower.aten.promotion import Operand, cast, common_dtype, pointwise, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -66,7 +67,7 @@ def where(out: Out, condition: Value, x: Operand, y: Operand) -> Value:
 
 @lowering(aten.masked_fill.Tensor, inputs="value")
 def masked_fill(out: Out, x: Value, mask: Value, value: Operand) -> Value:
-    return where(out, mask, value, x)
+    return where(out, mask, fitted(value, out.dtype), x)
 
 
 @lowering(aten.tril.default)

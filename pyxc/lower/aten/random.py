@@ -46,6 +46,17 @@ def normal_of_size(out: Out, mean: float, std: float, *in_out: object, **counter
     return normal(out, mean, std, **counter)
 
 
+# The device builds these factories from `empty` and an in-place draw. They serve exported graphs.
+@lowering(aten.rand.default, aten.rand_like.default, draws=True)
+def rand(out: Out, *how: object, **counter: Counter) -> Value:
+    return _unit(out, out.dtype, **counter)
+
+
+@lowering(aten.randn.default, aten.randn_like.default, draws=True)
+def randn(out: Out, *how: object, **counter: Counter) -> Value:
+    return normal(out, 0.0, 1.0, **counter)
+
+
 @lowering(aten.bernoulli.p, draws=True)
 def bernoulli(out: Out, like: Value, chance: float, **counter: Counter) -> Value:
     return cast(_unit(out, DType.f32, **counter) < chance, out.dtype)

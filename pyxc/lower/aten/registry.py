@@ -13,7 +13,7 @@ from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
 from pyxc.ir.rewrite import Replacement, rewrite
 from pyxc.ir.types import Shape, TensorType
 from pyxc.lower.aten import schemas
-from pyxc.lower.aten.promotion import RuntimeScalar, math_dtype
+from pyxc.lower.aten.promotion import RuntimeScalar, cast, math_dtype
 from pyxc.lower.aten.schemas import Overload
 
 aten: Any = torch.ops.aten
@@ -156,6 +156,8 @@ def _lower_call(node: Node) -> Replacement:
         raise Unsupported(f"{node.op.name} has no lowering")
     bind = functools.partial(_bound, operands=node.operands)
     named = {name: bind(attribute) for name, attribute in node.attributes.items()}
+    if found.draws and isinstance(named.get("offset"), int):
+        named["offset"] = RuntimeScalar(cast(named["offset"], DType.i64))
     ordered = [] if op is None else schemas.take_arguments(op, named)
     return found.apply(Out(node.result_types), *ordered, **named)
 

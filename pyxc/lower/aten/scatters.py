@@ -5,7 +5,7 @@ from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.axes import at_least_1d
-from pyxc.lower.aten.indexing import check_all, checked, flat_updates, put_rows
+from pyxc.lower.aten.indexing import check_all, checked, fitted, flat_updates, put_rows
 from pyxc.lower.aten.promotion import Operand, Scalar, cast, widen
 from pyxc.lower.aten.reductions import as_number, finish
 from pyxc.lower.aten.registry import Out, aten, lowering
@@ -58,7 +58,7 @@ def index_fill(out: Out, x: Value, dim: int, index: Value, value: Operand) -> Va
         return x
     table = _rows_of(x, dim)
     rows = _from_either_end(ops.flatten(index), table.shape[0], "index_fill")
-    updates = ops.broadcast_to(cast(value, x.dtype), (rows.size, *table.shape[1:]))
+    updates = ops.broadcast_to(fitted(value, x.dtype), (rows.size, *table.shape[1:]))
     return _from_rows(out, put_rows(table, rows, updates, accumulate=False), dim)
 
 

@@ -32,6 +32,12 @@ def reshape(out: Out, x: Value, *how: object) -> Value:
     return ops.reshape(x, out.shape)
 
 
+@lowering(aten.resize.default)
+def resize(out: Out, x: Value, size: Sequence[Dim]) -> Value:
+    flat = ops.flatten(x)
+    return ops.reshape(ops.pad_end(flat, 0, static(out.type.size) - static(x.size)), out.shape)
+
+
 @lowering(aten.expand.default)
 def expand(out: Out, x: Value, size: Sequence[Dim], implicit: bool) -> Value:
     return ops.broadcast_to(x, out.shape)

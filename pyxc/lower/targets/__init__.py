@@ -9,6 +9,7 @@ from pyxc.lower.targets.crashes import (
     isolate_loops,
     isolate_scatter_updates,
     isolate_strided_tables,
+    widen_byte_scans,
 )
 from pyxc.lower.targets.functions import (
     expand_atan2,
@@ -46,6 +47,7 @@ _CPU: tuple[Pass, ...] = (
     passes.remove_empty_tensors,
     passes.eliminate_dead_code,
     expand_long_sorts,
+    widen_byte_scans,
     sink_transposes,
     multiply_whole_powers,
     expand_pow,

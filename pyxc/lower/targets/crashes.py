@@ -1,7 +1,10 @@
 """Rewrites around graphs that IREE fails to compile."""
 
-from pyxc.ir import prims
+from pyxc.ir import ops, prims
+from pyxc.ir.builder import trace
+from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.passes.editing import splice
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
@@ -32,6 +35,25 @@ def isolate_scatter_updates(graph: Graph) -> Graph:
 def isolate_loops(graph: Graph) -> Graph:
     """IREE's optimizer never settles on a loop that counts from a constant."""
     return rewrite(graph, _hide_loop_state)
+
+
+def widen_byte_scans(graph: Graph) -> Graph:
+    """IREE cannot scan unsigned numbers."""
+    return rewrite(graph, _scan_in_i32)
+
+
+@on(prims.scan)
+def _scan_in_i32(node: Node) -> Replacement:
+    if node.result.dtype is not DType.u8:
+        return None
+
+    def body(*pair: Value) -> Value:
+        (combined,) = splice(node["body"], [ops.convert(each, DType.u8) for each in pair])
+        return ops.convert(combined, DType.i32)
+
+    x, identity = (ops.convert(each, DType.i32) for each in node.operands)
+    wide = prims.scan(x, identity, axis=node["axis"], body=trace(body, *[identity.type] * 2))
+    return ops.convert(wide, DType.u8)
 
 
 @on(prims.scatter)

@@ -27,7 +27,7 @@ def test_every_integer_lies_in_its_range():
     for seed in range(150):
         case, ranges = graphs.random_case(seed, steps=20, moves=ON_INTEGERS), Ranges()
         for value, array in every_value(case.graph, case.inputs):
-            if not value.dtype.is_float:
+            if not value.dtype.is_inexact:
                 low, high = ranges[value]
                 assert low <= int(array.min()) <= int(array.max()) <= high, (seed, value)
                 narrowed += ranges[value] != ranges.unknown(value)
@@ -40,7 +40,7 @@ def test_every_known_constant_is_right():
         case, constants = graphs.random_case(seed), Constants()
         for value, array in every_value(case.graph, case.inputs):
             if known := constants[value]:
-                actual, claimed = (each.astype(np.float64) for each in (array, known.array))
+                actual, claimed = (each.astype(np.complex128) for each in (array, known.array))
                 claimed = np.broadcast_to(claimed, actual.shape)
                 np.testing.assert_allclose(claimed, actual, rtol=1e-6, err_msg=f"seed {seed}")
                 found += 1
