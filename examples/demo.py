@@ -74,6 +74,8 @@ def main() -> None:
     if steps < 1:
         parser.error("--steps must be at least 1")
 
+    # By default the first steps are replayed while the compiler works. The timing needs it done.
+    pyxc.config.execution = "compiled"
     torch.manual_seed(0)
     console, text, device = Console(highlight=False), library_text(), pyxc.device()
     model = GPT(CHARACTERS, CONTEXT, width=128, heads=4, layers=2)

@@ -20,6 +20,10 @@ def device(target: str | None = None) -> "torch.device":
 
     `target` is the hardware to compile for, by default `config.target`.
     """
+    from pyxc import versions
+
+    # Before anything imports the private names that another release may lack.
+    versions.require_accepted()
     from pyxc.capture import registration
 
     return registration.device(target)
@@ -28,11 +32,14 @@ def device(target: str | None = None) -> "torch.device":
 def sync(wait: bool = False) -> None:
     """Ends the step: runs everything recorded so far as one program.
 
-    With `wait`, it returns only when all work is done.
+    With `wait`, it returns only when all work is done, compiles under way included.
     """
+    from pyxc import background
     from pyxc.capture import scheduler
 
-    scheduler.cut()
+    scheduler.cut(wait)
+    if wait:
+        background.finish()
 
 
 def dump(

@@ -12,28 +12,44 @@ _ALWAYS_PRESENT = (
     "replays",
     "host_reads",
 )
+_PHASES = ("recording", "passes", "compiling", "loading", "running", "replaying", "transfers")
+_MOST_ROWS = 40
 
 
 def counters() -> dict[str, int]:
     """Each counter by name. There is an `aten::<op>` one for each op that fell back to the CPU."""
+    tally.Hooks.wait()
     return dict.fromkeys(_ALWAYS_PRESENT, 0) | dict(sorted(tally.counts.items()))
 
 
 def report() -> str:
-    """The counters, and the time spent in each phase, as a table."""
+    """The counters, the time in each phase, each graph, and where the host had to step in."""
     sections = {
-        "Counters": {name: f"{count:,}" for name, count in counters().items()},
-        "Seconds": {phase: f"{spent:.3f}" for phase, spent in tally.seconds.items()},
+        "Counters": [(name, f"{count:,}", "") for name, count in counters().items()],
+        "Seconds": [(phase, f"{tally.seconds.get(phase, 0):.3f}", "") for phase in _PHASES],
+        "Graphs, by hits": [
+            (f"graph {each.number}", f"{each.hits:,}", f"{each.state}, {each.ops} ops, {each.line}")
+            for each in sorted(tally.graphs.values(), key=lambda each: -each.hits)
+        ],
+        "Fallbacks and host reads": [
+            (name, f"{count:,}", line) for (name, line), count in tally.counts_by_line.most_common()
+        ],
     }
-    width = max(len(name) for rows in sections.values() for name in rows)
+    width = max(len(name) for rows in sections.values() for name, _, _ in rows)
     lines = []
     for title, rows in sections.items():
         lines += [title] if rows else []
-        lines += [f"  {name:<{width}} {value:>10}" for name, value in rows.items()]
+        lines += [
+            f"  {name:<{width}} {n:>10}  {more}".rstrip() for name, n, more in rows[:_MOST_ROWS]
+        ]
+        lines += [f"  and {len(rows) - _MOST_ROWS} more"] if len(rows) > _MOST_ROWS else []
     return "\n".join(lines)
 
 
 def reset() -> None:
     """Sets every counter and time to zero."""
-    tally.counts.clear()
-    tally.seconds.clear()
+    tally.Hooks.wait()
+    for record in list(tally.graphs.values()):
+        record.hits = 0
+    for table in (tally.counts, tally.seconds, tally.graphs, tally.counts_by_line):
+        table.clear()

@@ -1,7 +1,7 @@
 """A graph made ready to run, by IREE or by the reference evaluator."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyxc import tally
 from pyxc.ir import passes
@@ -9,7 +9,7 @@ from pyxc.ir.evaluator import evaluate
 from pyxc.ir.graph import Graph
 from pyxc.ir.passes.checks import checks_in
 from pyxc.ir.prims.control import CHECK_ERRORS
-from pyxc.ir.types import bind_symbols
+from pyxc.ir.types import TensorType, bind_symbols
 from pyxc.pipeline import iree_stablehlo
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.compiler import compile_module
@@ -18,24 +18,55 @@ from pyxc.runtime.targets import TARGETS
 
 # Maps the inputs that are not parameters to the outputs, and the error of a failed check.
 Runner = Callable[[Sequence[Buffer]], tuple[list[Buffer], Exception | None]]
+_Function = Callable[[Sequence[Buffer]], list[Buffer]]
+# Each check's exception type and message.
+_Failures = list[tuple[str, str]]
+
+
+class Binary(NamedTuple):
+    """A compiled graph, as plain data that can come from another process."""
+
+    code: bytes
+    target: str
+    passed_types: list[TensorType]
+    output_types: tuple[TensorType, ...]
+    failures: _Failures
+
+
+def compile_graph(optimized: Graph, target: str) -> Binary:
+    with tally.timing("passes"):
+        source = iree_stablehlo(optimized, target)
+    inputs = enumerate(optimized.input_types)
+    return Binary(
+        compile_module(source, TARGETS[target]),
+        target,
+        [type_ for position, type_ in inputs if position not in optimized.parameters],
+        passes.report_checks(optimized).output_types,
+        _failures_of(optimized),
+    )
+
+
+def _failures_of(graph: Graph) -> _Failures:
+    return [(check["error"], check["message"]) for check in checks_in(graph)]
 
 
 class Program:
-    """An optimized graph, compiled for `target`, or left to the evaluator if that is None."""
+    """A binary, or an optimized graph: compiled for `target`, or else left to the evaluator."""
 
-    def __init__(self, optimized: Graph, target: str | None) -> None:
-        self._failures = [(check["error"], check["message"]) for check in checks_in(optimized)]
-        self._graph = passes.report_checks(optimized)
-        self._executable = None
-        if target is not None:
-            with tally.timing("lowering"):
-                source = iree_stablehlo(optimized, target)
-            compiled = compile_module(source, TARGETS[target])
-            self._executable = Executable(compiled, TARGETS[target])
+    def __init__(self, source: Graph | Binary, target: str | None = None) -> None:
+        if isinstance(source, Graph) and target is not None:
+            source = compile_graph(source, target)
+        self.is_compiled = isinstance(source, Binary)
+        if isinstance(source, Binary):
+            self._failures, self._bind = source.failures, _loaded(source)
+            self.size = len(source.code)
+        else:
+            self._failures, self._bind = _failures_of(source), _evaluated(source)
+            self.size = 0
 
     def bind(self, parameters: Sequence[Buffer] = ()) -> Runner:
         """Fixes the graph's parameters. Work that depends only on them is done now."""
-        run = self._evaluator(parameters) if self._executable is None else self._caller(parameters)
+        run = self._bind(parameters)
 
         def run_and_check(inputs: Sequence[Buffer]) -> tuple[list[Buffer], Exception | None]:
             with tally.timing("running"):
@@ -48,30 +79,30 @@ class Program:
 
         return run_and_check
 
-    def _evaluator(
-        self, parameters: Sequence[Buffer]
-    ) -> Callable[[Sequence[Buffer]], list[Buffer]]:
-        def run(inputs: Sequence[Buffer]) -> list[Buffer]:
-            buffers = list(inputs)
-            for position, parameter in zip(sorted(self._graph.parameters), parameters, strict=True):
-                buffers.insert(position, parameter)
-            results = evaluate(self._graph, [buffer.array for buffer in buffers])
-            return [Buffer.copy_of(result) for result in results]
 
-        return run
+def _evaluated(optimized: Graph) -> Callable[[Sequence[Buffer]], _Function]:
+    graph = passes.report_checks(optimized)
 
-    def _caller(self, parameters: Sequence[Buffer]) -> Callable[[Sequence[Buffer]], list[Buffer]]:
-        assert self._executable is not None
-        graph, call = self._graph, self._executable.bind(parameters)
-        passed = [
-            t for position, t in enumerate(graph.input_types) if position not in graph.parameters
-        ]
-        is_static = all(type_.is_static for type_ in passed)
+    def run(parameters: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
+        buffers = list(inputs)
+        for position, parameter in zip(sorted(graph.parameters), parameters, strict=True):
+            buffers.insert(position, parameter)
+        return list(map(Buffer.copy_of, evaluate(graph, [buffer.array for buffer in buffers])))
 
-        def allocations(sizes: dict[str, int]) -> list[tuple[tuple[int, ...], Any]]:
-            return [(each.resolved_shape(sizes), each.dtype.numpy) for each in graph.output_types]
+    return lambda parameters: lambda inputs: run(parameters, inputs)
 
-        fixed = allocations({}) if is_static else None
+
+def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
+    executable = Executable(binary.code, TARGETS[binary.target])
+    passed, results = binary.passed_types, binary.output_types
+
+    def allocations(sizes: dict[str, int]) -> list[tuple[tuple[int, ...], Any]]:
+        return [(each.resolved_shape(sizes), each.dtype.numpy) for each in results]
+
+    fixed = allocations({}) if all(type_.is_static for type_ in passed) else None
+
+    def bind(parameters: Sequence[Buffer]) -> _Function:
+        call = executable.bind(parameters)
 
         def run(inputs: Sequence[Buffer]) -> list[Buffer]:
             # IREE checks fixed sizes itself, but not that the uses of a symbol agree.
@@ -81,3 +112,5 @@ class Program:
             return outputs
 
         return run
+
+    return bind

@@ -52,7 +52,15 @@ def _choice(*choices: str) -> _Setting[str]:
     return _Setting(lambda value: choices[choices.index(value)], accepted, lambda: choices[0])
 
 
-def _seconds(value: Any) -> float:
+def _switch() -> _Setting[bool]:
+    return _Setting(lambda value: bool(["0", "1", 0, 1].index(value) % 2), "0 or 1", lambda: False)
+
+
+def _path(value: Any) -> Path:
+    return Path(value).expanduser()
+
+
+def _positive(value: Any) -> float:
     if not 0 < float(value) < math.inf:
         raise ValueError(value)
     return float(value)
@@ -70,10 +78,16 @@ class Config:
     __slots__ = ("_assigned",)
 
     target = _choice("cpu")
-    execution = _choice("compiled", "reference")
+    execution = _choice("auto", "compiled", "reference")
     fallback = _choice("warn", "allow", "error")
-    cache_dir = _Setting(lambda value: Path(value).expanduser(), "a path", _user_cache_dir)
-    compile_timeout = _Setting(_seconds, "a positive number of seconds", lambda: 600.0)
+    cache_dir = _Setting(_path, "a path", _user_cache_dir)
+    compile_timeout = _Setting(_positive, "a positive number of seconds", lambda: 600.0)
+    cache_megabytes = _Setting(_positive, "a positive number", lambda: 2048.0)
+    explain = _switch()
+    check = _switch()
+    dump_dir: _Setting[Path | None] = _Setting(
+        lambda value: None if value is None else _path(value), "a path", lambda: None
+    )
 
     def __init__(self) -> None:
         self._assigned: dict[str, Any] = {}

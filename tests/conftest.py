@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import torch
 from hypothesis import settings
 
 import pyxc
@@ -27,7 +28,7 @@ def _device(monkeypatch, execution):
     pyxc.metrics.reset()
     yield device
     monkeypatch.setenv("PYXC_EXECUTION", "reference")
-    pyxc.sync()
+    torch.pyxc.synchronize()
 
 
 @pytest.fixture
@@ -46,7 +47,14 @@ def compiled(monkeypatch, tmp_path):
     yield from _device(monkeypatch, "compiled")
 
 
-@pytest.fixture(params=["dev", "compiled"])
+@pytest.fixture
+def auto(compiled, monkeypatch):
+    """The device in `auto` mode, with empty caches."""
+    monkeypatch.setenv("PYXC_EXECUTION", "auto")
+    return compiled
+
+
+@pytest.fixture(params=["dev", "compiled", "auto"])
 def each_mode(request):
     return request.getfixturevalue(request.param)
 

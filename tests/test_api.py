@@ -31,7 +31,7 @@ def test_bad_settings_say_what_is_accepted(monkeypatch):
     with pytest.raises(AttributeError):
         pyxc.config.fallbacks = "error"
     monkeypatch.setenv("PYXC_EXECUTION", "fast")
-    with pytest.raises(pyxc.PyxcError, match="PYXC_EXECUTION must be 'compiled' or 'reference'"):
+    with pytest.raises(pyxc.PyxcError, match="PYXC_EXECUTION must be 'auto' or 'compiled' or"):
         pyxc.device()
 
 

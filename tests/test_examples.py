@@ -21,3 +21,8 @@ def test_the_pretrained_example_reports_each_model(dev, monkeypatch, capsys):
 def test_the_benchmark_prints_a_row():
     output = run_python("-m", "tools.benchmark", "mlp_training", "--rounds", 2)
     assert re.search(r"\| mlp_training +(\| [\d.]+ \([\d.]+-[\d.]+\) +){3}\|", output)
+
+
+def test_the_benchmark_of_waiting_times_prints_a_line():
+    output = run_python("-m", "tools.benchmark_auto", "expressions")
+    assert re.fullmatch(r"expressions: the first takes [\d.]+ s; 11 more .*\n", output)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from pyxc import pipeline
-from pyxc.capture import layouts, views
+from pyxc.capture import layouts, scheduler, views
 from pyxc.capture.storage import is_on_device, lock, pending, storage_of
 from pyxc.capture.trace import Trace
 from pyxc.errors import SettingError
@@ -29,6 +29,7 @@ def dump(tensors: Sequence[torch.Tensor], stage: str) -> str:
                 f"dump takes tensors on pyxc.device(); argument {position} is {found}"
             )
     with lock:
+        scheduler.collect()
         roots = [views.read(each, storage_of(each), layouts.layout_of(each)) for each in tensors]
         trace = Trace(roots)
         inputs = sorted(trace.scalars_known_to_change(pending.hyperparameters))

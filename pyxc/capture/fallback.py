@@ -1,15 +1,12 @@
 """Runs an op that pyxc cannot compile on PyTorch's CPU kernel."""
 
-import sys
-import traceback
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from pyxc import tally
-from pyxc.capture import allocation, arguments, host, layouts, rng, torch_internals
+from pyxc.capture import allocation, arguments, callers, host, layouts, rng, torch_internals
 from pyxc.capture.storage import Storage, lock, storage_of
 from pyxc.errors import Unsupported
 from pyxc.lower.aten import schemas
@@ -37,17 +34,9 @@ def fall_back(op: Overload, values: Sequence[Any], reason: str) -> Any:
         raise Unsupported(f"{name} would fall back to the CPU, and PYXC_FALLBACK=error: {reason}")
     if config.fallback == "warn" and name not in _warned:
         _warned.add(name)
-        warnings.warn(f"pyxc runs {name} on the CPU: {reason}", stacklevel=_depth_of_caller())
-    tally.counts[name] += 1
+        callers.warn(f"pyxc runs {name} on the CPU: {reason}")
+    tally.count_at(name, callers.line())
     return _run_on_cpu(op, values)
-
-
-def _depth_of_caller() -> int:
-    """How far up the stack the first frame lies that is neither pyxc's nor PyTorch's."""
-    for depth, (frame, _) in enumerate(traceback.walk_stack(sys._getframe(1)), start=1):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("pyxc", "torch"):
-            return depth
-    return 1
 
 
 def _run_on_cpu(op: Overload, values: Sequence[Any]) -> Any:

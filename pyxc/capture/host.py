@@ -4,10 +4,11 @@ import numpy as np
 import torch
 
 from pyxc import tally
-from pyxc.capture import layouts, scheduler, torch_internals
+from pyxc.capture import callers, layouts, scheduler, torch_internals
+from pyxc.capture.cut_points import step
 from pyxc.capture.nodes import Node
 from pyxc.capture.storage import Layout, Storage, storage_of
-from pyxc.ir.dtypes import Array
+from pyxc.capture.tensor_buffers import bytes_of, from_array
 from pyxc.lower.aten.promotion import IR_DTYPES
 from pyxc.runtime.buffers import Buffer
 
@@ -16,25 +17,26 @@ def upload(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> Node:
     """A node with a copy of a CPU tensor, which may change afterwards."""
     dtype = dtype or tensor.dtype
     buffer = Buffer(tuple(tensor.shape), IR_DTYPES[dtype].numpy)
+    step.note_upload(len(buffer.block.bytes))
     if tensor.numel():
-        copy(_as_tensor(buffer.array, dtype).view(tensor.shape), tensor)
+        copy(from_array(buffer.array, dtype).view(tensor.shape), tensor)
     return Node.holding(buffer)
 
 
 def copy(target: torch.Tensor, source: torch.Tensor) -> None:
     """`copy_` between CPU tensors."""
     alike = layouts.layout_of(target) == layouts.layout_of(source) and source.is_contiguous()
-    if alike and not any(each.is_neg() or each.is_conj() for each in (target, source)):
-        # PyTorch's copy would wake its threads, which then spin while IREE's need the cores.
-        _bytes_of(target)[:] = _bytes_of(source)
-    else:
-        target.copy_(source)
+    with tally.timing("transfers"):
+        if alike and not any(each.is_neg() or each.is_conj() for each in (target, source)):
+            # PyTorch's copy would wake its threads, which then spin while IREE's need the cores.
+            bytes_of(target)[:] = bytes_of(source)
+        else:
+            target.copy_(source)
 
 
 def contents(storage: Storage) -> torch.Tensor:
     """The storage's bytes, computed first if need be. They must not be written or kept."""
-    if storage.before is not None or scheduler.has_checks():
-        scheduler.cut()
+    scheduler.compute(storage)
     return computed_contents(storage)
 
 
@@ -45,7 +47,7 @@ def computed_contents(storage: Storage) -> torch.Tensor:
     assert storage.node.buffer is not None
     array, strides = storage.node.buffer.array, storage.layout[1]
     outermost_first = sorted(range(array.ndim), key=lambda axis: -strides[axis])
-    return _as_tensor(np.ascontiguousarray(array.transpose(outermost_first)), torch.uint8)
+    return from_array(np.ascontiguousarray(array.transpose(outermost_first)), torch.uint8)
 
 
 def view_like(tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
@@ -59,7 +61,7 @@ def view_like(tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
 
 def read(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor's value on the CPU. It must not be written or kept."""
-    tally.counts["host_reads"] += 1
+    tally.count_at("host_reads", callers.line())
     if not tensor.numel():
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
     return view_like(tensor, contents(storage_of(tensor)))
@@ -84,12 +86,3 @@ def node_of(memory: torch.Tensor, layout: Layout) -> tuple[Node, Layout]:
 def memory_of(tensor: torch.Tensor) -> torch.Tensor:
     """All the bytes of a CPU tensor's storage."""
     return torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
-
-
-def _as_tensor(array: Array, dtype: torch.dtype) -> torch.Tensor:
-    return torch.from_numpy(array.reshape(-1).view(np.uint8)).view(dtype)
-
-
-def _bytes_of(tensor: torch.Tensor) -> Array:
-    flat = tensor.detach().as_strided([tensor.numel()], [1])
-    return flat.view(torch.uint8).numpy()

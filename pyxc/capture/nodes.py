@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from pyxc.ir.types import TensorType
 from pyxc.runtime.buffers import Buffer
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Call:
     """What equal calls share: all but their operands and the values of their scalars.
 
@@ -27,6 +27,8 @@ class Call:
     scalar_dtypes: tuple[DType, ...] = ()
     # The scalars that differ at every call, such as a random draw's offset.
     always_inputs: frozenset[int] = frozenset()
+    # How `replay` runs such a call, once it has had to.
+    replay: Callable[..., Any] | None = None
 
 
 _calls: weakref.WeakValueDictionary[Hashable, Call] = weakref.WeakValueDictionary()
@@ -48,7 +50,16 @@ class Node:
     one has a `buffer` instead, and no operands, so that its history can be freed.
     """
 
-    __slots__ = ("__weakref__", "buffer", "call", "operands", "scalars", "serial", "type")
+    __slots__ = (
+        "__weakref__",
+        "buffer",
+        "call",
+        "operands",
+        "scalars",
+        "serial",
+        "strides",
+        "type",
+    )
 
     def __init__(
         self,
@@ -63,6 +74,8 @@ class Node:
         self.type = type_
         self.buffer: Buffer | None = None
         self.serial = next_serial()
+        # Those that PyTorch sees, once a storage holds the value.
+        self.strides: tuple[int, ...] | None = None
 
     @classmethod
     def holding(cls, buffer: Buffer) -> "Node":

@@ -9,7 +9,7 @@ import torch
 from pyxc.capture import layouts, probe
 from pyxc.capture.nodes import Call, intern
 from pyxc.capture.storage import Layout
-from pyxc.capture.trace import instantiate
+from pyxc.capture.trace import graph_of_call
 from pyxc.errors import Unsupported
 from pyxc.ir import graph as ir
 from pyxc.ir.dtypes import DType
@@ -164,7 +164,4 @@ def _result(
 
 def _trial_lowering_has_checks(call: Call, operand_types: Sequence[TensorType]) -> bool:
     """Lowers the call alone, so that a lowering can decline before anything is recorded."""
-    operands = [ir.Value(type_) for type_ in operand_types]
-    scalars = [ir.Value(TensorType(dtype, ())) for dtype in call.scalar_dtypes]
-    node = instantiate(call, operands, scalars)
-    return bool(checks_in(lower_aten(ir.Graph(operands + scalars, [node], list(node.results)))))
+    return bool(checks_in(lower_aten(graph_of_call(call, operand_types))))

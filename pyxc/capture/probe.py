@@ -34,6 +34,10 @@ def results_of(op: Overload, values: Sequence[Any], fill: ProbeValue) -> list[to
         if any(each.dtype in (torch.bool, torch.uint8) for each in arguments.indices(op, values)):
             raise Unsupported("whether its shapes agree depends on a mask's values") from None
         raise
+    return listed_results(op, values, results)
+
+
+def listed_results(op: Overload, values: Sequence[Any], results: Any) -> list[torch.Tensor | None]:
     if results is None:
         return []
     listed = list(results) if isinstance(results, list | tuple) else [results]

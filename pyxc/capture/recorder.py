@@ -3,10 +3,12 @@
 import bisect
 import threading
 from collections.abc import Hashable, Sequence
+from time import perf_counter
 from typing import Any
 
 import torch
 
+from pyxc import tally
 from pyxc.capture import (
     allocation,
     arguments,
@@ -18,6 +20,7 @@ from pyxc.capture import (
     torch_internals,
     views,
 )
+from pyxc.capture.cut_points import step
 from pyxc.capture.fallback import fall_back
 from pyxc.capture.nodes import Node
 from pyxc.capture.plans import NUMBERS, Plan, Result, make_plan
@@ -64,10 +67,15 @@ class Recorder:
         for name, value in kwargs.items():
             values[self._positions[name]] = value
         with lock:
+            if step.ended_at:
+                scheduler.cut(wait=False)
+            start = perf_counter()
             try:
                 return self._record(values)
             except Unsupported as refusal:
                 reason = str(refusal)
+            finally:
+                tally.seconds["recording"] += perf_counter() - start
             return fall_back(self._op, values, reason)
 
     def _record(self, values: list[Any]) -> Any:
@@ -98,6 +106,7 @@ class Recorder:
         if self._lowering.draws:
             scalars += rng.next_counter(values)
         node = Node(plan.call, tuple(operands), tuple(scalars), plan.first_type)
+        step.note_call(plan.call)
         if plan.has_checks:
             pending.checks[node] = threading.current_thread()
         if len(plan.results) == 1 and not self._returns_list:

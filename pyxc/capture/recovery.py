@@ -1,9 +1,10 @@
 """Undoing work that failed, so that what existed before it is not lost."""
 
 import threading
+from collections.abc import Sequence
 
 from pyxc import pipeline
-from pyxc.capture.nodes import Node
+from pyxc.capture.nodes import Node, next_serial
 from pyxc.capture.storage import pending
 from pyxc.capture.trace import Trace
 from pyxc.program import Program
@@ -14,16 +15,16 @@ def undo_everything() -> None:
     for storage in pending.storages():
         storage.undo()
         storage.is_lost = storage.node is None
-    pending.clear()
+    pending.forget(next_serial())
 
 
-def undo_failed_check(trace: Trace) -> threading.Thread:
+def undo_failed_check(suspects: Sequence[Node]) -> threading.Thread:
     """Takes back what a thread did from its failed check on, and returns that thread.
 
     Storages that existed get the contents that they had at the check. Newer ones that depend on it,
     or on a later gradient, become zeros, as in an optimizer's fresh state. The rest stays pending.
     """
-    failed = _first_failed_check()
+    failed = _first_to_fail(suspects)
     thread = pending.checks[failed]
     spoiled = {
         check
@@ -32,7 +33,8 @@ def undo_failed_check(trace: Trace) -> threading.Thread:
     }
     # A gradient often reads the bad data, and not the failed call's result.
     later = [p for p in pending.backward_passes if p.thread is thread and p.stop > failed.serial]
-    for node in trace.nodes:
+    roots = [storage.node for storage in pending.storages() if storage.node]
+    for node in Trace([*roots, *pending.checks]).nodes:
         is_gradient = any(max(p.start, failed.serial) < node.serial < p.stop for p in later)
         if is_gradient or not spoiled.isdisjoint(node.operands):
             spoiled.add(node)
@@ -47,9 +49,9 @@ def undo_failed_check(trace: Trace) -> threading.Thread:
     return thread
 
 
-def _first_failed_check() -> Node:
+def _first_to_fail(checks: Sequence[Node]) -> Node:
     """A program merges its checks, so the evaluator runs them again one at a time."""
-    *earlier, last = pending.checks
+    *earlier, last = checks
     for check in earlier:
         trace = Trace([check])
         run = Program(pipeline.optimize(trace.to_graph([], [])), None).bind()

@@ -1,10 +1,13 @@
 """Registers the device with PyTorch."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from pyxc import tally
 from pyxc.capture import (
     autocast,
     autograd,
@@ -12,9 +15,11 @@ from pyxc.capture import (
     device_module,
     kernels,
     rng,
+    scheduler,
     storage,
     torch_internals,
 )
+from pyxc.capture.cut_points import step
 from pyxc.errors import PyxcError
 from pyxc.settings import config, values_of
 
@@ -40,10 +45,18 @@ def _register() -> torch.device:
     torch_internals.wrap_tensor_formatter(_format_on_cpu)
     torch_internals.serve_accelerator_calls(device_module.synchronize)
     bare_storages.install()
+    register_optimizer_step_post_hook(lambda *_: step.end())
+    tally.Hooks.span, tally.Hooks.wait = _profiler_span, scheduler.wait_for_program
     torch.set_autocast_dtype(storage.NAME, autocast.DTYPES[0])
     # A `torch.manual_seed` that came before the device counts for it too.
     rng.manual_seed(torch.initial_seed())
     return registered
+
+
+def _profiler_span(phase: str) -> contextlib.AbstractContextManager[object]:
+    if torch_internals.is_profiling():
+        return torch.profiler.record_function(f"pyxc::{phase}")
+    return contextlib.nullcontext()
 
 
 def _format_on_cpu(format_tensor: Callable[..., str]) -> Callable[..., str]:

@@ -1,14 +1,23 @@
-"""Cutting: runs all pending work as one graph, and gives each live storage its result."""
+"""Cutting: runs all pending work as one graph, and gives each live storage its result.
 
+A compiled program may run on while the next step is recorded. Its nodes stay pending until then,
+so a failed check is undone as if that cut had never been.
+"""
+
+import os
 import threading
 import weakref
+from concurrent import futures
+from typing import NamedTuple
 
-from pyxc.capture import recovery
+from pyxc import background
+from pyxc.capture import callers, recovery, torch_internals
+from pyxc.capture.cut_points import step
 from pyxc.capture.families import family_of
-from pyxc.capture.nodes import Node
-from pyxc.capture.storage import Storage, lock, pending
-from pyxc.capture.trace import Trace
-from pyxc.settings import config
+from pyxc.capture.nodes import Node, next_serial
+from pyxc.capture.storage import Layout, Storage, lock, pending
+from pyxc.capture.trace import Outcome, Trace
+from pyxc.errors import CompileError
 
 # The storages of `nn.Parameter`s.
 weights: weakref.WeakSet[Storage] = weakref.WeakSet()
@@ -16,50 +25,113 @@ weights: weakref.WeakSet[Storage] = weakref.WeakSet()
 # A failed check is raised in the thread that recorded it, whichever thread ran it.
 _failed_checks: weakref.WeakKeyDictionary[threading.Thread, Exception] = weakref.WeakKeyDictionary()
 
+# Exit waits for this thread: one that is killed inside IREE aborts the process.
+_executor = futures.ThreadPoolExecutor(1, "pyxc-programs")
 
-def cut() -> None:
+
+class _Held(NamedTuple):
+    """A pending storage, as it was at a cut."""
+
+    storage: Storage
+    node: Node
+    layout: Layout | None
+    before: object
+
+
+class _Run(NamedTuple):
+    """The work before `serial`, done or under way, whose results have not been handed out."""
+
+    serial: int
+    held: list[_Held]
+    checks: list[Node]
+    outcome: "futures.Future[Outcome] | Outcome"
+
+
+_run: _Run | None = None
+
+
+def cut(wait: bool = True) -> None:
     """Runs all pending work. An interrupt leaves it pending."""
     with lock:
+        collect()
         while threading.current_thread() not in _failed_checks:
-            if _run_pending():
+            _launch(may_overlap=not wait)
+            if (_run and isinstance(_run.outcome, futures.Future)) or collect():
                 return
         raise _failed_checks.pop(threading.current_thread())
 
 
-def has_checks() -> bool:
-    """Whether a cut may raise an error from earlier calls."""
-    return bool(pending.checks or _failed_checks)
+def compute(storage: Storage) -> None:
+    """Makes the storage's contents readable, and raises any error from earlier calls."""
+    collect()
+    if storage.before is not None or pending.checks or _failed_checks:
+        cut()
 
 
-def _run_pending() -> bool:
-    """False if a check failed. The work that it did not spoil is then still pending."""
-    storages = pending.storages()
-    roots = [each.node for each in storages if each.node and each.node.buffer is None]
-    compile_error = None
-    if roots or pending.checks:
-        target = config.target if config.execution == "compiled" else None
-        trace = Trace([*roots, *pending.checks])
-        outputs = frozenset(trace.places[root] for root in roots)
-        try:
-            family = family_of(trace, pending.hyperparameters)
-            buffers, failed_check, compile_error = family.run(
-                trace, outputs, _unchanged_weights(trace), target
-            )
-        except Exception:
-            # What cannot be run must not block later work.
-            recovery.undo_everything()
-            raise
-        if failed_check:
-            _failed_checks.setdefault(recovery.undo_failed_check(trace), failed_check)
-            return False
-        for place in outputs:
-            trace.nodes[place].settle(buffers[place])
-    for storage in storages:
-        storage.before = None
-    pending.clear()
-    if compile_error:
-        raise compile_error
+def collect() -> bool:
+    """Waits for the last run, and hands out its results.
+
+    False if a check failed. The work that it did not spoil is then still pending.
+    """
+    global _run
+    if _run is None:
+        return True
+    run = _run
+    try:
+        outcome = run.outcome.result() if isinstance(run.outcome, futures.Future) else run.outcome
+    except Exception:
+        _run = None
+        recovery.undo_everything()
+        raise
+    if outcome.error:
+        _run = None
+        suspects = [outcome.failed_at] if outcome.failed_at else run.checks
+        _failed_checks.setdefault(recovery.undo_failed_check(suspects), outcome.error)
+        return False
+    for storage, node, layout, before in run.held:
+        if node.buffer is None:
+            node.settle(outcome.buffers[node])
+        if storage.before is before:
+            storage.before = None if storage.node is node else (node, layout)
+    pending.forget(run.serial)
+    _run = None
+    if outcome.compile_failure:
+        raise CompileError(outcome.compile_failure)
     return True
+
+
+def wait_for_program() -> None:
+    if (run := _run) and isinstance(run.outcome, futures.Future):
+        futures.wait([run.outcome])
+
+
+def _launch(may_overlap: bool) -> None:
+    global _run
+    held = [_Held(s, s.node, s.layout, s.before) for s in pending.storages() if s.node]
+    roots = [each.node for each in held if each.node.buffer is None]
+    checks, line = list(pending.checks), step.ended_at
+    step.begin()
+    if not (roots or checks):
+        _run = _Run(next_serial(), held, checks, Outcome({}))
+        return
+    try:
+        trace = Trace([*roots, *checks])
+        family = family_of(trace, pending.hyperparameters, line or callers.line())
+        work, is_compiled = family.prepare(trace, roots, _unchanged_weights(trace))
+        outcome = (
+            _executor.submit(work) if may_overlap and is_compiled and _can_overlap() else work()
+        )
+    except Exception:
+        # What cannot be run must not block later work.
+        recovery.undo_everything()
+        raise
+    _run = _Run(next_serial(), held, checks, outcome)
+
+
+def _can_overlap() -> bool:
+    """No thread starts once the main one has ended, and a profiler sees only its own."""
+    has_threads = background.is_available() and threading.main_thread().is_alive()
+    return has_threads and not torch_internals.is_profiling()
 
 
 def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
@@ -68,3 +140,12 @@ def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
         return {}
     held: dict[Node | None, Storage] = {storage.node: storage for storage in weights}
     return {index: held[leaf] for index, leaf in enumerate(trace.leaves) if leaf in held}
+
+
+def _before_fork() -> None:
+    """The child gets no other thread, so none may be half way through anything."""
+    lock.acquire()
+    wait_for_program()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=lock.release, after_in_child=lock.release)

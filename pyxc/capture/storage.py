@@ -72,6 +72,8 @@ class Storage:
             pending.add(self)
         if self.version is not None:
             self.version = Version()
+        if node is not None and layout is not None:
+            node.strides = layout[1]
         self.node = node
         self.layout = layout
 
@@ -110,7 +112,7 @@ class _PendingWork:
 
     def __init__(self) -> None:
         self._storages: list[weakref.ref[Storage]] = []
-        self._sweep_at = 0
+        self._sweep_at = 4096
         # Calls that check their data must run even if nothing uses their results.
         self.checks: dict[Node, threading.Thread] = {}
         # The writes since the first of those, in case one fails.
@@ -118,7 +120,6 @@ class _PendingWork:
         # Nodes whose scalars are inputs from the start, by serial number.
         self.hyperparameters: list[range] = []
         self.backward_passes: list[BackwardPass] = []
-        self.clear()
 
     def add(self, storage: Storage) -> None:
         self._storages.append(weakref.ref(storage))
@@ -137,14 +138,14 @@ class _PendingWork:
         alive = (reference() for reference in self._storages)
         return list({each: None for each in alive if each is not None and each.before is not None})
 
-    def clear(self) -> None:
-        self._storages = []
-        self._sweep_at = 4096
-        self.checks = {}
-        self.overwritten = []
-        self.hyperparameters = []
-        # A fallback may cut in the middle of one.
-        self.backward_passes = [each for each in self.backward_passes if each.stop == math.inf]
+    def forget(self, serial: int) -> None:
+        """Drops what is kept about the work before `serial`, which is done or undone."""
+        self._storages = [weakref.ref(each) for each in self.storages()]
+        self.checks = {check: by for check, by in self.checks.items() if check.serial > serial}
+        later = [write for write in self.overwritten if write.serial > serial]
+        self.overwritten = later if self.checks else []
+        self.hyperparameters = [each for each in self.hyperparameters if each.stop > serial]
+        self.backward_passes = [each for each in self.backward_passes if each.stop > serial]
 
 
 pending = _PendingWork()

@@ -82,7 +82,12 @@ def uses_flash_attention(*args: Any, **kwargs: Any) -> bool:
 @contextlib.contextmanager
 def plain_cpu() -> Iterator[None]:
     """Runs CPU kernels as they are: the caller's autocast and modes have had their turn."""
-    with _C._DisableAutocast(), _C.DisableTorchFunction(), _C._DisableTorchDispatch():
+    with (
+        _C._DisableAutocast(),
+        _C.DisableTorchFunction(),
+        _C._DisableTorchDispatch(),
+        _C._DisableFuncTorch(),
+    ):
         yield
 
 
@@ -106,3 +111,12 @@ def wrap_backward_engine(wrap: Callable[[Callable[..., Any]], Callable[..., Any]
 def wrap_tensor_formatter(wrap: Callable[[Callable[..., str]], Callable[..., str]]) -> None:
     module: Any = torch._tensor_str
     module._tensor_str = wrap(module._tensor_str)
+
+
+def is_profiling() -> bool:
+    return bool(torch.autograd.profiler._is_profiler_enabled)
+
+
+def is_only_view(tensor: torch.Tensor) -> bool:
+    """Whether no other tensor lies in its memory. The storage's Python object counts as a user."""
+    return bool(_C._storage_Use_Count(tensor.untyped_storage()._cdata) == 2)

@@ -2,14 +2,24 @@
 
 import operator
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyxc.capture.nodes import Call, Node
 from pyxc.ir import graph as ir
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.types import TensorType
+from pyxc.runtime.buffers import Buffer
 
 _by_serial = operator.attrgetter("serial")
+
+
+class Outcome(NamedTuple):
+    """What came of running a trace. `error` is that of a failed check, at `failed_at` if known."""
+
+    buffers: dict[Node, Buffer]
+    error: Exception | None = None
+    failed_at: Node | None = None
+    compile_failure: str | None = None
 
 
 class Trace:
@@ -101,6 +111,14 @@ def instantiate(call: Call, operands: Sequence[ir.Value], scalars: Sequence[ir.O
 
     attributes = {name: filled(attribute) for name, attribute in call.attributes.items()}
     return ir.Node(call.op, operands, attributes, call.result_types)
+
+
+def graph_of_call(call: Call, operand_types: Sequence[TensorType]) -> ir.Graph:
+    """The call alone. Its inputs are the operands, and then all the scalars."""
+    operands = [ir.Value(type_) for type_ in operand_types]
+    scalars = [ir.Value(TensorType(dtype, ())) for dtype in call.scalar_dtypes]
+    node = instantiate(call, operands, scalars)
+    return ir.Graph(operands + scalars, [node], list(node.results))
 
 
 def _pending_ancestors(roots: Sequence[Node]) -> set[Node]:

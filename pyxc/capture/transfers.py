@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import host, layouts, lazy_bits, torch_internals, views
+from pyxc.capture import host, layouts, lazy_bits, scheduler, torch_internals, views
+from pyxc.capture.cut_points import step
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import is_on_device, lock, storage_of
 from pyxc.lower.aten.registry import aten, required_lowering
@@ -15,6 +16,8 @@ _composite_to_copy = torch_internals.composite_kernel(aten._to_copy.default)
 
 def copy_(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
     with lock:
+        if step.ended_at and is_on_device(target):
+            scheduler.cut(wait=False)
         if not is_on_device(target):
             with torch_internals.plain_cpu():
                 value = host.read(source)

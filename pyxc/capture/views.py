@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from pyxc.capture import host, layouts
+from pyxc.capture import host, layouts, scheduler
 from pyxc.capture.nodes import Call, Node, intern
 from pyxc.capture.storage import Layout, Storage
 from pyxc.errors import Unsupported
@@ -71,7 +71,8 @@ def _seen_as(storage: Storage, view: Layout) -> tuple[Node, Layout]:
         attributes = {"storage": OperandRef(0), "layout": _settled(*held[:2])}
         call = intern(Call(strided.REINTERPRET, attributes, (flat,)))
         return Node(call, (node,), (), flat), ((storage.size // dtype.itemsize,), (1,), dtype)
-    if not fits or storage.before is not None:
+    scheduler.collect()
+    if not fits or storage.before is not None or storage.node is not node:
         raise Unsupported(f"a {dtype} view of {held[2]} data has no compiled form")
     # Computed contents change their dtype for good. `torch.load`, for one, leaves bytes.
     retyped, layout = host.node_of(host.computed_contents(storage), view)

@@ -12,7 +12,7 @@ from pyxc.runtime.device import Device, rt
 
 Array = NDArray[Any]
 
-_ALIGNMENT = 64
+ALIGNMENT = 64
 # Fresh memory costs a page fault every 4 KB, so freed blocks wait for the next step to reuse them.
 _POOL_BYTES = 1 << 30
 _POOL_RUNS = 16
@@ -37,10 +37,16 @@ class Block:
     __slots__ = ("_handle", "bytes")
 
     def __init__(self, size: int) -> None:
-        raw = np.empty(size + _ALIGNMENT, np.uint8)
-        start = -raw.ctypes.data % _ALIGNMENT
+        raw = np.empty(size + ALIGNMENT, np.uint8)
+        start = -raw.ctypes.data % ALIGNMENT
         self.bytes: Array = raw[start : start + size]
         self._handle = None
+
+    @classmethod
+    def around(cls, aligned: Array) -> "Block":
+        block = cls.__new__(cls)
+        block.bytes, block._handle = aligned, None
+        return block
 
     def handle(self, device: Device) -> Any:
         if self._handle is None:
@@ -95,11 +101,13 @@ class Buffer:
     Its memory is reused when it dies, so `array` must not be kept longer than the buffer.
     """
 
-    __slots__ = ("__weakref__", "_pool", "_view", "block", "dtype", "shape")
+    __slots__ = ("__weakref__", "_pool", "_view", "block", "dtype", "shape", "twin")
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape = shape
         self.dtype = dtype
+        # The same elements as a CPU tensor, for the layer that knows PyTorch.
+        self.twin: Any = None
         self._view = None
         self._pool = None
         self.block = pool.take(max(1, math.prod(shape)) * dtype.itemsize)

@@ -1,13 +1,25 @@
 """The disk cache of compiled programs. It is disposable: any entry can be built again."""
 
+import contextlib
+import functools
 import hashlib
-import tempfile
+import os
+import uuid
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 from pyxc.settings import config
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
+# Nothing else in the cache's folder is pyxc's to delete.
+_PATTERNS = ("programs/*.program*", "failures/*.mlir")
+
+
+class Entry(NamedTuple):
+    last_used: float
+    size: int
+    path: Path
 
 
 def key_of(*parts: str) -> str:
@@ -20,23 +32,52 @@ def load(key: str) -> bytes | None:
         entry = _path(key).read_bytes()
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(_path(key))
     digest, program = entry[:_DIGEST_SIZE], entry[_DIGEST_SIZE:]
     return program if hashlib.sha256(program).digest() == digest else None
 
 
 def store(key: str, program: bytes) -> None:
     path = _path(key)
+    draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        shrink_to(config.cache_megabytes * 2**20 - len(program) - _DIGEST_SIZE)
+        draft.write_bytes(hashlib.sha256(program).digest() + program)
         # Renaming is atomic, so another process sees the whole entry or none.
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, key)
-            draft.write_bytes(hashlib.sha256(program).digest() + program)
-            draft.replace(path)
+        draft.replace(path)
     except OSError as error:
-        message = f"pyxc cannot write to its cache in {config.cache_dir}: {error.strerror}"
-        warnings.warn(message, stacklevel=1)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        warn_once(f"pyxc cannot write to its cache in {config.cache_dir}: {error.strerror}")
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=1)
+
+
+def entries() -> list[Entry]:
+    """The least recently used comes first."""
+    found = []
+    for path in (path for pattern in _PATTERNS for path in config.cache_dir.glob(pattern)):
+        # Another process may have just removed it.
+        with contextlib.suppress(FileNotFoundError):
+            facts = path.stat()
+            found.append(Entry(facts.st_mtime, facts.st_size, path))
+    return sorted(found)
+
+
+def shrink_to(size: float) -> None:
+    present = entries()
+    total = sum(entry.size for entry in present)
+    for entry in present:
+        if total < size:
+            break
+        entry.path.unlink(missing_ok=True)
+        total -= entry.size
 
 
 def _path(key: str) -> Path:
-    return config.cache_dir / "programs" / key
+    return config.cache_dir / "programs" / f"{key}.program"

@@ -158,7 +158,7 @@ def test_a_forked_child_gets_an_error_and_not_a_hang():
             raise SystemExit
         os.wait()
     """
-    assert "forked process" in run_python("-c", program)
+    assert "forked process" in run_python("-c", program, PYXC_EXECUTION="compiled")
 
 
 def test_function_transforms(dev):

@@ -104,7 +104,7 @@ def test_a_bad_batch_leaves_the_weights_as_they_were(compiled):
         optimizer.zero_grad()
         table(torch.tensor([row]).to(compiled)).sum().backward()
         optimizer.step()
-        pyxc.sync()
+        pyxc.sync(wait=True)
 
     with pytest.raises(IndexError):
         step(10**9)

@@ -58,7 +58,10 @@ def geometry(tensors):
     ]
 
 
-def test_random_views_and_writes_agree_with_the_cpu(dev):
+@pytest.mark.parametrize("mode", ["dev", "auto"])
+def test_random_views_and_writes_agree_with_the_cpu(mode, request):
+    dev = request.getfixturevalue(mode)
+
     @given(STEPS)
     @settings(max_examples=150)
     def agree(steps):

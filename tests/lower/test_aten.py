@@ -33,6 +33,13 @@ def test_the_evaluator_matches_the_cpu(name, dev):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+def test_a_replay_matches_the_cpu(family, auto):
+    for name, case in FAMILIES[family].items():
+        assert_same(run(case, auto), run(case, CPU), name)
+    assert count("replays") > 0
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 def test_iree_matches_the_cpu(family, compiled):
     results = {name: run(case, compiled) for name, case in FAMILIES[family].items()}
     for name, case in FAMILIES[family].items():

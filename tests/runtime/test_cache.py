@@ -1,3 +1,7 @@
+import errno
+import os
+from pathlib import Path
+
 import pytest
 
 from pyxc.runtime import cache
@@ -21,9 +25,31 @@ def test_an_entry_comes_back_whole_or_not_at_all(folder):
 
 def test_a_cache_that_cannot_be_written_only_warns(folder):
     (folder / "programs").write_text("a file is in the way")
-    with pytest.warns(UserWarning, match="cannot write to its cache"):
-        cache.store("key", b"program")
+    with pytest.warns(UserWarning, match="cannot write to its cache") as caught:
+        _ = [cache.store(key, b"program") for key in ("key", "another")]
+    assert len(caught) == 1
     assert cache.load("key") is None
+
+
+def test_a_full_disk_only_warns_and_leaves_no_draft(folder, monkeypatch):
+    def fill_up(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.warns(UserWarning, match="No space left"):
+        cache.store("key", b"program")
+    assert not cache.entries()
+
+
+def test_the_least_recently_used_entries_make_room(folder, monkeypatch):
+    monkeypatch.setenv("PYXC_CACHE_MEGABYTES", "0.01")
+    for age, key in enumerate("abc"):
+        cache.store(key, bytes(3000))
+        os.utime(folder / "programs" / f"{key}.program", (age, age))
+    cache.load("a")
+    cache.store("d", bytes(3000))
+    assert [key for key in "abcd" if cache.load(key)] == ["a", "c", "d"]
 
 
 def test_keys_keep_their_parts_apart():

@@ -1,0 +1,191 @@
+"""Decides which replayed graphs are worth a compile, and has the worker do one at a time."""
+
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pyxc import tally
+from pyxc.ir.graph import Graph
+from pyxc.ir.text import to_text
+from pyxc.program import Binary
+from pyxc.settings import config, values_of
+from pyxc.worker import Reply, Request, Worker, WorkerDied
+
+# About how long a compile takes: this much, and this much more for each recorded op.
+_COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 1.0, 0.015
+# A compile starts once its graph's replays, weighted by their share of all replays, have cost this
+# part of it. So a steady loop starts one at once, and a shape that seldom recurs does not.
+_WORTH_COMPILING = 0.05
+# `finish` starts the compile of any graph with this share of the replays since it first ran.
+_WORTH_FINISHING = 0.2
+# The worker holds a second copy of PyTorch in memory, so it ends when it has been idle this long.
+_IDLE_SECONDS = 20
+
+
+class Usage(NamedTuple):
+    runs: int = 0
+    seconds: float = 0.0
+
+    def plus(self, seconds: float) -> "Usage":
+        return Usage(self.runs + 1, self.seconds + seconds)
+
+
+class Job:
+    """A compile that may be wanted. It is forgotten once nothing refers to it."""
+
+    def __init__(self, recorded: Graph, default_dtype: str, announce: Callable[[], None]) -> None:
+        self.state = "replayed"
+        self.result: Binary | str | None = None
+        self.warnings: list[str] = []
+        self.usage = Usage()
+        self._recorded = recorded
+        self._default_dtype = default_dtype
+        self._settings = values_of(config)
+        self._announce = announce
+        self._earlier = _queue.all_replays
+        _queue.add(self)
+
+    def shares(self) -> tuple[float, float]:
+        """Its part of all replays since it was made, by number and by time."""
+        runs, seconds = (
+            now - then for now, then in zip(_queue.all_replays, self._earlier, strict=True)
+        )
+        return self.usage.runs / max(runs, 1), self.usage.seconds / max(seconds, 1e-9)
+
+    def is_worth_compiling(self) -> bool:
+        estimate = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_OP * len(self._recorded.nodes)
+        return self.usage.seconds * self.shares()[1] >= _WORTH_COMPILING * estimate
+
+    def begin(self) -> Request:
+        self._announce()
+        return Request(to_text(self._recorded), self._default_dtype, self._settings)
+
+    def end(self, reply: Reply) -> None:
+        tally.counts.update(reply.counts)
+        for phase, spent in reply.seconds.items():
+            tally.seconds[phase] += spent
+        self.warnings, self.result = reply.warnings, reply.result
+        self.state = "failed to compile" if isinstance(reply.result, str) else "compiled"
+
+
+class _Queue:
+    def __init__(self, is_open: bool) -> None:
+        self.is_open = is_open
+        self.all_replays = Usage()
+        self.is_compiling = False
+        self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
+        self._changed = threading.Condition()
+        self._is_served = False
+        self._worker: Worker | None = None
+
+    def add(self, job: Job) -> None:
+        with self._changed:
+            self._jobs.add(job)
+
+    def start(self, job: Job) -> None:
+        with self._changed:
+            job.state = "queued"
+            if not self._is_served:
+                threading.Thread(target=self._serve, name="pyxc-compiles", daemon=True).start()
+                self._is_served = True
+            self._changed.notify_all()
+
+    def finish(self) -> None:
+        with self._changed:
+            for job in self._in_state("replayed"):
+                if max(job.shares()) >= _WORTH_FINISHING:
+                    self.start(job)
+            self._changed.wait_for(lambda: not (self.is_compiling or self._in_state("queued")))
+
+    def close(self) -> None:
+        with self._changed:
+            self.is_open = False
+            if self._worker:
+                self._worker.kill()
+
+    def disown(self) -> None:
+        """In a forked child. The worker watches this connection to see its parent die."""
+        if self._worker:
+            self._worker.connection.close()
+
+    def _in_state(self, state: str) -> list[Job]:
+        return [job for job in self._jobs if job.state == state]
+
+    def _serve(self) -> None:
+        while self._compile_next():
+            pass
+
+    def _compile_next(self) -> bool:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._in_state("queued"), _IDLE_SECONDS):
+                self._stop_worker()
+                self._is_served = False
+                return False
+            job = max(self._in_state("queued"), key=lambda each: each.usage.seconds)
+            job.state, self.is_compiling = "compiling", True
+        try:
+            reply = self._ask(job.begin())
+        except Exception as error:
+            reply = Reply(str(error), {}, {}, [])
+        with self._changed:
+            job.end(reply)
+            self.is_compiling = False
+            self._changed.notify_all()
+        return True
+
+    def _ask(self, request: Request, may_retry: bool = True) -> Reply:
+        with self._changed:
+            if not self.is_open:
+                raise WorkerDied("the program is ending")
+            worker = self._worker = self._worker or Worker()
+        try:
+            return worker.ask(request)
+        except WorkerDied:
+            with self._changed:
+                self._stop_worker()
+            if not may_retry:
+                raise
+        return self._ask(request, may_retry=False)
+
+    def _stop_worker(self) -> None:
+        if self._worker:
+            self._worker.stop()
+            self._worker = None
+
+
+_queue = _Queue(is_open=True)
+
+
+def is_available() -> bool:
+    """False in a forked child, which has none of the threads that compile and run programs."""
+    return _queue.is_open
+
+
+def is_compiling() -> bool:
+    return _queue.is_compiling
+
+
+def note_replay(job: Job | None, seconds: float) -> None:
+    _queue.all_replays = _queue.all_replays.plus(seconds)
+    if job is not None:
+        job.usage = job.usage.plus(seconds)
+        if job.state == "replayed" and job.is_worth_compiling():
+            _queue.start(job)
+
+
+def finish() -> None:
+    """Waits for the compiles under way, and for those of the graphs that keep recurring."""
+    _queue.finish()
+
+
+def _after_fork() -> None:
+    global _queue
+    _queue.disown()
+    _queue = _Queue(is_open=False)
+
+
+atexit.register(lambda: _queue.close())
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,81 @@
+"""`PYXC_CHECK`: compares a compiled run with a replay, and finds the first op that differs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from pyxc import pipeline
+from pyxc.capture import callers, replay, torch_internals
+from pyxc.capture.nodes import Node
+from pyxc.capture.tensor_buffers import tensor_of
+from pyxc.capture.trace import Outcome, Trace
+from pyxc.capture.variants import Variant
+from pyxc.program import Program
+from pyxc.settings import config
+from pyxc.tally import GraphRecord
+
+# Relative to a tensor's largest finite element, since sums that cancel keep their terms' error.
+_TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+
+
+def checked(
+    work: Callable[[], Outcome], trace: Trace, variant: Variant, record: GraphRecord
+) -> Outcome:
+    """The compiled run's outcome. Each program gets one warning at most."""
+    outcome = work()
+    if not variant.has_differed:
+        with torch_internals.plain_cpu():
+            finding = _compare(trace, outcome, replay.replay(trace, outcome.buffers))
+        if finding:
+            variant.has_differed = True
+            callers.warn(f"pyxc's graph {record.number} differs from its replay: {finding}")
+    return outcome
+
+
+def _compare(trace: Trace, compiled: Outcome, replayed: Outcome) -> str | None:
+    if compiled.error or replayed.error:
+        agree = bool(compiled.error) == bool(replayed.error)
+        return None if agree else f"it gave {compiled.error!r}, and the replay {replayed.error!r}"
+    for node, buffer in compiled.buffers.items():
+        if gap := _gap(tensor_of(buffer), tensor_of(replayed.buffers[node])):
+            return _first_wrong_op(trace) or (
+                f"{_describe(trace, node)} {gap}. Each op alone agrees, so this is rounding that "
+                "later ops magnify, or a fault in how they are fused"
+            )
+    return None
+
+
+def _first_wrong_op(trace: Trace) -> str | None:
+    """Compiles the graph again with every value as an output, and replays each op on those."""
+    nodes = [n for n in trace.nodes if type(n.call) is int or len(n.call.result_types) == 1]
+    graph = trace.to_graph([trace.places[node] for node in nodes], [])
+    run = Program(pipeline.optimize(graph), config.target).bind()
+    buffers, _ = run([leaf.buffer for leaf in trace.leaves if leaf.buffer])
+    compiled = {node: tensor_of(buffer) for node, buffer in zip(nodes, buffers, strict=True)}
+    values: dict[Node, Any] = {leaf: replay.value_of(leaf) for leaf in trace.leaves} | compiled
+    for node in trace.nodes:
+        expected = replay.run_node(node, [values[operand] for operand in node.operands])
+        if node not in compiled:
+            values[node] = expected
+        elif gap := _gap(compiled[node], expected):
+            return f"first at {_describe(trace, node)}, which {gap}"
+    return None
+
+
+def _describe(trace: Trace, node: Node) -> str:
+    maker = node.operands[0] if type(node.call) is int else node
+    position = sum(type(each.call) is not int for each in trace.nodes[: trace.places[maker]])
+    return f"op {position}, {maker.call.op.name} : {node.type}"
+
+
+def _gap(got: torch.Tensor, wanted: torch.Tensor) -> str | None:
+    if not wanted.numel():
+        return None
+    tolerance = _TOLERANCES.get(wanted.dtype.to_real(), 0)
+    peak = float(wanted.abs().nan_to_num(0, 0, 0).max()) if tolerance else 0
+    agree = torch.isclose(got, wanted, 0, tolerance * peak, True) if tolerance else got == wanted
+    if agree.all():
+        return None
+    place = tuple((~agree).nonzero()[0].tolist())
+    return f"is {got[place].item()} at {list(place)}, not {wanted[place].item()}"

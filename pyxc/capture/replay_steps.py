@@ -1,0 +1,177 @@
+"""How each recorded call runs on CPU tensors. A step takes the operands and the scalars."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyxc import pipeline
+from pyxc.capture import arguments, probe
+from pyxc.capture.nodes import Call
+from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
+from pyxc.capture.trace import graph_of_call
+from pyxc.ir.dtypes import DType, Number
+from pyxc.ir.graph import OperandRef
+from pyxc.ir.types import TensorType, static
+from pyxc.lower.aten import schemas, strided
+from pyxc.lower.aten.promotion import IR_DTYPES, TORCH_DTYPES
+from pyxc.lower.aten.registry import aten, required_lowering
+from pyxc.program import Program, Runner
+from pyxc.runtime.buffers import Buffer
+
+Tensors = Sequence[torch.Tensor]
+Step = Callable[[Tensors, Sequence[Number]], Any]
+
+_CPU = torch.device("cpu")
+# The CPU kernel reads outside its buffers for bad lengths, or has no right answer in half types.
+_NOT_FOR_THE_CPU = (aten.segment_reduce.default, aten.linalg_matrix_exp.default)
+
+
+def step_for(call: Call) -> Step:
+    """It returns a tensor if the call has one result, and otherwise a list."""
+    if call.op in _STORAGE_STEPS:
+        return _STORAGE_STEPS[call.op](call)
+    op = schemas.overload_named(call.op.name)
+    # Random bits must be those of a compiled program.
+    if required_lowering(op).draws or op in _NOT_FOR_THE_CPU:
+        return functools.partial(evaluate, call)
+    return _copy(call) if op is aten.copy.default else _by_kernel(call, op)
+
+
+def evaluate(call: Call, operands: Tensors, scalars: Sequence[Number]) -> Any:
+    """Runs the call's lowering on the reference evaluator."""
+    types = tuple(TensorType(IR_DTYPES[each.dtype], tuple(each.shape)) for each in operands)
+    with np.errstate(over="ignore"):
+        numbers = map(Buffer.scalar, scalars, (each.numpy for each in call.scalar_dtypes))
+        buffers, error = _evaluator(call, types)([*map(TensorBuffer, operands), *numbers])
+    if error:
+        raise error
+    results = [tensor_of(each).clone() for each in buffers]
+    return results[0] if len(results) == 1 else results
+
+
+@functools.lru_cache(maxsize=256)
+def _evaluator(call: Call, operand_types: tuple[TensorType, ...]) -> Runner:
+    return Program(pipeline.optimize(graph_of_call(call, operand_types))).bind()
+
+
+def _by_kernel(call: Call, op: schemas.Overload) -> Step:
+    listed = schemas.arguments(op)
+    template: list[Any] = [
+        _CPU if each.name == "device" else call.attributes.get(each.name, each.default)
+        for each in listed
+    ]
+    template = [TORCH_DTYPES[each] if isinstance(each, DType) else each for each in template]
+    slots = [(at, each) for at, each in enumerate(template) if _refers(each)]
+    count = sum(not each.is_keyword for each in listed)
+    keywords = [(at, each.name) for at, each in enumerate(listed) if each.is_keyword]
+    is_single = len(call.result_types) == 1
+
+    def run(operands: Tensors, scalars: Sequence[Number]) -> Any:
+        values = template.copy()
+        for at, slot in slots:
+            if type(slot) is OperandRef:
+                values[at] = (scalars if slot.is_scalar else operands)[slot.position]
+            else:
+                values[at] = [each and operands[each.position] for each in slot]
+        result = op(*values[:count], **{name: values[at] for at, name in keywords})
+        if type(result) is torch.Tensor:
+            return result
+        results = [each for each in probe.listed_results(op, values, result) if each is not None]
+        return results[0] if is_single else results
+
+    if op in (aten._linalg_det.default, aten._linalg_slogdet.default):
+        # The lowering factors the matrix itself, which the CPU does only if it is not contiguous.
+        return lambda operands, scalars: run([operands[0].mT.contiguous().mT], scalars)
+    if any(each.dtype.is_complex for each in call.result_types):
+        return lambda *given: arguments.map_tensors(torch.resolve_conj, run(*given))
+    return run
+
+
+def _refers(attribute: Any) -> bool:
+    parts = attribute if isinstance(attribute, tuple) else [attribute]
+    return any(isinstance(each, OperandRef) for each in parts)
+
+
+def _type_of(call: Call) -> tuple[tuple[int, ...], torch.dtype]:
+    (result,) = call.result_types
+    return tuple(map(static, result.shape)), TORCH_DTYPES[result.dtype]
+
+
+def _copy(call: Call) -> Step:
+    """The CPU's `copy` would first copy the whole storage of what it overwrites."""
+    source = call.attributes["src"]
+
+    def run(operands: Tensors, scalars: Sequence[Number]) -> torch.Tensor:
+        new = operands[source.position] if isinstance(source, OperandRef) else source
+        return torch.empty_like(operands[0]).copy_(new)
+
+    return run
+
+
+def _zeros(call: Call) -> Step:
+    shape, dtype = _type_of(call)
+    return lambda operands, scalars: torch.zeros(shape, dtype=dtype, device=_CPU)
+
+
+def with_strides(x: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    """The same elements with these strides, which are dense. Those of unit axes need no copy."""
+    if all(
+        old == new or size == 1 for size, old, new in zip(x.shape, x.stride(), strides, strict=True)
+    ):
+        return x.as_strided(x.shape, strides)
+    return torch.empty_strided(x.shape, strides, dtype=x.dtype, device=_CPU).copy_(x)
+
+
+def _laid_out(call: Call) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Puts a storage's contents in memory as the call's `layout` says."""
+    layout = call.attributes["layout"]
+    moving = [stride for stride in layout if stride]
+    if moving == sorted(moving, reverse=True):
+        return torch.Tensor.contiguous
+    return lambda x: with_strides(x, layout)
+
+
+def _read(call: Call) -> Step:
+    (shape, _), strides, laid_out = _type_of(call), call.attributes["strides"], _laid_out(call)
+
+    def run(operands: Tensors, scalars: Sequence[Any]) -> torch.Tensor:
+        memory = laid_out(operands[0])
+        return memory.as_strided(shape, strides, memory.storage_offset() + sum(scalars))
+
+    return run
+
+
+def _write(call: Call) -> Callable[..., torch.Tensor]:
+    strides, laid_out = call.attributes["strides"], _laid_out(call)
+    # Where an axis has stride 0, every element along it is the same one.
+    once = tuple(slice(None) if stride else slice(1) for stride in strides)
+
+    def run(operands: Tensors, scalars: Sequence[Any], in_place: bool = False) -> torch.Tensor:
+        memory, update = laid_out(operands[0]), operands[1][once]
+        memory = memory if in_place else memory.clone()
+        offset = memory.storage_offset() + sum(scalars)
+        memory.as_strided(update.shape, strides, offset).copy_(update)
+        return memory
+
+    return run
+
+
+def _reinterpret(call: Call) -> Step:
+    (_, dtype), laid_out = _type_of(call), _laid_out(call)
+
+    def run(operands: Tensors, scalars: Sequence[Number]) -> torch.Tensor:
+        flat = laid_out(operands[0]).as_strided([operands[0].numel()], [1])
+        return (flat.clone() if flat.storage_offset() else flat).view(dtype)
+
+    return run
+
+
+_STORAGE_STEPS: dict[object, Callable[[Call], Step]] = {
+    strided.ZEROS: _zeros,
+    strided.READ: _read,
+    strided.WRITE: _write,
+    strided.REINTERPRET: _reinterpret,
+}

@@ -1,0 +1,3 @@
+from pyxc.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,66 @@
+"""`pyxc doctor`."""
+
+import platform
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+
+import pyxc
+from pyxc import versions
+from pyxc.errors import PyxcError
+from pyxc.runtime.targets import TARGETS
+from pyxc.settings import config, values_of
+
+
+def run() -> int:
+    """Checks versions, settings and drivers, then compiles and runs a small model."""
+    checks: dict[str, Callable[[], str]] = {
+        "pyxc": lambda: versions.installed("pyxc") or "not installed as a package",
+        "Python": lambda: f"{platform.python_version()} on {platform.platform()}",
+        **{package: partial(_version, package) for package in versions.ACCEPTED},
+        "settings": lambda: ", ".join(f"{k}={v}" for k, v in values_of(config).items()),
+        "cache": _writable_cache,
+        **{f"target {name}": partial(_driver, name) for name in TARGETS},
+        "compile and run": _trial,
+    }
+    failures = 0
+    for name, check in checks.items():
+        try:
+            verdict, finding = "ok", check()
+        except Exception as error:
+            verdict, finding, failures = "FAILED", str(error), failures + 1
+        print(f"{verdict:<7}{name:<20}{finding}", flush=True)
+    return min(failures, 1)
+
+
+def _version(package: str) -> str:
+    if complaint := versions.complaint(package):
+        raise PyxcError(complaint)
+    return str(versions.installed(package))
+
+
+def _writable_cache() -> str:
+    config.cache_dir.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=config.cache_dir).close()
+    return f"{config.cache_dir} can be written"
+
+
+def _driver(target: str) -> str:
+    from pyxc.runtime.device import device_for
+
+    device_for(TARGETS[target].driver)
+    return f"driver {TARGETS[target].driver}"
+
+
+def _trial() -> str:
+    device = pyxc.device()
+    import torch
+
+    model, x = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.GELU()), torch.randn(2, 8)
+    expected, start = model(x), time.perf_counter()
+    # An empty cache makes sure that the compiler really runs.
+    with tempfile.TemporaryDirectory() as empty:
+        config.execution, config.fallback, config.cache_dir = "compiled", "error", empty
+        torch.testing.assert_close(model.to(device)(x.to(device)).cpu(), expected)
+    return f"matches PyTorch, in {time.perf_counter() - start:.1f} s"

@@ -1,0 +1,36 @@
+"""The releases of PyTorch and IREE that pyxc works with. It leans on private parts of both."""
+
+import functools
+import importlib.metadata
+
+from pyxc.errors import PyxcError
+
+ACCEPTED = {
+    "torch": ("2.13", "2.14"),
+    "iree-base-compiler": ("3.14",),
+    "iree-base-runtime": ("3.14",),
+}
+
+
+def installed(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def complaint(package: str) -> str | None:
+    version, accepted = installed(package), ACCEPTED[package]
+    if version and ".".join(version.split(".")[:2]) in accepted:
+        return None
+    found = f"{version} is installed" if version else "it is not installed"
+    return (
+        f"pyxc needs {package} {' or '.join(accepted)}, but {found}; "
+        f"run: pip install '{package}=={accepted[0]}.*'"
+    )
+
+
+@functools.cache
+def require_accepted() -> None:
+    if complaints := list(filter(None, map(complaint, ACCEPTED))):
+        raise PyxcError("\n".join(complaints))

@@ -1,0 +1,47 @@
+"""The `pyxc` command."""
+
+import re
+
+import pytest
+
+import pyxc
+from pyxc import versions
+from pyxc.cli import main
+from pyxc.runtime import cache
+from tests.helpers import run_python
+
+
+def test_the_doctor_compiles_and_runs():
+    output = run_python("-m", "pyxc.cli", "doctor")
+    assert all(line.startswith("ok") for line in output.splitlines())
+    assert re.search(r"torch +2\.(.|\n)*target cpu(.|\n)*matches PyTorch", output)
+
+
+def test_the_doctor_names_each_fault(monkeypatch, capsys, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PYXC_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    monkeypatch.setenv("PYXC_EXPLAIN", "yes")
+    assert main(["doctor"]) == 1
+    output = capsys.readouterr().out
+    assert re.search(r"FAILED settings +PYXC_EXPLAIN must be 0 or 1, not 'yes'", output)
+    assert re.search(r"FAILED cache .*Not a directory", output)
+
+
+def test_an_unsupported_release_says_what_is_accepted(monkeypatch):
+    installed = versions.installed
+    monkeypatch.setattr(versions, "installed", lambda p: "2.1.0" if p == "torch" else installed(p))
+    versions.require_accepted.cache_clear()
+    with pytest.raises(pyxc.PyxcError, match=r"torch 2.13 or 2.14, but 2.1.0 is installed"):
+        pyxc.device()
+
+
+def test_clearing_the_cache_spares_other_files(monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("PYXC_CACHE_DIR", str(tmp_path))
+    cache.store("key", bytes(2**20))
+    (tmp_path / "programs" / "mine.txt").touch()
+    assert [main(["cache", action]) for action in ("info", "clear", "info")] == [0, 0, 0]
+    assert re.findall(r"Holds: +(.*)", capsys.readouterr().out) == [
+        "1 file, 1.0 MB",
+        "0 files, 0.0 MB",
+    ]
+    assert (tmp_path / "programs" / "mine.txt").exists()

@@ -1,0 +1,120 @@
+"""Measures what a user waits for with default settings and an empty compile cache.
+
+    python -m tools.benchmark_auto [SCENARIO...]
+
+Each side runs in a process of its own, and only one works at a time. `generation` downloads
+SmolLM2-135M-Instruct. `memory` needs Linux.
+"""
+
+import argparse
+import contextlib
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+from tools import auto_scenarios as scenarios
+
+ROUNDS = 8
+STEPS_PER_ROUND = 5
+MOST_SECONDS_TO_COMPILE = 900
+# Idle worker threads spin for a while, and must not take cores from the other side.
+SETTLE_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def side(mode: str) -> Iterator[Callable[..., Any]]:
+    """Calls functions in a new process. `mode` is "eager" or a value of PYXC_EXECUTION."""
+    context = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ProcessPoolExecutor(1, context, scenarios.start, (mode, cache)) as process,
+    ):
+
+        def call(function: Callable[..., Any], *arguments: Any) -> Any:
+            time.sleep(SETTLE_SECONDS)
+            return process.submit(function, *arguments).result()
+
+        yield call
+
+
+def expressions() -> str:
+    with side("auto") as ours:
+        first, *later = ours(scenarios.print_expressions)
+    median, worst = (1e3 * each(later) for each in (statistics.median, max))
+    return f"the first takes {first:.2f} s; {len(later)} more take {median:.1f} ms, at most {worst:.1f}"
+
+
+def generation() -> str:
+    findings = []
+    for dtype in ("auto", "float32"):
+        runs = []
+        for mode in ("eager", "auto") * 2:
+            with side(mode) as call:
+                runs.append(call(scenarios.generate, dtype))
+        if len({tuple(tokens) for _, tokens in runs}) > 1:
+            raise SystemExit(f"generation: the tokens differ, with dtype={dtype}")
+        eager, ours = (statistics.mean(seconds for seconds, _ in runs[at::2]) for at in (0, 1))
+        findings.append(f"dtype={dtype}: {ours:.1f} s, {ours / eager:.2f} times the CPU's time")
+    return "; ".join(findings)
+
+
+def warm_up() -> str:
+    with side("eager") as eager, side("auto") as ours, side("compiled") as compiled:
+        before = eager(scenarios.train_gpt, 20)
+        first, *early = ours(scenarios.train_gpt_until_compiled, MOST_SECONDS_TO_COMPILE)
+        usual = statistics.median(before + eager(scenarios.train_gpt, 20))
+        compiled(scenarios.train_gpt, 4)
+        rounds = [
+            [sum(call(scenarios.train_gpt, STEPS_PER_ROUND)) for call in (compiled, ours)]
+            for _ in range(2 * ROUNDS)
+        ]
+    return (
+        f"compiled code runs after {len(early)} steps and {first + sum(early):.0f} s; "
+        f"those take {statistics.median(early) / usual:.2f} eager steps, at most "
+        f"{max(early) / usual:.2f}; then {statistics.median(a / b for a, b in rounds):.2f} times "
+        "the speed of `compiled` mode"
+    )
+
+
+def random_lengths() -> str:
+    with side("eager") as eager, side("auto") as ours:
+        rounds = [
+            [sum(call(scenarios.train_gpt, 25, True)) for call in (eager, ours)]
+            for _ in range(ROUNDS)
+        ]
+        compiles = ours(scenarios.counter, "compiles")
+    theirs, total = map(sum, zip(*rounds, strict=True))
+    return f"{25 * ROUNDS} steps take {total / theirs:.2f} times eager's time, with {compiles} compiles"
+
+
+def memory() -> str:
+    with side("auto") as ours:
+        early, late = ours(scenarios.train_mlp_keeping_losses, 500, 10_000)
+    growth = f"{late / early - 1:+.1%}"
+    return f"{early / 2**20:.0f} MB at step 500, {late / 2**20:.0f} MB at step 10,000: {growth}"
+
+
+SCENARIOS = {f.__name__: f for f in (expressions, generation, warm_up, random_lengths, memory)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(SCENARIOS))
+    chosen = parser.parse_args().scenarios or SCENARIOS
+    if unknown := set(chosen) - set(SCENARIOS):
+        parser.error(f"no scenario is called {min(unknown)}; choose from {', '.join(SCENARIOS)}")
+    for name in [name for name in os.environ if name.startswith("PYXC_")]:
+        del os.environ[name]
+    for name in chosen:
+        print(f"{name}: {SCENARIOS[name]()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
