@@ -51,7 +51,7 @@ class Worker:
                 stdout=self._log,
                 stderr=self._log,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                start_new_session=True,
+                process_group=0,
             )
 
     def ask(self, request: Request) -> Reply:
@@ -92,7 +92,7 @@ def serve() -> None:
             os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=listen, daemon=True).start()
-    os.nice(int(os.environ.get("NICE", 10)))
+    os.nice(19)
     while True:
         connection.send(_answer(requests.get()))
 

@@ -46,7 +46,7 @@ def expressions() -> str:
     with side("auto") as ours:
         first, *later = ours(scenarios.print_expressions)
     median, worst = (1e3 * each(later) for each in (statistics.median, max))
-    return f"the first takes {first:.2f} s; {len(later)} more take {median:.1f} ms, at most {worst:.1f}"
+    return f"the first takes {first:.2f} s; {len(later)} more {median:.1f} ms, at most {worst:.1f}"
 
 
 def generation() -> str:
@@ -89,7 +89,7 @@ def random_lengths() -> str:
         ]
         compiles = ours(scenarios.counter, "compiles")
     theirs, total = map(sum, zip(*rounds, strict=True))
-    return f"{25 * ROUNDS} steps take {total / theirs:.2f} times eager's time, with {compiles} compiles"
+    return f"{25 * ROUNDS} steps take {total / theirs:.2f} times eager's time; {compiles} compiles"
 
 
 def memory() -> str:

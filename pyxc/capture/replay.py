@@ -12,9 +12,7 @@ from pyxc.capture.nodes import Node
 from pyxc.capture.storage import pending
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
 from pyxc.capture.trace import Outcome, Trace
-from pyxc.ir.types import TensorType
 from pyxc.lower.aten import strided
-from pyxc.lower.aten.promotion import TORCH_DTYPES
 
 
 def replay(trace: Trace, outputs: Collection[Node]) -> Outcome:
@@ -23,11 +21,11 @@ def replay(trace: Trace, outputs: Collection[Node]) -> Outcome:
         last_readers = {operand: node for node in trace.nodes for operand in node.operands}
         for output in outputs:
             last_readers.pop(output, None)
-        private = _private_writes(trace)
+        last_writes = _writes_that_may_overwrite(trace, last_readers)
         for node in trace.nodes:
-            operands = [values[operand] for operand in node.operands]
+            operands = list(map(values.__getitem__, node.operands))
             try:
-                if _may_overwrite(node, operands, private, last_readers) if private else False:
+                if node in last_writes and torch_internals.is_only_view(operands[0]):
                     values[node] = _step_of(node)(operands, node.scalars, in_place=True)
                 else:
                     values[node] = run_node(node, operands)
@@ -57,12 +55,9 @@ def run_node(node: Node, operands: Sequence[Any]) -> Any:
     else:
         try:
             value = (call.replay or _step_of(node))(operands, node.scalars)
-            is_right = _has_types(value, call.result_types)
         except RuntimeError:
             if node in pending.checks:
                 raise
-            is_right = False
-        if not is_right:
             # A compiled program would not fail here, so its lowering decides.
             value = replay_steps.evaluate(call, operands, node.scalars)
     if node.strides is not None and value.stride() != node.strides:
@@ -76,42 +71,24 @@ def _step_of(node: Node) -> Any:
     return node.call.replay
 
 
-def _has_types(value: Any, types: Sequence[TensorType]) -> bool:
-    if type(value) is list:
-        return len(value) == len(types) and all(map(_has_types, value, zip(types)))
-    return bool(value.shape == types[0].shape and value.dtype is TORCH_DTYPES[types[0].dtype])
+def _writes_that_may_overwrite(trace: Trace, last_readers: dict[Node, Node]) -> set[Node]:
+    """Those that are the last to read an earlier write's result, which no kernel has had whole.
 
-
-def _is_write(node: Node) -> bool:
-    return getattr(node.call, "op", None) is strided.WRITE
-
-
-def _private_writes(trace: Trace) -> set[Node]:
-    """The writes whose results reach no kernel whole, so that none can have handed them on."""
-    writes = set(filter(_is_write, trace.nodes))
+    Without this, a loop that fills a tensor row by row would copy it for each row.
+    """
+    writes = {n for n in trace.nodes if type(n.call) is not int and n.call.op is strided.WRITE}
+    private = set(writes)
     for node in trace.nodes if writes else ():
-        is_access = _is_write(node) or getattr(node.call, "op", None) is strided.READ
-        writes.difference_update(node.operands[is_access:])
-    return writes
-
-
-def _may_overwrite(
-    node: Node, operands: Sequence[Any], private: set[Node], last_readers: dict[Node, Node]
-) -> bool:
-    """Without this, a loop that fills a tensor row by row would copy it for each row."""
-    if not _is_write(node) or node.operands[0] not in private:
-        return False
-    is_last = last_readers.get(node.operands[0]) is node
-    return is_last and torch_internals.is_only_view(operands[0])
+        is_access = getattr(node.call, "op", None) in (strided.READ, strided.WRITE)
+        private.difference_update(node.operands[is_access:])
+    return {n for n in writes if n.operands[0] in private and last_readers.get(n.operands[0]) is n}
 
 
 @contextlib.contextmanager
 def _leaving_a_core() -> Iterator[None]:
     """PyTorch's threads wait for each other by spinning, which is slow if one has lost its core."""
-    import os
-
     threads = torch.get_num_threads()
-    yields = background.is_compiling() and threads > 1 and os.environ.get("YIELD")
+    yields = background.is_compiling() and threads > 1
     if yields:
         torch.set_num_threads(threads - 1)
     try:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from pyxc import pipeline
-from pyxc.capture import arguments, probe
+from pyxc.capture import arguments, probe, torch_internals
 from pyxc.capture.nodes import Call
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
 from pyxc.capture.trace import graph_of_call
@@ -54,20 +54,22 @@ def evaluate(call: Call, operands: Tensors, scalars: Sequence[Number]) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _evaluator(call: Call, operand_types: tuple[TensorType, ...]) -> Runner:
-    return Program(pipeline.optimize(graph_of_call(call, operand_types))).bind()
+    return Program(pipeline.lower_aten(graph_of_call(call, operand_types))).bind()
 
 
 def _by_kernel(call: Call, op: schemas.Overload) -> Step:
     listed = schemas.arguments(op)
-    template: list[Any] = [
-        _CPU if each.name == "device" else call.attributes.get(each.name, each.default)
-        for each in listed
-    ]
-    template = [TORCH_DTYPES[each] if isinstance(each, DType) else each for each in template]
+    given = [call.attributes.get(each.name, each.default) for each in listed]
+    template: list[Any] = [TORCH_DTYPES[e] if isinstance(e, DType) else e for e in given]
     slots = [(at, each) for at, each in enumerate(template) if _refers(each)]
     count = sum(not each.is_keyword for each in listed)
-    keywords = [(at, each.name) for at, each in enumerate(listed) if each.is_keyword]
-    is_single = len(call.result_types) == 1
+    keywords = [
+        (at, each.name)
+        for at, each in enumerate(listed)
+        if each.is_keyword and not (each.has_default and template[at] is each.default)
+    ]
+    kernel, types = torch_internals.unwrapped(op), _types_of(call)
+    (shape, dtype), is_single = types[0] if types else ((), None), len(types) == 1
 
     def run(operands: Tensors, scalars: Sequence[Number]) -> Any:
         values = template.copy()
@@ -76,10 +78,19 @@ def _by_kernel(call: Call, op: schemas.Overload) -> Step:
                 values[at] = (scalars if slot.is_scalar else operands)[slot.position]
             else:
                 values[at] = [each and operands[each.position] for each in slot]
-        result = op(*values[:count], **{name: values[at] for at, name in keywords})
-        if type(result) is torch.Tensor:
+        if keywords:
+            result = kernel(*values[:count], **{name: values[at] for at, name in keywords})
+        else:
+            result = kernel(*values[:count])
+        if type(result) is torch.Tensor and result.dtype is dtype and result.shape == shape:
             return result
-        results = [each for each in probe.listed_results(op, values, result) if each is not None]
+        listed = (
+            [result] if type(result) is torch.Tensor else probe.listed_results(op, values, result)
+        )
+        results = [each for each in listed if each is not None]
+        # The default dtype may have changed since the call, and some sizes depend on data.
+        if [(each.shape, each.dtype) for each in results] != types:
+            return evaluate(call, operands, scalars)
         return results[0] if is_single else results
 
     if op in (aten._linalg_det.default, aten._linalg_slogdet.default):
@@ -95,9 +106,8 @@ def _refers(attribute: Any) -> bool:
     return any(isinstance(each, OperandRef) for each in parts)
 
 
-def _type_of(call: Call) -> tuple[tuple[int, ...], torch.dtype]:
-    (result,) = call.result_types
-    return tuple(map(static, result.shape)), TORCH_DTYPES[result.dtype]
+def _types_of(call: Call) -> list[tuple[tuple[int, ...], torch.dtype]]:
+    return [(tuple(map(static, t.shape)), TORCH_DTYPES[t.dtype]) for t in call.result_types]
 
 
 def _copy(call: Call) -> Step:
@@ -112,7 +122,7 @@ def _copy(call: Call) -> Step:
 
 
 def _zeros(call: Call) -> Step:
-    shape, dtype = _type_of(call)
+    shape, dtype = _types_of(call)[0]
     return lambda operands, scalars: torch.zeros(shape, dtype=dtype, device=_CPU)
 
 
@@ -135,7 +145,7 @@ def _laid_out(call: Call) -> Callable[[torch.Tensor], torch.Tensor]:
 
 
 def _read(call: Call) -> Step:
-    (shape, _), strides, laid_out = _type_of(call), call.attributes["strides"], _laid_out(call)
+    (shape, _), strides, laid_out = _types_of(call)[0], call.attributes["strides"], _laid_out(call)
 
     def run(operands: Tensors, scalars: Sequence[Any]) -> torch.Tensor:
         memory = laid_out(operands[0])
@@ -160,7 +170,7 @@ def _write(call: Call) -> Callable[..., torch.Tensor]:
 
 
 def _reinterpret(call: Call) -> Step:
-    (_, dtype), laid_out = _type_of(call), _laid_out(call)
+    (_, dtype), laid_out = _types_of(call)[0], _laid_out(call)
 
     def run(operands: Tensors, scalars: Sequence[Number]) -> torch.Tensor:
         flat = laid_out(operands[0]).as_strided([operands[0].numel()], [1])

@@ -120,3 +120,8 @@ def is_profiling() -> bool:
 def is_only_view(tensor: torch.Tensor) -> bool:
     """Whether no other tensor lies in its memory. The storage's Python object counts as a user."""
     return bool(_C._storage_Use_Count(tensor.untyped_storage()._cdata) == 2)
+
+
+def unwrapped(op: Any) -> Callable[..., Any]:
+    """The function that calling an overload calls."""
+    return op._op  # type: ignore[no-any-return]

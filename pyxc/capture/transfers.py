@@ -8,9 +8,11 @@ from pyxc.capture import host, layouts, lazy_bits, scheduler, torch_internals, v
 from pyxc.capture.cut_points import step
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import is_on_device, lock, storage_of
+from pyxc.lower.aten.promotion import IR_DTYPES
 from pyxc.lower.aten.registry import aten, required_lowering
 
 _record_copy = Recorder(aten.copy_.default, required_lowering(aten.copy_.default))
+_record_conversion = Recorder(aten._to_copy.default, required_lowering(aten._to_copy.default))
 _composite_to_copy = torch_internals.composite_kernel(aten._to_copy.default)
 
 
@@ -50,9 +52,13 @@ def _copies_whole_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
     )
 
 
-def to_copy(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
+def to_copy(tensor: torch.Tensor, **options: Any) -> Any:
     """`_to_copy` without `non_blocking`, which would ask for pinned memory."""
-    return _composite_to_copy(tensor, **options | {"non_blocking": False})  # type: ignore[no-any-return]
+    dtype, place = options.get("dtype"), tensor.device
+    stays = options.get("device", place) == place and options.get("layout") in (None, torch.strided)
+    if stays and dtype is not tensor.dtype and dtype in IR_DTYPES and tensor.dtype in IR_DTYPES:
+        return _record_conversion(tensor, dtype=dtype, memory_format=options.get("memory_format"))
+    return _composite_to_copy(tensor, **options | {"non_blocking": False})
 
 
 def item(tensor: torch.Tensor) -> Any:

@@ -40,6 +40,7 @@ import torch.utils.backend_registration
         "_tensor_str._tensor_str",
         "autograd._engine_run_backward",
         "autograd.graph._engine_run_backward",
+        "ops.aten.add.Tensor._op",
         "ops.aten.add.Tensor._op_dk",
         "ops.aten.add.Tensor._schema",
         "Tensor._base",
