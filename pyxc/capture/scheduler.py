@@ -11,7 +11,7 @@ from concurrent import futures
 from typing import NamedTuple
 
 from pyxc import background
-from pyxc.capture import callers, recovery, torch_internals
+from pyxc.capture import callers, heap, recovery, torch_internals
 from pyxc.capture.cut_points import step
 from pyxc.capture.families import family_of
 from pyxc.capture.nodes import Node, next_serial
@@ -118,6 +118,7 @@ def _launch(may_overlap: bool) -> None:
         trace = Trace([*roots, *checks])
         family = family_of(trace, pending.hyperparameters, line or callers.line())
         work, is_compiled = family.prepare(trace, roots, _unchanged_weights(trace))
+        heap.note_run(is_replay=not is_compiled)
         outcome = (
             _executor.submit(work) if may_overlap and is_compiled and _can_overlap() else work()
         )
