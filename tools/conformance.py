@@ -9,6 +9,7 @@ it left off. Entries run in worker processes, so a crash costs one entry.
 import argparse
 import fnmatch
 import json
+import math
 import multiprocessing
 import os
 import queue
@@ -24,11 +25,10 @@ from rich.progress import Progress
 import pyxc
 from tools import opinfo, opinfo_report
 from tools.opinfo import Verdict
+from tools.opinfo_report import Result, Results
 
 ROOT = Path(__file__).parent.parent
 ENTRY_SECONDS = 900
-
-Verdicts = dict[tuple[str, str], Verdict]
 
 
 def serve(connection: Connection, most_samples: int | None) -> None:
@@ -70,11 +70,31 @@ class Worker:
         return Verdict("failing", cause)
 
 
-def load(path: Path) -> Verdicts:
+def log_of(execution: str) -> Path:
+    return ROOT / "build" / "conformance" / f"{execution}.jsonl"
+
+
+def load(execution: str) -> Results:
+    """Each entry's latest verdict."""
+    path = log_of(execution)
     lines = path.read_text().splitlines() if path.exists() else []
     # A killed run may leave half a line.
     rows = (json.loads(line) for line in lines if line.endswith("]"))
-    return {(name, sweep): Verdict(*verdict) for name, sweep, *verdict in rows}
+    return {
+        (name, sweep): Result(state, note, samples or math.inf, execution)
+        for name, sweep, state, note, samples in rows
+    }
+
+
+def write_docs() -> None:
+    """Each sweep that has been run to its end, through IREE if it has been."""
+    results: Results = {}
+    for saved in map(load, ("reference", "compiled")):
+        for sweep in opinfo.SWEEPS:
+            tasks = [(name, sweep) for name in opinfo.entries_for(sweep)]
+            if all(task in saved for task in tasks):
+                results |= {task: saved[task] for task in tasks}
+    (ROOT / "docs" / "operators.md").write_text(opinfo_report.page(results))
 
 
 def run(tasks: list[tuple[str, str]], path: Path, jobs: int, most_samples: int | None) -> None:
@@ -91,7 +111,9 @@ def run(tasks: list[tuple[str, str]], path: Path, jobs: int, most_samples: int |
             verdict = worker.check(*task)
             workers.put(worker)
             with writing:
-                print(f"\n{json.dumps([*task, *verdict])}", end="", file=log, flush=True)
+                print(
+                    f"\n{json.dumps([*task, *verdict, most_samples])}", end="", file=log, flush=True
+                )
                 progress.update(bar, advance=1, description=f"{task[1]:<10} {task[0][:32]:<32}")
 
         pool = ThreadPoolExecutor(jobs)
@@ -121,8 +143,7 @@ def main() -> int:
     options = parser.parse_args()
 
     pyxc.config.fallback = "allow"
-    run_name = f"{pyxc.config.execution}-{options.samples or 'all'}"
-    path = ROOT / "build" / "conformance" / f"{run_name}.jsonl"
+    execution = pyxc.config.execution
     tasks = [
         (name, sweep)
         for sweep in options.sweep
@@ -131,12 +152,14 @@ def main() -> int:
     ]
     if not tasks:
         parser.error(f"no entry matches {' '.join(options.k)}")
-    known = {} if options.fresh else load(path)
-    run([task for task in tasks if task not in known], path, options.jobs, options.samples)
+    known = {} if options.fresh else load(execution)
+    done = {task for task, each in known.items() if each.samples >= (options.samples or math.inf)}
+    left = [task for task in tasks if task not in done]
+    run(left, log_of(execution), options.jobs, options.samples)
 
-    saved = load(path)
+    saved = load(execution)
     verdicts = {task: saved[task] for task in tasks}
-    for (name, sweep), (state, note) in verdicts.items():
+    for (name, sweep), (state, note, *_) in verdicts.items():
         if state in options.show:
             print(f"{sweep} {name}: {state} {note}")
     for sweep in options.sweep:
@@ -145,8 +168,7 @@ def main() -> int:
             f"{sweep}: " + ", ".join(f"{states[s]} {s}" for s in ("native", "fallback", "failing"))
         )
     if options.write_docs:
-        page = opinfo_report.page(verdicts, pyxc.config.execution, options.samples)
-        (ROOT / "docs" / "operators.md").write_text(page)
+        write_docs()
     return any(each.state == "failing" for each in verdicts.values())
 
 

@@ -1,25 +1,40 @@
 """Writes the conformance sweep's verdicts as `docs/operators.md`."""
 
+import math
 import textwrap
 from collections import Counter
+from typing import NamedTuple
 
 import torch
 
 from tools import opinfo_exceptions
-from tools.opinfo import SWEEPS, Verdict
+from tools.opinfo import SWEEPS
+
+
+class Result(NamedTuple):
+    """A verdict, with the most samples that it may rest on, and how they were run."""
+
+    state: str
+    note: str
+    samples: float
+    execution: str
+
+
+Results = dict[tuple[str, str], Result]
 
 _METHOD = """\
 # Operators
 
 How pyxc does on PyTorch's own operator database, OpInfo, with torch {version} on x86-64 Linux.
-This page is written by:
+Each row comes from:
 
 ```sh
-{command}
+PYXC_EXECUTION=MODE python -m tools.conformance --sweep SWEEP --samples N --write-docs
 ```
 
-An entry is **native** if {samples} agree with the CPU and nothing fell back, **fallback** if they
-agree with the help of a CPU kernel, and **failing** otherwise. Samples enter as inputs. Shapes,
+An entry is **native** if its samples agree with the CPU and nothing fell back, **fallback** if they
+agree with the help of a CPU kernel, and **failing** otherwise. Samples enter as inputs. Where an entry
+has more than the row's number, at least that many are taken, evenly spread. Shapes,
 dtypes and strides must be equal, and values within OpInfo's tolerance for the entry. Random ops are
 compared by distribution, and results that are not unique by reconstruction. The sweeps that are not
 named for a dtype run in float32; `promoted` makes an input of every scalar that may become one.
@@ -32,21 +47,16 @@ def _listed(names: list[str]) -> str:
     return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
 
 
-def page(verdicts: dict[tuple[str, str], Verdict], execution: str, samples: int | None) -> str:
+def page(verdicts: Results) -> str:
     sweeps = [sweep for sweep in SWEEPS if any(of == sweep for _, of in verdicts)]
-    command = f"PYXC_EXECUTION={execution} python -m tools.conformance --write-docs"
-    command += f" --samples {samples}" if samples else ""
-    command += f" --sweep {' '.join(sweeps)}" if sweeps != SWEEPS else ""
-    spread = f"up to {samples} evenly spread samples" if samples else "all its samples"
-    lines = [_METHOD.format(version=torch.__version__, command=command, samples=spread)]
-    lines += ["| Sweep | Native | Fallback | Failing |", "|---|---|---|---|"]
+    lines = [_METHOD.format(version=torch.__version__)]
+    lines += ["| Sweep | Mode | Samples | Native | Fallback | Failing |", "|---" * 6 + "|"]
     for sweep in sweeps:
-        states = Counter(each.state for (_, of), each in verdicts.items() if of == sweep)
-        lines.append(
-            f"| {sweep} | {states['native']} | {states['fallback']} | {states['failing']} |"
-        )
-    if missing := [sweep for sweep in SWEEPS if sweep not in sweeps]:
-        lines += ["", f"Not run in this mode: {', '.join(missing)}."]
+        results = [each for (_, of), each in verdicts.items() if of == sweep]
+        states, fewest = Counter(e.state for e in results), min(e.samples for e in results)
+        samples = "all" if fewest == math.inf or sweep == "errors" else fewest
+        counts = (states[state] for state in ("native", "fallback", "failing"))
+        lines.append(f"| {' | '.join(map(str, [sweep, results[0].execution, samples, *counts]))} |")
 
     def section(title: str, state: str, note: str | None = None, preface: str = "") -> None:
         chosen = [
