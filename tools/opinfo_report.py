@@ -33,8 +33,8 @@ PYXC_EXECUTION=MODE python -m tools.conformance --sweep SWEEP --samples N --writ
 ```
 
 An entry is **native** if its samples agree with the CPU and nothing fell back, **fallback** if they
-agree with the help of a CPU kernel, and **failing** otherwise. Samples enter as inputs. Where an entry
-has more than the row's number, at least that many are taken, evenly spread. Shapes,
+agree with the help of a CPU kernel, and **failing** otherwise. Samples enter as inputs. Where an
+entry has more than the row's number, at least that many are taken, evenly spread. Shapes,
 dtypes and strides must be equal, and values within OpInfo's tolerance for the entry. Random ops are
 compared by distribution, and results that are not unique by reconstruction. The sweeps that are not
 named for a dtype run in float32; `promoted` makes an input of every scalar that may become one.

@@ -20,6 +20,7 @@ from pyxc.capture.replay import replay
 from pyxc.capture.storage import Storage
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.capture.variants import Variant
+from pyxc.errors import CompileError
 from pyxc.ir.passes.subexpressions import exact_key
 from pyxc.runtime.buffers import Buffer
 from pyxc.settings import config
@@ -72,14 +73,18 @@ class Family:
             if is_new and config.dump_dir:
                 stage_files.save(self.record.number, trace.to_graph(sorted(outputs), self._inputs))
             self.record.state = "replayed"
-            return functools.partial(_timed_replay, trace, roots, None), False
+            return functools.partial(_timed_replay, trace, roots), False
         bound = weights if execution != "reference" and self._should_bind(trace, weights) else {}
         variant = self._variant(trace, outputs, tuple(bound), execution)
         variant.take_over()
+        try:
+            work = variant.program and self._run_program(trace, variant, bound)
+        except CompileError as error:
+            variant.give_up(str(error))
         self.record.state = variant.state
-        if variant.program is None:
-            return functools.partial(_timed_replay, trace, roots, variant.job), False
-        work = self._run_program(trace, variant, bound)
+        if variant.program is None or work is None:
+            failure = None if execution == "auto" else variant.compile_failure
+            return functools.partial(_timed_replay, trace, roots, variant.job, failure), False
         if config.check and variant.program.is_compiled:
             return functools.partial(checking.checked, work, trace, variant, self.record), False
         return work, variant.program.is_compiled
@@ -170,13 +175,18 @@ def _may_switch() -> bool:
     return background.is_available() and not torch.are_deterministic_algorithms_enabled()
 
 
-def _timed_replay(trace: Trace, roots: Sequence[Node], job: background.Job | None) -> Outcome:
+def _timed_replay(
+    trace: Trace,
+    roots: Sequence[Node],
+    job: background.Job | None = None,
+    compile_failure: str | None = None,
+) -> Outcome:
     start = time.perf_counter()
     with tally.timing("replaying"):
         outcome = replay(trace, roots)
     tally.counts["replays"] += 1
     background.note_replay(job, time.perf_counter() - start)
-    return outcome
+    return outcome._replace(compile_failure=compile_failure)
 
 
 def _same_number(first: float, second: float) -> bool:

@@ -45,15 +45,18 @@ class Variant:
         job = self.job
         if job is None or job.result is None:
             return
-        if isinstance(job.result, str):
-            self.compile_failure = job.result
-        else:
-            self.program = Program(job.result)
         self.job = None
         for message in job.warnings:
             cache.warn_once(message)
-        if self.compile_failure:
-            callers.warn(f"pyxc keeps replaying a graph that does not compile: {job.result}")
+        if isinstance(job.result, str):
+            self.give_up(job.result)
+        else:
+            self.program = Program(job.result)
+
+    def give_up(self, reason: str) -> None:
+        self.program, self.compile_failure = None, reason
+        if config.execution == "auto":
+            callers.warn(f"pyxc keeps replaying a graph that does not compile: {reason}")
 
     @property
     def state(self) -> str:

@@ -7,6 +7,7 @@ temporaries, a workspace. Parameter `n` is named `p<n>` in the scope `weights`.
 from collections.abc import Callable, Sequence
 
 from pyxc import tally
+from pyxc.errors import CompileError
 from pyxc.runtime.buffers import Block, Buffer, pool
 from pyxc.runtime.device import Device, device_for, rt
 from pyxc.runtime.targets import Target
@@ -35,7 +36,10 @@ class Executable:
             device.instance, index.create_provider(scope="weights")
         )
         with device.turn(), tally.timing("loading"):
-            context = rt.VmContext(device.instance, [device.hal_module, provider, self._module])
+            try:
+                context = rt.VmContext(device.instance, [device.hal_module, provider, self._module])
+            except Exception as error:
+                raise CompileError(f"IREE could not load its program: {error}") from None
 
         # `parameters` stays alive with the function, since IREE may read it in place.
         def call(

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 import pyxc
 from pyxc import pipeline
-from pyxc.runtime import compiler
+from pyxc.runtime import compiler, executable
 from tests.helpers import CPU, assert_matches_cpu, assert_same, count, randn
 
 MISUSES = {
@@ -229,3 +229,11 @@ def test_an_interrupt_leaves_the_step_pending(dev, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             pyxc.sync()
     assert x.tolist() == [2] * 13
+
+
+def test_a_program_that_does_not_load_loses_nothing(compiled, monkeypatch):
+    monkeypatch.setattr(executable.rt, "VmContext", lambda *_: [][0])
+    x = torch.ones(2).to(compiled).add_(1)
+    with pytest.raises(pyxc.PyxcError, match="could not load"):
+        pyxc.sync()
+    assert x.tolist() == [2, 2]

@@ -137,3 +137,9 @@ def test_cos_and_tanh_are_accurate_at_every_size(dtype):
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(cos, np.cos(x.astype(np.float64)), rtol=0, atol=2 * limits.eps)
     np.testing.assert_allclose(tanh, np.tanh(x.astype(np.float64)), rtol=8 * limits.eps)
+
+
+def test_a_kernel_may_read_any_number_of_tensors():
+    graph = trace(lambda *terms: sum(terms), *[TensorType(DType.f32, (4,))] * 70)
+    inputs = [np.full(4, n, np.float32) for n in range(70)]
+    assert_agree(compiled(graph, inputs), evaluated(graph, inputs))

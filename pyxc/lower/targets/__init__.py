@@ -9,6 +9,7 @@ from pyxc.lower.targets.crashes import (
     isolate_loops,
     isolate_scatter_updates,
     isolate_strided_tables,
+    limit_fused_operands,
     widen_byte_scans,
 )
 from pyxc.lower.targets.functions import (
@@ -70,6 +71,7 @@ _CPU: tuple[Pass, ...] = (
     isolate_strided_tables,
     isolate_scatter_updates,
     isolate_loops,
+    limit_fused_operands,
 )
 
 REWRITES = {"cpu": _CPU}

@@ -1,5 +1,7 @@
 """Rewrites around graphs that IREE fails to compile."""
 
+from collections.abc import Iterable
+
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
@@ -9,6 +11,8 @@ from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
 _MOVES = (prims.reshape, prims.transpose, prims.broadcast, prims.slice_, prims.reverse)
+# The rest of the 32 are left for the results, and for a reduction's other side.
+_MOST_FUSED = 20
 
 
 def isolate_strided_tables(graph: Graph) -> Graph:
@@ -18,13 +22,38 @@ def isolate_strided_tables(graph: Graph) -> Graph:
     def hide_strides(node: Node) -> Replacement:
         if node.op is prims.gather and not strided.isdisjoint(node.operands):
             return prims.gather(*(prims.barrier(x) if x in strided else x for x in node.operands))
-        fuses = node.op in _MOVES or (isinstance(node.op, Primitive) and node.op.is_elementwise)
         skips = node.op is prims.slice_ and max(node["step"], default=1) > 1
-        if skips or (fuses and not strided.isdisjoint(node.operands)):
+        if skips or (_fuses(node) and not strided.isdisjoint(node.operands)):
             strided.add(node.result)
         return None
 
     return rewrite(graph, hide_strides)
+
+
+def limit_fused_operands(graph: Graph) -> Graph:
+    """IREE fuses any number of tensors into one kernel, which cannot load with more than 32."""
+    sources: dict[Value, set[Value]] = {}
+
+    def read_by(operands: Iterable[Value]) -> set[Value]:
+        return set().union(*(sources.get(each, {each}) for each in operands))
+
+    def cut_wide_fusions(node: Node) -> Replacement:
+        if not _fuses(node) and node.op not in (prims.constant, prims.iota):
+            return None
+        assert isinstance(node.op, Primitive)
+        if len(read := read_by(node.operands)) <= _MOST_FUSED:
+            sources[node.result] = read
+            return None
+        operands = [prims.barrier(x) if len(read_by([x])) > 1 else x for x in node.operands]
+        result = node.op(*operands, **node.attributes)
+        sources[result] = read_by(operands)
+        return result
+
+    return rewrite(graph, cut_wide_fusions)
+
+
+def _fuses(node: Node) -> bool:
+    return node.op in _MOVES or (isinstance(node.op, Primitive) and node.op.is_elementwise)
 
 
 def isolate_scatter_updates(graph: Graph) -> Graph:
