@@ -78,7 +78,7 @@ class Family:
         variant = self._variant(trace, outputs, tuple(bound), execution)
         variant.take_over()
         try:
-            work = variant.program and self._run_program(trace, variant, bound)
+            work = self._run_program(trace, variant, bound) if variant.program else None
         except CompileError as error:
             variant.give_up(str(error))
         self.record.state = variant.state
