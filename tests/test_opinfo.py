@@ -5,7 +5,8 @@ import pytest
 from tests.helpers import ROOT
 from tools import opinfo
 
-SAMPLES = 3
+# The conformance tool runs them all, which takes hours.
+SAMPLES = 1
 # Loading each entry as a test of its own would take longer than running it.
 SHARDS = 4
 # One entry for each kind of loop nest that IREE has to compile.

@@ -57,9 +57,15 @@ def check(name: str, sweep: str, most_samples: int | None = None) -> Verdict:
     """Runs the entry's samples, or an even spread of at most `most_samples` of them."""
     op, device = ENTRIES[name], pyxc.device()
     pyxc.metrics.reset()
-    torch.manual_seed(0)
+    # OpInfo seeds for each sample, and seeding every kind of device would take a third of the time.
+    seed_the_cpu = torch.default_generator.manual_seed
+    seed_the_cpu(0)
     try:
-        with warnings.catch_warnings(action="ignore"), _promoting(sweep == "promoted"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            mock.patch("torch.manual_seed", seed_the_cpu),
+            _promoting(sweep == "promoted"),
+        ):
             if sweep == "errors":
                 _check_errors(op, device)
                 note = ""
@@ -94,8 +100,16 @@ def _seeded(seed: int) -> Iterator[None]:
     """Seeds both generators, and stops OpInfo's wrappers from giving every call the same seed."""
     torch.default_generator.manual_seed(seed)
     rng.manual_seed(seed)
-    with mock.patch("torch.manual_seed"):
+    with mock.patch("torch.manual_seed", lambda seed: None):
         yield
+
+
+@contextlib.contextmanager
+def _noting_draws() -> Iterator[list[Any]]:
+    draws: list[Any] = []
+    original = rng.next_counter
+    with mock.patch.object(rng, "next_counter", lambda of: draws.append(of) or original(of)):
+        yield draws
 
 
 def _copied(op: Any, sample: Any, device: torch.device, widen: bool = False) -> Any:
@@ -160,11 +174,8 @@ def _check_values(op: Any, sweep: str, device: torch.device, most: int | None) -
                 continue  # The CPU refuses this sample in this form.
             if (op.full_name, sweep) in exceptions.CPU_IS_WRONG:
                 want.copy_(_run(op, sample, sweep, CPU, widen=True))
-            with (
-                _seeded(first + len(runs)),
-                mock.patch.object(rng, "next_counter", wraps=rng.next_counter) as draw,
-            ):
-                runs.append((sample, _run(op, sample, sweep, device), want, draw.called))
+            with _seeded(first + len(runs)), _noting_draws() as draws:
+                runs.append((sample, _run(op, sample, sweep, device), want, bool(draws)))
         for sample, got, want, is_random in runs:
             _require_same_layouts(got, want)
             got = tree_map_only(torch.Tensor, lambda each: each.detach().cpu(), got)

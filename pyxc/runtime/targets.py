@@ -27,8 +27,14 @@ _CPU = Target(
         # The default limit stops one BERT layer.
         "--iree-llvmcpu-stack-allocation-limit=262144",
     ),
-    # Data tiling serves the products that are not made by panels.
-    tunings=(("--iree-global-opt-data-tiling",), ()),
+    # No data tiling: its kernels read a strided operand as if it were contiguous.
+    tunings=(
+        (),
+        (
+            "--iree-dispatch-creation-fuse-multi-use=false",
+            "--iree-llvmcpu-fail-on-large-vector=false",
+        ),
+    ),
 )
 
 TARGETS = {target.name: target for target in [_CPU]}

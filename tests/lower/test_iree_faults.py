@@ -62,7 +62,23 @@ GRAPHS = {
           return %next, %doubled }
       %square = mul %count, %count
       return %square, %y }""",
-    "expand_symbolic_matvecs": """graph(%query: f32[1, 1, 2], %keys: f32[1, n, 2]) {
+    "isolate_crossed_reads": """graph(%x: i32[5, 5]) {
+      %squares = mul %x, %x
+      %sums = reduce_sum %squares, axes=[1]
+      %down = broadcast %sums, shape=[5, 5], axes=[0]
+      %across = broadcast %sums, shape=[5, 5], axes=[1]
+      %y = sub %down, %across
+      return %y }""",
+    "product with a column": """graph(%x: f32[5, 10], %pairs: f32[10, 2]) {
+      %column = slice %pairs, start=[0, 1], shape=[10, 1], step=[1, 1]
+      %y = matmul %x, %column
+      return %y }""",
+    "reversal of a column": """graph(%pairs: f32[250, 2]) {
+      %column = slice %pairs, start=[0, 1], shape=[250, 1], step=[1, 1]
+      %block = reshape %column, shape=[5, 10, 5]
+      %y = reverse %block, axes=[1]
+      return %y }""",
+    "product of symbolic length": """graph(%query: f32[1, 1, 2], %keys: f32[1, n, 2]) {
       %y, %log_total = attention %query, %keys, %keys, scale=0.5, causal=true
       return %y, %log_total }""",
     "symbolic bytes": """graph(%x: u8[n, 4], parameter %w: u8[1, 4], %rows: i64[2], %at: i64[]) {

@@ -6,6 +6,7 @@ from pyxc.ir.graph import Graph, Value
 from pyxc.ir.passes.editing import splice
 from pyxc.ir.passes.splitting import has_complex
 from pyxc.ir.types import TensorType
+from pyxc.lower.targets.crashes import isolate_strided_tables
 
 
 def with_pairs_for_complex(graph: Graph) -> Graph:
@@ -20,7 +21,9 @@ def with_pairs_for_complex(graph: Graph) -> Graph:
 
     paired = trace(body, *map(_as_stored, graph.input_types))
     paired.parameters = graph.parameters
-    return passes.eliminate_dead_code(passes.remove_empty_tensors(passes.split_complex(paired)))
+    paired = passes.remove_empty_tensors(passes.split_complex(paired))
+    # The parts are slices with gaps, which the target's rewrites have not seen.
+    return passes.eliminate_dead_code(isolate_strided_tables(paired))
 
 
 def _as_stored(type_: TensorType) -> TensorType:

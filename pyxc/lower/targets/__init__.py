@@ -12,6 +12,7 @@ from pyxc.lower.targets.crashes import (
     limit_fused_operands,
     widen_byte_scans,
 )
+from pyxc.lower.targets.crossed_reads import isolate_crossed_reads
 from pyxc.lower.targets.functions import (
     expand_atan2,
     keep_small_arguments,
@@ -29,7 +30,6 @@ from pyxc.lower.targets.numerics import (
     accumulate_in_f32,
     convert_bytes_through_integers,
     expand_pow,
-    expand_symbolic_matvecs,
     isolate_fixed_reductions,
     isolate_interior_pads,
     split_long_sums,
@@ -59,7 +59,6 @@ _CPU: tuple[Pass, ...] = (
     convert_bytes_through_integers,
     isolate_fixed_reductions,
     accumulate_in_f32,
-    expand_symbolic_matvecs,
     passes.fold_matmul_transposes,
     multiply_by_panels,
     split_long_sums,
@@ -72,6 +71,7 @@ _CPU: tuple[Pass, ...] = (
     isolate_scatter_updates,
     isolate_loops,
     limit_fused_operands,
+    isolate_crossed_reads,
 )
 
 REWRITES = {"cpu": _CPU}

@@ -16,18 +16,24 @@ _MOST_FUSED = 20
 
 
 def isolate_strided_tables(graph: Graph) -> Graph:
-    """IREE cannot fuse a strided slice into the gather that reads it."""
+    """IREE cannot fuse a slice with gaps into a gather or a reversal that reads it."""
     strided: set[Value] = set()
 
     def hide_strides(node: Node) -> Replacement:
-        if node.op is prims.gather and not strided.isdisjoint(node.operands):
-            return prims.gather(*(prims.barrier(x) if x in strided else x for x in node.operands))
-        skips = node.op is prims.slice_ and max(node["step"], default=1) > 1
+        if node.op in (prims.gather, prims.reverse) and not strided.isdisjoint(node.operands):
+            assert isinstance(node.op, Primitive)
+            operands = (prims.barrier(x) if x in strided else x for x in node.operands)
+            return node.op(*operands, **node.attributes)
+        skips = node.op is prims.slice_ and _has_gaps(node)
         if skips or (_fuses(node) and not strided.isdisjoint(node.operands)):
             strided.add(node.result)
         return None
 
     return rewrite(graph, hide_strides)
+
+
+def _has_gaps(cut: Node) -> bool:
+    return max(cut["step"], default=1) > 1 or cut["shape"][1:] != cut.operands[0].shape[1:]
 
 
 def limit_fused_operands(graph: Graph) -> Graph:

@@ -39,11 +39,6 @@ def accumulate_in_f32(graph: Graph) -> Graph:
     return rewrite(graph, _widen_total)
 
 
-def expand_symbolic_matvecs(graph: Graph) -> Graph:
-    """IREE rounds a product that is one vector of symbolic length up to a whole tile."""
-    return rewrite(graph, _multiply_then_sum)
-
-
 def isolate_fixed_reductions(graph: Graph) -> Graph:
     """IREE mixes up the results of an op that has several, if it moves that op to load time."""
     sources = Dependence(graph)
@@ -57,17 +52,6 @@ def isolate_fixed_reductions(graph: Graph) -> Graph:
         return node.op.apply(prims.barrier(first), *rest, **node.attributes)
 
     return rewrite(graph, keep_at_run_time)
-
-
-@on(prims.matmul)
-def _multiply_then_sum(node: Node) -> Replacement:
-    result = node.result.type
-    if result.is_static or sum(size != 1 for size in result.shape) > 1:
-        return None
-    x, y = node.operands
-    rows = ops.swap_axes(x) if node.attributes.get("transpose_x") else x
-    columns = y if node.attributes.get("transpose_y") else ops.swap_axes(y)
-    return ops.sum_(ops.unsqueeze(rows, -2) * ops.unsqueeze(columns, -3), [-1])
 
 
 @on(prims.pad)
