@@ -7,8 +7,12 @@ from tools import opinfo
 
 # The conformance tool runs them all, which takes hours.
 SAMPLES = 1
-# Loading each entry as a test of its own would take longer than running it.
-SHARDS = 4
+QUARTERS = 4
+# All of float32, and a different quarter of each other sweep.
+PARTS = sorted(
+    {("float32", part) for part in range(QUARTERS)}
+    | {(sweep, at % QUARTERS) for at, sweep in enumerate(opinfo.SWEEPS)}
+)
 # One entry for each kind of loop nest that IREE has to compile.
 THROUGH_IREE = {
     "float32": "sort nn.functional.conv_transpose2d linalg.solve fft.rfft2 scatter_reduce.amax",
@@ -28,14 +32,13 @@ def known_fallbacks(sweep):
     return set(text.partition(f"[{sweep}]")[2].partition("[")[0].split())
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("sweep", opinfo.SWEEPS)
-def test_only_known_entries_fall_back_and_none_fails(sweep, shard, allow_fallback):
+@pytest.mark.parametrize(("sweep", "part"), PARTS)
+def test_only_known_entries_fall_back_and_none_fails(sweep, part, allow_fallback):
     names, known = opinfo.entries_for(sweep), known_fallbacks(sweep)
     assert known <= set(names)
     surprises = {
         name: verdict
-        for name in names[shard::SHARDS]
+        for name in sorted({*names[part::QUARTERS], *known})
         if (verdict := opinfo.check(name, sweep, SAMPLES)).state
         != ("fallback" if name in known else "native")
     }

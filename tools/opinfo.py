@@ -100,7 +100,7 @@ def _seeded(seed: int) -> Iterator[None]:
     """Seeds both generators, and stops OpInfo's wrappers from giving every call the same seed."""
     torch.default_generator.manual_seed(seed)
     rng.manual_seed(seed)
-    with mock.patch("torch.manual_seed", lambda seed: None):
+    with mock.patch("torch.manual_seed"):
         yield
 
 
