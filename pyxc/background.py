@@ -98,7 +98,9 @@ class _Queue:
             for job in self._in_state("replayed"):
                 if max(job.shares()) >= _WORTH_FINISHING:
                     self.start(job)
-            self._changed.wait_for(lambda: not (self.is_compiling or self._in_state("queued")))
+            # Nothing gives notice when a queued job is forgotten.
+            while self.is_compiling or self._in_state("queued"):
+                self._changed.wait(1)
 
     def close(self) -> None:
         with self._changed:

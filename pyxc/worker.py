@@ -92,7 +92,8 @@ def serve() -> None:
             os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=listen, daemon=True).start()
-    os.nice(19)
+    # Below the user's loop, but not so far that a busy machine starves it.
+    os.nice(8)
     while True:
         connection.send(_answer(requests.get()))
 

@@ -1,16 +1,26 @@
-"""Finding the user's line: the nearest frame that is neither pyxc's nor PyTorch's."""
+"""Telling the user's code from pyxc's and PyTorch's, for lines, warnings and interrupts."""
 
+import contextlib
 import sys
+import traceback
 import warnings
+from collections.abc import Iterator
 from types import FrameType
 
-_LIBRARIES = ("pyxc", "torch", "contextlib", "functools", "copy")
+_PASSED_THROUGH = ("pyxc", "torch", "contextlib", "functools", "copy")
+_CALLED_BY_PYXC = {"pyxc", "torch", "numpy", "ml_dtypes", "iree", *sys.stdlib_module_names}
+
+_held: list[list[str]] = []
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 def _nearest() -> tuple[FrameType, int]:
-    """The frame, and how far it lies above the caller of this function."""
+    """The user's frame, and how far it lies above the caller of this function."""
     frame, depth = sys._getframe(1), 0
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame.f_back and _package_of(frame) in _PASSED_THROUGH:
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
@@ -21,4 +31,24 @@ def line() -> str:
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, stacklevel=_nearest()[1] + 1)
+    if _held:
+        _held[-1].append(message)
+    else:
+        warnings.warn(message, stacklevel=_nearest()[1] + 1)
+
+
+@contextlib.contextmanager
+def warnings_held() -> Iterator[None]:
+    """A filter may turn a warning into an exception, which must not break off a step."""
+    _held.append([])
+    try:
+        yield
+    finally:
+        for message in _held.pop():
+            warn(message)
+
+
+def is_interrupt(error: Exception) -> bool:
+    """Whether code that pyxc never called, such as a signal handler, raised it."""
+    *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, Warning) or _package_of(innermost) not in _CALLED_BY_PYXC

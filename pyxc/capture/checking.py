@@ -11,6 +11,7 @@ from pyxc.capture.nodes import Node
 from pyxc.capture.tensor_buffers import tensor_of
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.capture.variants import Variant
+from pyxc.errors import CompileError
 from pyxc.program import Program
 from pyxc.settings import config
 from pyxc.tally import GraphRecord
@@ -50,7 +51,10 @@ def _first_wrong_op(trace: Trace) -> str | None:
     """Compiles the graph again with every value as an output, and replays each op on those."""
     nodes = [n for n in trace.nodes if type(n.call) is int or len(n.call.result_types) == 1]
     graph = trace.to_graph([trace.places[node] for node in nodes], [])
-    run = Program(pipeline.optimize(graph), config.target).bind()
+    try:
+        run = Program(pipeline.optimize(graph), config.target).bind()
+    except CompileError as error:
+        return f"the op was not found, since {error}"
     buffers, _ = run([leaf.buffer for leaf in trace.leaves if leaf.buffer])
     compiled = {node: tensor_of(buffer) for node, buffer in zip(nodes, buffers, strict=True)}
     values: dict[Node, Any] = {leaf: replay.value_of(leaf) for leaf in trace.leaves} | compiled

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import layouts, torch_internals
+from pyxc.capture import layouts, lazy_bits, torch_internals
 from pyxc.capture.nodes import next_serial
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import Layout, is_on_device, lock, pending
@@ -106,7 +106,8 @@ def linear(x: torch.Tensor, weight: torch.Tensor, bias: Optional = None) -> Any:
     """Where no gradient is needed, one call stands for a product and its three views."""
     tensors = (x, weight) if bias is None else (x, weight, bias)
     is_usual = weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1])
-    if is_usual and x.is_floating_point() and torch_internals.goes_straight_to_device(tensors):
+    is_usual = is_usual and x.is_floating_point() and not lazy_bits.are_set_in(tensors)
+    if is_usual and torch_internals.goes_straight_to_device(tensors):
         return _record_linear(x, weight, bias)
     return _unfused_linear(x, weight, bias)
 

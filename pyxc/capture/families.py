@@ -76,8 +76,8 @@ class Family:
             return functools.partial(_timed_replay, trace, roots), False
         bound = weights if execution != "reference" and self._should_bind(trace, weights) else {}
         variant = self._variant(trace, outputs, tuple(bound), execution)
-        variant.take_over()
         try:
+            variant.take_over()
             work = self._run_program(trace, variant, bound) if variant.program else None
         except CompileError as error:
             variant.give_up(str(error))

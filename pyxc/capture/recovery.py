@@ -1,25 +1,58 @@
 """Undoing work that failed, so that what existed before it is not lost."""
 
 import threading
+import weakref
 from collections.abc import Sequence
 
 from pyxc import pipeline
 from pyxc.capture.nodes import Node, next_serial
-from pyxc.capture.storage import pending
+from pyxc.capture.storage import Storage, pending
 from pyxc.capture.trace import Trace
+from pyxc.errors import PyxcError
 from pyxc.program import Program
+
+
+class FailedCheck:
+    """An error to raise once: in the thread that caused it, or at a use of what it spoiled."""
+
+    def __init__(self, error: Exception, thread: threading.Thread, spoiled: list[Storage]) -> None:
+        self.thread = thread
+        self._error = error
+        self._spoiled = weakref.WeakSet(spoiled)
+        for storage in spoiled:
+            storage.on_missing = self.deliver
+
+    def deliver(self) -> None:
+        undelivered.remove(self)
+        for storage in self._spoiled:
+            storage.on_missing = None
+        raise self._error
+
+
+undelivered: list[FailedCheck] = []
+
+
+def raise_own_failure() -> None:
+    """Raises a failed check of this thread's, or of one that has ended."""
+    for failure in undelivered:
+        if failure.thread is threading.current_thread() or not failure.thread.is_alive():
+            failure.deliver()
+
+
+def _raise_lost() -> None:
+    raise PyxcError("this tensor has no value: the step that was to compute it failed")
 
 
 def undo_everything() -> None:
     """For a graph that cannot be run at all. Storages made since the last cut have no value."""
     for storage in pending.storages():
         storage.undo()
-        storage.is_lost = storage.node is None
+        storage.on_missing = _raise_lost
     pending.forget(next_serial())
 
 
-def undo_failed_check(suspects: Sequence[Node]) -> threading.Thread:
-    """Takes back what a thread did from its failed check on, and returns that thread.
+def undo_failed_check(error: Exception, suspects: Sequence[Node]) -> None:
+    """Takes back what a thread did from its failed check on.
 
     Storages that existed get the contents that they had at the check. Newer ones that depend on it,
     or on a later gradient, become zeros, as in an optimizer's fresh state. The rest stays pending.
@@ -42,11 +75,12 @@ def undo_failed_check(suspects: Sequence[Node]) -> threading.Thread:
         storage = write.storage()
         if storage and write.thread is thread and write.node.serial < failed.serial < write.serial:
             storage.restore(write.node, write.layout)
-    for storage in pending.storages():
-        if storage.node in spoiled:
-            storage.undo()
+    undone = [storage for storage in pending.storages() if storage.node in spoiled]
+    for storage in undone:
+        storage.undo()
     pending.checks = {check: by for check, by in pending.checks.items() if check not in spoiled}
-    return thread
+    emptied = [storage for storage in undone if storage.node is None]
+    undelivered.append(FailedCheck(error, thread, emptied))
 
 
 def _first_to_fail(checks: Sequence[Node]) -> Node:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pyxc import background
-from pyxc.capture import replay_steps, torch_internals
+from pyxc.capture import callers, replay_steps, torch_internals
 from pyxc.capture.nodes import Node
 from pyxc.capture.storage import pending
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
@@ -30,7 +30,7 @@ def replay(trace: Trace, outputs: Collection[Node]) -> Outcome:
                 else:
                     values[node] = run_node(node, operands)
             except Exception as error:
-                if node not in pending.checks:
+                if node not in pending.checks or callers.is_interrupt(error):
                     raise
                 return Outcome({}, error.with_traceback(None), node)
             for operand in node.operands:
@@ -55,8 +55,8 @@ def run_node(node: Node, operands: Sequence[Any]) -> Any:
     else:
         try:
             value = (call.replay or _step_of(node))(operands, node.scalars)
-        except RuntimeError:
-            if node in pending.checks:
+        except RuntimeError as error:
+            if node in pending.checks or callers.is_interrupt(error):
                 raise
             # A compiled program would not fail here, so its lowering decides.
             value = replay_steps.evaluate(call, operands, node.scalars)

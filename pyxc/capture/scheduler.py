@@ -22,11 +22,10 @@ from pyxc.errors import CompileError
 # The storages of `nn.Parameter`s.
 weights: weakref.WeakSet[Storage] = weakref.WeakSet()
 
-# A failed check is raised in the thread that recorded it, whichever thread ran it.
-_failed_checks: weakref.WeakKeyDictionary[threading.Thread, Exception] = weakref.WeakKeyDictionary()
-
 # Exit waits for this thread: one that is killed inside IREE aborts the process.
-_executor = futures.ThreadPoolExecutor(1, "pyxc-programs")
+_executor = futures.ThreadPoolExecutor(
+    1, "pyxc-programs", lambda: setattr(lock, "program_thread", threading.get_ident())
+)
 
 
 class _Held(NamedTuple):
@@ -48,23 +47,24 @@ class _Run(NamedTuple):
 
 
 _run: _Run | None = None
+_launches = 0
 
 
 def cut(wait: bool = True) -> None:
     """Runs all pending work. An interrupt leaves it pending."""
-    with lock:
+    with lock, callers.warnings_held():
         collect()
-        while threading.current_thread() not in _failed_checks:
+        while True:
+            recovery.raise_own_failure()
             _launch(may_overlap=not wait)
-            if (_run and isinstance(_run.outcome, futures.Future)) or collect():
+            if (not wait and _run and isinstance(_run.outcome, futures.Future)) or collect():
                 return
-        raise _failed_checks.pop(threading.current_thread())
 
 
 def compute(storage: Storage) -> None:
     """Makes the storage's contents readable, and raises any error from earlier calls."""
     collect()
-    if storage.before is not None or pending.checks or _failed_checks:
+    if storage.before is not None or pending.checks or recovery.undelivered:
         cut()
 
 
@@ -74,6 +74,7 @@ def collect() -> bool:
     False if a check failed. The work that it did not spoil is then still pending.
     """
     global _run
+    wait_for_program()
     if _run is None:
         return True
     run = _run
@@ -86,7 +87,7 @@ def collect() -> bool:
     if outcome.error:
         _run = None
         suspects = [outcome.failed_at] if outcome.failed_at else run.checks
-        _failed_checks.setdefault(recovery.undo_failed_check(suspects), outcome.error)
+        recovery.undo_failed_check(outcome.error, suspects)
         return False
     for storage, node, layout, before in run.held:
         if node.buffer is None:
@@ -101,12 +102,14 @@ def collect() -> bool:
 
 
 def wait_for_program() -> None:
-    if (run := _run) and isinstance(run.outcome, futures.Future):
+    is_elsewhere = threading.get_ident() != lock.program_thread
+    if (run := _run) and isinstance(run.outcome, futures.Future) and is_elsewhere:
         futures.wait([run.outcome])
 
 
 def _launch(may_overlap: bool) -> None:
-    global _run
+    global _run, _launches
+    launch = _launches = _launches + 1
     held = [_Held(s, s.node, s.layout, s.before) for s in pending.storages() if s.node]
     roots = [each.node for each in held if each.node.buffer is None]
     checks, line = list(pending.checks), step.ended_at
@@ -122,11 +125,16 @@ def _launch(may_overlap: bool) -> None:
         outcome = (
             _executor.submit(work) if may_overlap and is_compiled and _can_overlap() else work()
         )
-    except Exception:
-        # What cannot be run must not block later work.
-        recovery.undo_everything()
-        raise
-    _run = _Run(next_serial(), held, checks, outcome)
+    except Exception as error:
+        if callers.is_interrupt(error):
+            raise
+        if launch == _launches:
+            # What cannot be run must not block later work.
+            recovery.undo_everything()
+            raise
+    # Otherwise a signal handler or a finalizer has cut meanwhile, and done this work.
+    if launch == _launches:
+        _run = _Run(next_serial(), held, checks, outcome)
 
 
 def _can_overlap() -> bool:
@@ -149,4 +157,9 @@ def _before_fork() -> None:
     wait_for_program()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=lock.release, after_in_child=lock.release)
+def _in_child() -> None:
+    lock.program_thread = None
+    lock.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=lock.release, after_in_child=_in_child)

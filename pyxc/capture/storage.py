@@ -1,9 +1,10 @@
 """What a device tensor's memory holds. All views of the memory share one `Storage`."""
 
+import _thread
 import math
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,8 +19,20 @@ NAME = "pyxc"
 # Sizes, strides and dtype.
 Layout = tuple[Sequence[int], tuple[int, ...], torch.dtype]
 
-# Held while recording and while running, so that threads take turns.
-lock = threading.RLock()
+
+class _Lock(_thread.RLock):  # type: ignore[misc]
+    """Held while recording and while running, so that threads take turns."""
+
+    # Whoever holds the lock may be waiting for the thread that runs programs.
+    program_thread: int | None = None
+
+    def __enter__(self) -> bool:  # type: ignore[override]
+        if _thread.get_ident() == self.program_thread:
+            raise PyxcError("a finalizer that runs beside a compiled program cannot use the device")
+        return self.acquire()
+
+
+lock = _Lock()
 
 
 class Version:
@@ -37,9 +50,9 @@ class Storage:
     __slots__ = (
         "__weakref__",
         "before",
-        "is_lost",
         "layout",
         "node",
+        "on_missing",
         "size",
         "version",
         "was_changed",
@@ -53,7 +66,8 @@ class Storage:
         self.before: tuple[Node | None, Layout | None] | None = None
         # Only weights have one.
         self.version: Version | None = None
-        self.is_lost = False
+        # Raises the reason why there is no node, if that is a failure.
+        self.on_missing: Callable[[], None] | None = None
         self.was_changed = False
 
     def assign(self, node: Node, layout: Layout) -> None:
@@ -84,8 +98,8 @@ class Storage:
 
     def require_not_lost(self) -> None:
         """Call this before taking a missing node for memory that was never written."""
-        if self.is_lost:
-            raise PyxcError("this tensor has no value: the step that was to compute it failed")
+        if self.on_missing:
+            self.on_missing()
 
 
 class Overwrite(NamedTuple):

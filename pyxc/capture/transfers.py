@@ -77,6 +77,8 @@ def _upload(target: torch.Tensor, source: Any) -> None:
     is_typed = is_whole or not views.is_reinterpreted(storage, target.dtype)
     if layouts.is_compilable(target.shape, target.dtype) and is_typed:
         views.write(target, storage, layout, host.upload(source.expand(target.shape), target.dtype))
+        if storage.node is not None and storage.node.call is not None and not is_whole:
+            step.note_call(storage.node.call)
     else:
         memory = host.contents(storage).clone()
         host.view_like(target, memory).copy_(source)

@@ -45,16 +45,15 @@ class Variant:
         job = self.job
         if job is None or job.result is None:
             return
-        self.job = None
         for message in job.warnings:
             cache.warn_once(message)
         if isinstance(job.result, str):
             self.give_up(job.result)
         else:
-            self.program = Program(job.result)
+            self.program, self.job = Program(job.result), None
 
     def give_up(self, reason: str) -> None:
-        self.program, self.compile_failure = None, reason
+        self.program, self.job, self.compile_failure = None, None, reason
         if config.execution == "auto":
             callers.warn(f"pyxc keeps replaying a graph that does not compile: {reason}")
 

@@ -1,7 +1,6 @@
 """The disk cache of compiled programs. It is disposable: any entry can be built again."""
 
 import contextlib
-import functools
 import hashlib
 import os
 import uuid
@@ -14,6 +13,8 @@ from pyxc.settings import config
 _DIGEST_SIZE = hashlib.sha256().digest_size
 # Nothing else in the cache's folder is pyxc's to delete.
 _PATTERNS = ("programs/*.program*", "failures/*.mlir")
+
+_warned: set[str] = set()
 
 
 class Entry(NamedTuple):
@@ -53,9 +54,10 @@ def store(key: str, program: bytes) -> None:
         warn_once(f"pyxc cannot write to its cache in {config.cache_dir}: {error.strerror}")
 
 
-@functools.cache
 def warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=1)
+    if message not in _warned:
+        _warned.add(message)
+        warnings.warn(message, stacklevel=1)
 
 
 def entries() -> list[Entry]:

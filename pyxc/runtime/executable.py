@@ -4,7 +4,8 @@ Its `main` takes the inputs, then a buffer for each result, then, if it declares
 temporaries, a workspace. Parameter `n` is named `p<n>` in the scope `weights`.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 from pyxc import tally
 from pyxc.errors import CompileError
@@ -15,10 +16,20 @@ from pyxc.runtime.targets import Target
 _workspaces: dict[Device, Block] = {}
 
 
+@contextlib.contextmanager
+def _loading() -> Iterator[None]:
+    try:
+        with tally.timing("loading"):
+            yield
+    except (IndexError, RuntimeError, ValueError) as error:
+        raise CompileError(f"IREE could not load its program: {error}") from None
+
+
 class Executable:
     def __init__(self, program: bytes, target: Target) -> None:
         self._device = device_for(target.driver)
-        self._module = rt.VmModule.copy_buffer(self._device.instance, program)
+        with _loading():
+            self._module = rt.VmModule.copy_buffer(self._device.instance, program)
         self._main = self._module.lookup_function("main")
         facts = self._main.reflection
         self._takes_workspace = "iree.abi.transients" in facts["iree.abi.declaration"]
@@ -35,11 +46,8 @@ class Executable:
         provider = rt.create_io_parameters_module(
             device.instance, index.create_provider(scope="weights")
         )
-        with device.turn(), tally.timing("loading"):
-            try:
-                context = rt.VmContext(device.instance, [device.hal_module, provider, self._module])
-            except Exception as error:
-                raise CompileError(f"IREE could not load its program: {error}") from None
+        with device.turn(), _loading():
+            context = rt.VmContext(device.instance, [device.hal_module, provider, self._module])
 
         # `parameters` stays alive with the function, since IREE may read it in place.
         def call(

@@ -9,7 +9,7 @@ from torch import nn
 
 import pyxc
 from pyxc import tally
-from pyxc.capture import cut_points, families, replay
+from pyxc.capture import cut_points, families, replay, scheduler
 from pyxc.program import Program
 from tests.helpers import assert_matches_cpu, assert_same, count, randn
 
@@ -145,3 +145,72 @@ def test_graphs_in_memory_are_evicted_by_size(auto, monkeypatch):
     for size in range(1, 12):
         assert_same(torch.ones(size).to(auto) * 2, torch.full([size], 2.0))
     assert len(tally.graphs) == 4
+
+
+def test_partial_uploads_count_towards_the_cap(auto, monkeypatch):
+    monkeypatch.setattr(cut_points, "MOST_CALLS", 20)
+    ring = torch.zeros(8, 4).to(auto)
+    for step in range(100):
+        ring[step % 8] = torch.full([4], step)
+    assert count("replays") >= 4
+    assert ring[:, 0].tolist() == [96, 97, 98, 99, 92, 93, 94, 95]
+
+
+def in_the_middle_of_a_replay(monkeypatch, action):
+    """As a signal handler would run."""
+    calls, run_node = iter(range(99)), replay.run_node
+
+    def run(node, operands):
+        if next(calls) == 1:
+            action()
+        return run_node(node, operands)
+
+    monkeypatch.setattr(replay, "run_node", run)
+
+
+def test_a_handlers_exception_loses_nothing(auto, monkeypatch):
+    def time_out():
+        raise TimeoutError
+
+    x = torch.zeros(2).to(auto).add_(1)[torch.tensor([0]).to(auto)].add_(1)
+    in_the_middle_of_a_replay(monkeypatch, time_out)
+    with pytest.raises(TimeoutError):
+        pyxc.sync()
+    assert x.tolist() == [2]
+
+
+def test_a_handler_may_read_a_tensor(auto, monkeypatch):
+    x, seen = torch.zeros(1).to(auto).add_(1).mul_(3).add_(1), []
+    in_the_middle_of_a_replay(monkeypatch, lambda: seen.append(x.item()))
+    pyxc.sync()
+    assert seen == x.tolist() == [4]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_warning_that_is_an_error_loses_nothing(auto):
+    x, warned = torch.zeros(1).to(auto), 0
+    for size in range(1, 21):
+        x += torch.ones(size).to(auto).mean()
+        try:
+            pyxc.sync()
+        except UserWarning:
+            warned += 1
+    assert (x.item(), warned) == (20, 1)
+
+
+def test_the_thread_that_runs_programs_cannot_wait_for_itself(auto):
+    x = torch.ones(1).to(auto)
+    with pytest.raises(pyxc.PyxcError, match="finalizer"):
+        scheduler._executor.submit(x.cpu).result(60)
+
+
+def test_a_result_that_another_thread_spoiled_raises(auto):
+    x = torch.ones(3).to(auto)
+    with ThreadPoolExecutor(1) as pool:
+        picked = pool.submit(lambda: x[torch.tensor([3]).to(auto)] + 1).result()
+        with pytest.raises(IndexError):
+            picked.cpu()
+        assert pool.submit(x.tolist).result() == [1, 1, 1]
+        pool.submit(lambda: x[torch.tensor([3]).to(auto)])
+    with pytest.raises(IndexError):
+        pyxc.sync()

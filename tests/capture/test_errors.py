@@ -201,7 +201,7 @@ def test_a_graph_that_failed_is_not_compiled_again(compiled, fake_compiler):
 
 
 def test_safer_flags_are_tried_and_counted(compiled, fake_compiler):
-    fake_compiler('case "$*" in *data-tiling*) exit 1;; esac; exec REAL "$@"')
+    fake_compiler('case "$*" in *multi-use*) exec REAL "$@";; esac; exit 1')
     assert (torch.ones(2).to(compiled) + 1).tolist() == [2, 2]
     assert (count("compiles"), count("compile_retries")) == (2, 1)
 
@@ -210,8 +210,8 @@ def test_a_step_that_cannot_run_is_undone(dev, monkeypatch):
     updated = torch.ones(11).to(dev)
     fresh = updated.add_(1) * 3
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "optimize", lambda graph: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
+        patch.setattr(pipeline, "optimize", len)
+        with pytest.raises(TypeError):
             pyxc.sync()
     assert (updated * 2).tolist() == [2] * 11
     for use in (fresh.cpu, fresh.exp):

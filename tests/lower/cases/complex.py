@@ -66,6 +66,7 @@ FAMILIES = {
         ),
         "reductions": (lambda z: (z.sum(0), z.prod(1), z.std(), z.norm(), z.cumprod(1)), Z),
         "products": (lambda z, w: (z @ w.mH, z[0].vdot(w[0]), z[0].dot(w[0].conj())), Z, W),
+        "negated": (lambda z, x: torch.nn.functional.linear(z.conj().imag, x), Z, X),
         "convolution": (torch.conv1d, SQUARES, SQUARES[..., :2]),
         "gradients": (gradient, Z, W),
     },
