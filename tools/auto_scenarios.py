@@ -79,10 +79,10 @@ def trainer(model: torch.nn.Module) -> Callable[[torch.Tensor, torch.Tensor], to
     optimizer = torch.optim.AdamW(model.to(Side.device).parameters(), lr=1e-4)
 
     def step(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        optimizer.zero_grad()
         loss = models.classification_loss(model(inputs.to(Side.device)), targets.to(Side.device))
         loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
         return loss.detach()
 
     return step

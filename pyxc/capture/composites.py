@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,12 @@ _record_batch_norm = Recorder(
 )
 _record_linear = Recorder(aten.linear.default, required_lowering(aten.linear.default))
 _unfused_linear = torch_internals.composite_kernel(aten.linear.default, "CompositeImplicitAutograd")
+_record_layer_norm = Recorder(aten.layer_norm.default, required_lowering(aten.layer_norm.default))
+_unfused_layer_norm = torch_internals.composite_kernel(
+    aten.layer_norm.default, "CompositeImplicitAutograd"
+)
+_fused_attention = aten._scaled_dot_product_flash_attention_for_cpu.default
+_record_attention = Recorder(_fused_attention, required_lowering(_fused_attention))
 _unfused_attention = torch_internals.composite_kernel(
     aten.scaled_dot_product_attention.default, "CompositeImplicitAutograd"
 )
@@ -106,10 +112,22 @@ def linear(x: torch.Tensor, weight: torch.Tensor, bias: Optional = None) -> Any:
     """Where no gradient is needed, one call stands for a product and its three views."""
     tensors = (x, weight) if bias is None else (x, weight, bias)
     is_usual = weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1])
-    is_usual = is_usual and x.is_floating_point() and not lazy_bits.are_set_in(tensors)
-    if is_usual and torch_internals.goes_straight_to_device(tensors):
+    if is_usual and x.is_floating_point() and _may_record_at_once(tensors):
         return _record_linear(x, weight, bias)
     return _unfused_linear(x, weight, bias)
+
+
+def layer_norm(
+    x: torch.Tensor, shape: list[int], weight: Optional = None, bias: Optional = None, *rest: Any
+) -> Any:
+    """Where no gradient is needed, nor are the statistics, each of which would be a tensor."""
+    if _may_record_at_once([each for each in (x, weight, bias) if each is not None]):
+        return _record_layer_norm(x, shape, weight, bias, *rest)
+    return _unfused_layer_norm(x, shape, weight, bias, *rest)
+
+
+def _may_record_at_once(tensors: Sequence[torch.Tensor]) -> bool:
+    return torch_internals.goes_straight_to_device(tensors) and not lazy_bits.are_set_in(tensors)
 
 
 def attention(
@@ -140,7 +158,7 @@ def attention(
         )
     if attn_mask is not None and attn_mask.dtype is torch.bool:
         attn_mask = query.new_full((), -math.inf).masked_fill(attn_mask, 0)
-    fused = aten._scaled_dot_product_flash_attention_for_cpu.default
+    fused = _record_attention if _may_record_at_once(tensors) else _fused_attention
     return fused(query, key, value, 0.0, is_causal, attn_mask=attn_mask, scale=scale)[0]
 
 

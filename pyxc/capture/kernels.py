@@ -84,6 +84,7 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
 _ABOVE_AUTOGRAD: dict[Overload, Kernel] = {
     aten.scaled_dot_product_attention.default: composites.attention,
     aten.linear.default: composites.linear,
+    aten.layer_norm.default: composites.layer_norm,
     aten._thnn_fused_lstm_cell.default: composites.lstm_cell,
     aten._thnn_fused_gru_cell.default: composites.gru_cell,
     # This makes `Module.to` move each parameter in place, which keeps ties and optimizers.

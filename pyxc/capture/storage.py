@@ -169,7 +169,7 @@ class _Addresses:
     """PyTorch tells storages apart by address, so each gets its own, far from real memory."""
 
     next = 1 << 56
-    device: torch.device
+    device: torch.device | None = None
 
 
 def use_device(device: torch.device) -> None:
@@ -202,4 +202,4 @@ def storage_of(tensor: torch.Tensor) -> Storage:
 
 
 def is_on_device(tensor: torch.Tensor) -> bool:
-    return tensor.device.type == NAME
+    return tensor.device == _Addresses.device

@@ -33,7 +33,7 @@ def backend_name() -> str:
     return str(_C._get_privateuse1_backend_name())
 
 
-def set_address(storage: Any, address: int, device: torch.device, size: int) -> None:
+def set_address(storage: Any, address: int, device: torch.device | None, size: int) -> None:
     """Gives a storage an address, which is never read, and a size in bytes."""
     storage._swap_data_ptr_(_storage_at(address, device, size))
 

@@ -6,6 +6,7 @@ from typing import Any
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import product
 from pyxc.ir.graph import Value
+from pyxc.ir.types import Shape
 from pyxc.lower.aten.axes import along_channels
 from pyxc.lower.aten.decomposition import by_decomposition
 from pyxc.lower.aten.promotion import cast, widen
@@ -59,6 +60,14 @@ def layer_norm(
     y = y if weight is None else y * cast(weight, y.dtype)
     y = y if bias is None else y + cast(bias, y.dtype)
     return _typed(out, [y, mean, inverse_std])
+
+
+@lowering(aten.layer_norm.default)
+def layer_norm_alone(
+    out: Out, x: Value, shape: Shape, weight: Value | None, bias: Value | None, eps: float, _: bool
+) -> Value:
+    statistics = out.type.with_shape((*x.shape[: x.rank - len(shape)], *[1] * len(shape)))
+    return layer_norm(Out((out.type, statistics, statistics)), x, shape, weight, bias, eps)[0]
 
 
 @lowering(aten.native_layer_norm_backward.default)
