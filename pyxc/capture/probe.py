@@ -15,17 +15,21 @@ from pyxc.capture import arguments, layouts, torch_internals
 from pyxc.capture.storage import Storage, is_on_device, storage_of
 from pyxc.errors import Unsupported
 from pyxc.lower.aten import schemas
-from pyxc.lower.aten.registry import ProbeValue
+from pyxc.lower.aten.registry import ProbeValue, aten
 from pyxc.lower.aten.schemas import Overload
 
 _WIDEST_ITEM = 16
+_SHORT_SUM = 2
+# The place of each product's first factor, and the axis of its second that is summed over.
+_PRODUCTS = {aten.mm.default: (0, -2), aten.bmm.default: (0, -2), aten.addmm.default: (1, -2)}
 
 
 def results_of(op: Overload, values: Sequence[Any], fill: ProbeValue) -> list[torch.Tensor | None]:
     """Stand-ins for the call's results. It raises what the CPU raises for such arguments."""
     try:
         with torch_internals.plain_cpu(), _unchanged_generators(values):
-            results = arguments.call(op, arguments.moved_to_cpu(_StandIns(values, fill), values))
+            stand_ins = arguments.moved_to_cpu(_StandIns(values, fill), values)
+            results = arguments.call(op, _with_short_sums(op, stand_ins))
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         raise Unsupported("whether it fails depends on a matrix's values") from None
     except (RuntimeError, IndexError) as error:
@@ -35,6 +39,18 @@ def results_of(op: Overload, values: Sequence[Any], fill: ProbeValue) -> list[to
             raise Unsupported("whether its shapes agree depends on a mask's values") from None
         raise
     return listed_results(op, values, results)
+
+
+def _with_short_sums(op: Overload, values: list[Any]) -> list[Any]:
+    """A product's result is the same in type for any length of its sums, if the two agree."""
+    if op not in _PRODUCTS:
+        return values
+    first, axis = _PRODUCTS[op]
+    x, y = values[first : first + 2]
+    if min(x.dim(), y.dim()) < 2 or x.shape[-1] != y.shape[axis] or x.shape[-1] <= _SHORT_SUM:
+        return values
+    short = x.narrow(-1, 0, _SHORT_SUM), y.narrow(axis, 0, _SHORT_SUM)
+    return [*values[:first], *short, *values[first + 2 :]]
 
 
 def listed_results(op: Overload, values: Sequence[Any], results: Any) -> list[torch.Tensor | None]:
