@@ -6,7 +6,6 @@ from typing import Any
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import product
 from pyxc.ir.graph import Value
-from pyxc.ir.types import Shape
 from pyxc.lower.aten.axes import along_channels
 from pyxc.lower.aten.decomposition import by_decomposition
 from pyxc.lower.aten.promotion import cast, widen
@@ -64,7 +63,7 @@ def layer_norm(
 
 @lowering(aten.layer_norm.default)
 def layer_norm_alone(
-    out: Out, x: Value, shape: Shape, weight: Value | None, bias: Value | None, eps: float, _: bool
+    out: Out, x: Value, shape: Sequence[int], weight: Optional, bias: Optional, eps: float, _: bool
 ) -> Value:
     statistics = out.type.with_shape((*x.shape[: x.rank - len(shape)], *[1] * len(shape)))
     return layer_norm(Out((out.type, statistics, statistics)), x, shape, weight, bias, eps)[0]
