@@ -77,7 +77,7 @@ FAMILIES = {
     },
     "fourier": {
         **{f"length {n}": (fft.fft, crandn(2, n).cdouble()) for n in (1, 37, 96, 257, 37 * 41)},
-        "real": (lambda x: (fft.rfft2(x), fft.ihfft(x, norm="ortho"), fft.fft(x, 4, 0)), X),
+        "real": (lambda x: (fft.rfft2(x), fft.ihfft(x, norm="ortho") * 1, fft.fft(x, 4, 0)), X),
         "to real": (lambda z: (fft.irfft2(z), fft.irfft(z, 7), fft.hfft(z, 1)), Z),
         "spectrogram": (
             lambda x, window: x.stft(16, window=window, return_complex=True),
