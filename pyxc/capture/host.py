@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from pyxc import tally
-from pyxc.capture import callers, layouts, scheduler, torch_internals
+from pyxc.capture import callers, layouts, lazy_bits, scheduler, torch_internals
 from pyxc.capture.cut_points import step
 from pyxc.capture.nodes import Node
 from pyxc.capture.storage import Layout, Storage, storage_of
@@ -27,7 +27,7 @@ def copy(target: torch.Tensor, source: torch.Tensor) -> None:
     """`copy_` between CPU tensors."""
     alike = layouts.layout_of(target) == layouts.layout_of(source) and source.is_contiguous()
     with tally.timing("transfers"):
-        if alike and not any(each.is_neg() or each.is_conj() for each in (target, source)):
+        if alike and not lazy_bits.are_set_in((target, source)):
             # PyTorch's copy would wake its threads, which then spin while IREE's need the cores.
             bytes_of(target)[:] = bytes_of(source)
         else:

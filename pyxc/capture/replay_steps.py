@@ -84,10 +84,7 @@ def _by_kernel(call: Call, op: schemas.Overload) -> Step:
             result = kernel(*values[:count])
         if type(result) is torch.Tensor and result.dtype is dtype and result.shape == shape:
             return result
-        listed = (
-            [result] if type(result) is torch.Tensor else probe.listed_results(op, values, result)
-        )
-        results = [each for each in listed if each is not None]
+        results = [each for each in probe.listed_results(op, values, result) if each is not None]
         # The default dtype may have changed since the call, and some sizes depend on data.
         if [(each.shape, each.dtype) for each in results] != types:
             return evaluate(call, operands, scalars)

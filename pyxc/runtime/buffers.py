@@ -1,8 +1,6 @@
 """Device memory. On the CPU target it is aligned host memory that IREE uses directly."""
 
-import contextlib
 import math
-import mmap
 from collections import deque
 from typing import Any
 
@@ -15,7 +13,6 @@ from pyxc.runtime.device import Device, rt
 Array = NDArray[Any]
 
 ALIGNMENT = 64
-_HUGE_PAGE = 2 << 20
 # Fresh memory costs a page fault every 4 KB, so freed blocks wait for the next step to reuse them.
 _POOL_BYTES = 1 << 30
 _POOL_RUNS = 16
@@ -44,19 +41,6 @@ class Block:
         start = -raw.ctypes.data % ALIGNMENT
         self.bytes: Array = raw[start : start + size]
         self._handle = None
-
-    @classmethod
-    def in_huge_pages(cls, size: int) -> "Block":
-        """Memory from the heap may already lie in small pages, which slow a long program down."""
-        if not hasattr(mmap, "MADV_HUGEPAGE"):
-            return cls(size)
-        memory = mmap.mmap(-1, size + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
-        # The kernel may have been built without them.
-        with contextlib.suppress(OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        raw = np.frombuffer(memory, np.uint8)
-        start = -raw.ctypes.data % _HUGE_PAGE
-        return cls.around(raw[start : start + size])
 
     @classmethod
     def around(cls, aligned: Array) -> "Block":

@@ -70,5 +70,5 @@ class Executable:
     def _workspace(self) -> Block:
         block = _workspaces.get(self._device)
         if block is None or len(block.bytes) < self._workspace_size:
-            block = _workspaces[self._device] = Block.in_huge_pages(self._workspace_size + 1)
+            block = _workspaces[self._device] = Block(max(1, self._workspace_size))
         return block
