@@ -38,7 +38,6 @@ _CLEAN_UP: tuple[Pass, ...] = (
     passes.eliminate_dead_code,
     passes.drop_overwritten_writes,
     passes.eliminate_dead_code,
-    passes.hoist_parameter_work,
 )
 
 # Lowers to primitives, and optimizes them for no target in particular.
@@ -48,13 +47,16 @@ OPTIMIZE: tuple[Pass, ...] = (
     passes.split_complex,
     passes.remove_empty_tensors,
     *_CLEAN_UP,
+    passes.hoist_parameter_work,
 )
 
 
 def passes_for(target: str | None) -> tuple[Pass, ...]:
     """What an optimized graph needs before it is emitted for a target, or else in portable form."""
     rewrites = targets.PORTABLE if target is None else targets.REWRITES[target]
-    return (passes.inline_calls, passes.split_complex, passes.report_checks, *rewrites, *_CLEAN_UP)
+    fusion = () if target is None else targets.FUSION[target]
+    first = (passes.inline_calls, passes.split_complex, passes.report_checks)
+    return (*first, *rewrites, *_CLEAN_UP, *fusion, passes.hoist_parameter_work)
 
 
 @collector_paused()

@@ -1,73 +1,138 @@
-"""What the benchmark runs. A workload maps a device to a function that takes one step on it."""
+"""What the benchmark runs. Models have random weights, so nothing is downloaded."""
 
 import itertools
 from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import torch
+from torch import nn
 
 from tools import models
 
 Step = Callable[[], torch.Tensor]
+Batch = tuple[torch.Tensor, ...]
+CACHE_LENGTH = 256
 
 
-def _inference(
-    model: torch.nn.Module, make_input: Callable[[], torch.Tensor], device: torch.device
-) -> Step:
-    inputs = itertools.cycle([make_input() for _ in range(4)])
-    model.eval().to(device)
+class Workload(NamedTuple):
+    title: str
+    kind: Literal["inference", "decoding", "training"]
+    make_model: Callable[[], nn.Module]
+    make_batch: Callable[[], Batch]
 
-    @torch.no_grad()
-    def step() -> torch.Tensor:
-        return model(next(inputs).to(device))[0].cpu()
+    def step_on(
+        self, device: torch.device, prepare: Callable[[nn.Module], Any] = lambda model: model
+    ) -> Step:
+        """One step, from inputs on the host to a result on the host. `prepare` may compile."""
+        torch.manual_seed(0)
+        model = self.make_model().train(self.kind == "training").to(device)
+        batches = itertools.cycle([self.make_batch() for _ in range(8)])
+        run = prepare(model)
+        if self.kind != "training":
+            return torch.no_grad()(lambda: run(next(batches)[0].to(device)).cpu())
+        optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
-    return step
+        def train() -> torch.Tensor:
+            inputs, targets = next(batches)
+            loss = models.classification_loss(run(inputs.to(device)), targets.to(device))
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            return loss.detach().cpu()
 
-
-def _training(
-    model: torch.nn.Module,
-    make_batch: Callable[[], tuple[torch.Tensor, torch.Tensor]],
-    device: torch.device,
-) -> Step:
-    batches = itertools.cycle([make_batch() for _ in range(64)])
-    optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=1e-4)
-
-    def step() -> torch.Tensor:
-        inputs, targets = next(batches)
-        loss = models.classification_loss(model(inputs.to(device)), targets.to(device))
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach().cpu()
-
-    return step
+        return train
 
 
-def minilm(device: torch.device) -> Step:
-    """The architecture of all-MiniLM-L6-v2, on 1 x 128 tokens."""
-    from transformers import BertConfig, BertModel
+class FirstOutput(nn.Module):
+    """A model of `transformers`, by the names of its class and its settings."""
 
-    config = BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
-    return _inference(BertModel(config), lambda: torch.randint(30522, (1, 128)), device)
+    def __init__(self, name: str, **settings: Any) -> None:
+        import transformers
 
+        super().__init__()
+        model_class = getattr(transformers, name)
+        self.model = model_class(model_class.config_class(**settings))
 
-def resnet50(device: torch.device) -> Step:
-    """ResNet-50, on one 224 x 224 image."""
-    from transformers import ResNetConfig, ResNetForImageClassification
-
-    model = ResNetForImageClassification(ResNetConfig(num_labels=1000))
-    return _inference(model, lambda: torch.randn(1, 3, 224, 224), device)
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.model(x)[0]
 
 
-def gpt_training(device: torch.device) -> Step:
-    """4 layers of width 256, on 8 x 128 tokens, with AdamW."""
-    model = models.GPT(vocabulary=256, context=128, width=256, heads=4, layers=4)
-    return _training(model, lambda: torch.randint(256, (2, 8, 128)).unbind(), device)
+class Decoder(FirstOutput):
+    """The architecture of SmolLM2-135M. Each call adds a token to a static cache."""
+
+    def __init__(self) -> None:
+        sizes = {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49152}
+        counts = {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
+        super().__init__("LlamaForCausalLM", tie_word_embeddings=True, **sizes, **counts)
+        self.cache: Any = None
+
+    def to(self, device: torch.device) -> "Decoder":
+        from transformers import StaticCache
+
+        self.cache = StaticCache(self.model.config, max_cache_len=CACHE_LENGTH)
+        self.cache.early_initialization(1, 3, 64, torch.float32, device)
+        return super().to(device)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.model(x, past_key_values=self.cache)[0]
 
 
-def mlp_training(device: torch.device) -> Step:
-    """784-256-256-10, on batches of 64, with AdamW."""
-    model = models.mlp(784, 256, 256, 10)
-    return _training(model, lambda: (torch.randn(64, 784), torch.randint(10, (64,))), device)
+def minilm() -> nn.Module:
+    return FirstOutput("BertModel", hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
 
 
-WORKLOADS = {each.__name__: each for each in (minilm, resnet50, gpt_training, mlp_training)}
+def mobilenet() -> nn.Module:
+    # With the default, the activations shrink to denormal numbers.
+    return FirstOutput("MobileNetV2ForImageClassification", num_labels=1000, initializer_range=0.12)
+
+
+def tokens(*shape: int) -> Callable[[], Batch]:
+    return lambda: (torch.randint(30000, shape),)
+
+
+def image() -> Batch:
+    return (torch.randn(1, 3, 224, 224),)
+
+
+WORKLOADS = {
+    "minilm": Workload("MiniLM-L6, 1x128 tokens", "inference", minilm, tokens(1, 128)),
+    "minilm_batch": Workload("MiniLM-L6, 16x128 tokens", "inference", minilm, tokens(16, 128)),
+    "gpt2": Workload(
+        "GPT-2, 6 layers, 1x64 tokens",
+        "inference",
+        lambda: FirstOutput("GPT2LMHeadModel", n_layer=6, use_cache=False),
+        tokens(1, 64),
+    ),
+    "resnet50": Workload(
+        "ResNet-50, batch 1",
+        "inference",
+        lambda: FirstOutput("ResNetForImageClassification", num_labels=1000),
+        image,
+    ),
+    "mobilenet": Workload("MobileNetV2, batch 1", "inference", mobilenet, image),
+    "vit": Workload(
+        "ViT-B/16, batch 1",
+        "inference",
+        lambda: FirstOutput("ViTForImageClassification", num_labels=1000),
+        image,
+    ),
+    "decoding": Workload("SmolLM2-135M, a token", "decoding", Decoder, tokens(1, 1)),
+    "gpt_training": Workload(
+        "GPT training: 4 layers, width 256, 8x128 tokens",
+        "training",
+        lambda: models.GPT(vocabulary=256, context=128, width=256, heads=4, layers=4),
+        lambda: torch.randint(256, (2, 8, 128)).unbind(),
+    ),
+    "cnn_training": Workload(
+        "CNN training: 3-32-64 channels, 64 images of 32x32",
+        "training",
+        lambda: models.cnn(channels=32, classes=10),
+        lambda: (torch.randn(64, 3, 32, 32), torch.randint(10, (64,))),
+    ),
+    "mlp_training": Workload(
+        "MLP training: 784-256-256-10, batch 64",
+        "training",
+        lambda: models.mlp(784, 256, 256, 10),
+        lambda: (torch.randn(64, 784), torch.randint(10, (64,))),
+    ),
+}

@@ -84,6 +84,15 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
+def divides(part: Dim, whole: Dim) -> bool:
+    """Whether `whole` is a multiple of `part` for every value of the symbols."""
+    return whole // part * part == whole
+
+
+def ceil_divide(top: Dim, bottom: int) -> Dim:
+    return top // bottom if divides(bottom, top) else (top + bottom - 1) // bottom
+
+
 def symbols_in(dim: Dim) -> set[str]:
     names: set[str] = set()
     for factors, _ in _terms(dim):
@@ -143,7 +152,7 @@ def _sum_of(terms: Iterable[Term]) -> Dim:
     kept = [term for term in scales.items() if term[1]]
     if not any(factors for factors, _ in kept):
         return scales[()]
-    return SymbolicDim(tuple(sorted(kept, key=lambda term: (-len(term[0]), str(term[0])))))
+    return SymbolicDim(tuple(sorted(kept, key=lambda term: (-len(term[0]), [*map(str, term[0])]))))
 
 
 def _floor_divide(numerator: Dim, denominator: Dim) -> Dim:
@@ -152,6 +161,8 @@ def _floor_divide(numerator: Dim, denominator: Dim) -> Dim:
         raise ZeroDivisionError(f"the dimension {numerator} is divided by zero")
     if numerator == denominator:
         return 1
+    if len(_terms(denominator)) > 1 and (exact := _long_division(numerator, denominator)):
+        return exact
     whole: list[Term] = []
     rest = list(_terms(numerator))
     if len(_terms(denominator)) == 1:
@@ -167,6 +178,18 @@ def _floor_divide(numerator: Dim, denominator: Dim) -> Dim:
     elif remainder != 0:
         whole.append(((Quotient(remainder, denominator),), 1))
     return _sum_of(whole)
+
+
+def _long_division(numerator: Dim, denominator: Dim) -> Dim | None:
+    """The polynomial that `denominator` multiplies to `numerator`, if there is one."""
+    (divisors, step), quotient = _terms(denominator)[0], _sum_of(())
+    while numerator != 0:
+        factors, scale = _terms(numerator)[0]
+        if scale % step or not Counter(divisors) <= Counter(factors):
+            return None
+        term = _sum_of([(tuple((Counter(factors) - Counter(divisors)).elements()), scale // step)])
+        quotient, numerator = quotient + term, numerator - term * denominator
+    return quotient
 
 
 def _term_text(term: Term) -> str:

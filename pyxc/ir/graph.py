@@ -46,6 +46,8 @@ class Op:
 
     name: str
     has_effect: bool
+    # Whether rewrites must leave its regions as they are.
+    is_sealed = False
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[["Value", Operand], "Value"]:

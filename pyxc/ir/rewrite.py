@@ -100,7 +100,8 @@ def rewrite(
 def _updated(node: Node, renamed: dict[Value, Value], transform: Pass) -> Node:
     operands = tuple(map(renamed.get, node.operands, node.operands))
     attributes = node.attributes
-    if attributes and Graph in map(type, attributes.values()):
+    has_regions = attributes and Graph in map(type, attributes.values())
+    if has_regions and not getattr(node.op, "is_sealed", False):
         attributes = {**attributes, **{name: transform(g) for name, g in node.regions.items()}}
     elif operands == node.operands:
         return node

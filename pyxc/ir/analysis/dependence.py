@@ -34,6 +34,11 @@ class Dependence(Forward[Source]):
         source = max(operands, default=Source.CONSTANTS)
         # A foreign op may draw random numbers, and a symbol's value comes from an input.
         is_opaque = not isinstance(node.op, Primitive) or node.op is prims.barrier
-        if source is not Source.INPUTS and (is_opaque or node.symbolic_attributes):
+        if source is not Source.INPUTS and (is_opaque or _has_symbols(node)):
             source = Source.INPUTS
         return [source] * len(node.results)
+
+
+def _has_symbols(node: Node) -> bool:
+    inner = node["body"].nodes if node.op is prims.kernel else []
+    return any(each.symbolic_attributes for each in (node, *inner))

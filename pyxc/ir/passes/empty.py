@@ -28,12 +28,6 @@ def _without_empty_tensors(node: Node) -> Replacement:
         return ops.broadcast_to(operands[1], node.result.shape)
     if op in (prims.scatter, prims.write_box):
         return operands[0]
-    if op in (
-        prims.matmul,
-        prims.panel_matmul,
-        prims.gather,
-        prims.convolution,
-        prims.filter_gradient,
-    ):
+    if op in (prims.matmul, prims.gather, prims.convolution, prims.filter_gradient):
         return ops.full(node.result.type, 0)
     return None

@@ -35,6 +35,7 @@ from pyxc.ir.prims.elementwise import (
 )
 from pyxc.ir.prims.functions import atan2, bitcast, expm1, log1p, rem, round_, sin
 from pyxc.ir.prims.indexing import gather, read_box, scatter, write_box
+from pyxc.ir.prims.kernels import kernel, view
 from pyxc.ir.prims.layout import broadcast, concatenate, pad, reshape, reverse, slice_, transpose
 from pyxc.ir.prims.ordering import scan, sort
 from pyxc.ir.prims.parts import complex_, imag, real

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pyxc.ir.dims import Dim, surely_less
 from pyxc.ir.dtypes import Array, Kind
 from pyxc.ir.primitive import primitive, require, require_kind, require_one_dtype
 from pyxc.ir.types import TensorType
@@ -32,19 +33,21 @@ def matmul(
     return x.with_shape((*x.shape[:-1], y.shape[-1]))
 
 
-def _panel_matmul(x: Array, panels: Array, transpose_x: bool = False) -> Array:
-    return np.moveaxis((x.mT if transpose_x else x)[..., None, :, :] @ panels, -3, -2)
+def _panel_matmul(x: Array, panels: Array, columns: int) -> Array:
+    whole = np.moveaxis(x[:, None] @ panels, 1, 2)
+    return whole.reshape(*x.shape[:2], -1)[..., :columns].reshape(-1)
 
 
 @primitive(_panel_matmul)
-def panel_matmul(x: TensorType, panels: TensorType, *, transpose_x: bool = False) -> TensorType:
-    """`[..., m, k]` times each panel of `[..., p, k, w]`, as `[..., m, p, w]`."""
-    require(panels.rank >= 3, "panels must be [..., p, k, w]")
+def panel_matmul(x: TensorType, panels: TensorType, *, columns: Dim) -> TensorType:
+    """`[b, m, k]` times each panel of `[b, p, k, w]`: the first `columns` of each row, flattened."""
+    require_one_dtype(x, panels)
     require_kind(x, Kind.FLOAT)
-    *batch, count, depth, width = panels.shape
-    one = matmul.type_rule(x, panels.with_shape((*batch, depth, width)), transpose_x=transpose_x)
-    assert isinstance(one, TensorType)
-    return x.with_shape((*one.shape[:-1], count, width))
+    require((x.rank, panels.rank) == (3, 4), "operands must be [b, m, k] and [b, p, k, w]")
+    batch, count, depth, width = panels.shape
+    require(x.shape[::2] == (batch, depth), "the operands must agree on b and k")
+    require(not surely_less(count * width, columns), f"the panels lack {columns} columns")
+    return x.with_shape([batch * x.shape[1] * columns])
 
 
 def _attention(

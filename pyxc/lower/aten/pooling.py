@@ -126,6 +126,26 @@ def _max_pool_backward(count: int, out: Out, grad: Value, *rest: Any) -> Value:
     return _placed(out, grad, rest[-1], count, accumulate=True)
 
 
+def _fixed_max_pool_backward(count: int, out: Out, grad: Value, x: Value, *rest: Any) -> Value:
+    """Where the windows tile the image, each element looks up the one window that covers it."""
+    window, stride, padding, dilation, _, places = rest
+    window, stride = per_axis(window, count), per_axis(stride or window, count)
+    covered = tuple(size * by for size, by in zip(grad.shape[-count:], window, strict=True))
+    is_plain = window == stride and not any(padding) and set(dilation) == {1}
+    if not is_plain or covered != out.shape[-count:]:
+        return _placed(out, grad, places, count, accumulate=True)
+    lead = grad.rank - count
+    tiled = [*grad.shape[:lead]]
+    tiled += [size for pair in zip(grad.shape[lead:], window, strict=True) for size in pair]
+
+    def spread(each: Value) -> Value:
+        axes = [*range(lead), *range(lead, len(tiled), 2)]
+        return ops.reshape(ops.broadcast(each, tiled, axes), out.shape)
+
+    own_place = ops.reshape(prims.iota(size=product(covered), dtype=DType.i64), covered)
+    return cast(ops.where(ops.equal(spread(places), own_place), spread(widen(grad)), 0), out.dtype)
+
+
 @lowering(aten.max_unpool2d.default, aten.max_unpool3d.default)
 def max_unpool(out: Out, x: Value, places: Value, size: Sizes, *for_checks: Sizes) -> Value:
     if not out.type.is_empty:
@@ -136,13 +156,17 @@ def max_unpool(out: Out, x: Value, places: Value, size: Sizes, *for_checks: Size
 
 lowering(aten.max_pool2d_with_indices.default)(functools.partial(_max_pool, 2))
 lowering(aten.max_pool3d_with_indices.default)(functools.partial(_max_pool, 3))
+lowering(aten.max_pool2d_with_indices_backward.default)(
+    functools.partial(_fixed_max_pool_backward, 2)
+)
+lowering(aten.max_pool3d_with_indices_backward.default)(
+    functools.partial(_fixed_max_pool_backward, 3)
+)
 lowering(
-    aten.max_pool2d_with_indices_backward.default,
     aten.adaptive_max_pool2d_backward.default,
     aten.fractional_max_pool2d_backward.default,
 )(functools.partial(_max_pool_backward, 2))
 lowering(
-    aten.max_pool3d_with_indices_backward.default,
     aten.adaptive_max_pool3d_backward.default,
     aten.fractional_max_pool3d_backward.default,
 )(functools.partial(_max_pool_backward, 3))

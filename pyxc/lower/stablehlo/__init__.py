@@ -2,15 +2,14 @@
 
 from pyxc.ir.graph import Graph
 from pyxc.lower.stablehlo import (  # noqa: F401  (registering)
+    dispatches,
     functions,
     iree_rules,
     ordering,
-    panel_kernel,
     rules,
 )
 from pyxc.lower.stablehlo.emitter import Emitter
 from pyxc.lower.stablehlo.iree_form import IreeEmitter
-from pyxc.lower.stablehlo.pairs import with_pairs_for_complex
 
 
 def emit_portable(graph: Graph) -> str:
@@ -20,4 +19,4 @@ def emit_portable(graph: Graph) -> str:
 
 def emit_for_iree(graph: Graph) -> str:
     """A module with the calling convention of `pyxc.runtime.executable`."""
-    return IreeEmitter().module_text(with_pairs_for_complex(graph))
+    return IreeEmitter().module_text(graph)

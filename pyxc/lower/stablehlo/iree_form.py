@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
-from pyxc.ir.graph import Graph, Node
+from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType
 from pyxc.lower.stablehlo import mlir
 from pyxc.lower.stablehlo.emitter import Emitter, Rules
@@ -20,6 +20,16 @@ class IreeEmitter(Emitter):
 
     Left alone, IREE puts all results in one allocation, and allocates afresh at every call.
     """
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The name of each kernel, by its text, since a model's layers repeat them.
+        self.executables: dict[str, str] = {}
+        self._first: Handle = None
+
+    def declare(self, op: Handle) -> None:
+        """Puts an op at the module's top level."""
+        ir.InsertionPoint(self._first).insert(op)
 
     def node(self, node: Node, operands: list[Handle]) -> Handle | list[Handle]:
         results = IREE_RULES[node.op](self, node, *operands) if node.op in IREE_RULES else None
@@ -42,25 +52,49 @@ class IreeEmitter(Emitter):
         return self.from_signless(tied, type_)
 
     def main(self, graph: Graph) -> None:
-        types = [mlir.tensor_type(each) for each in graph.input_types]
-        names = {position: f"p{n}" for n, position in enumerate(sorted(graph.parameters))}
-        for position, name in names.items():
-            _declare_parameter(name, signless(graph.inputs[position].type))
-        passed = [type_ for position, type_ in enumerate(types) if position not in names]
+        names = {graph.inputs[at]: f"p{n}" for n, at in enumerate(sorted(graph.parameters))}
+        for value, name in names.items():
+            source = f'#flow.parameter.named<"weights"::"{name}">'
+            _declare_global(name, value.type, source)
+        passed = [each for each in graph.inputs if each not in names]
+        first = graph.nodes[0] if graph.nodes else None
+        if first and first.op is prims.call and names.keys() >= set(first.operands):
+            names |= self._at_load(first, names)
+            graph = Graph([*graph.inputs, *first.results], graph.nodes[1:], graph.outputs)
         roles = [f"iree.abi.output = {n} : index" for n in range(len(graph.outputs))]
         roles += ["iree.abi.transients"] if _has_fixed_workspace(graph) else []
+        types = [mlir.tensor_type(each.type) for each in passed]
         block = self.function(
-            passed + [ir.Type.parse("!hal.buffer")] * len(roles),
+            types + [ir.Type.parse("!hal.buffer")] * len(roles),
             graph,
             arg_attrs=ir.ArrayAttr.get([attribute(f"{{{r}}}") for r in [""] * len(passed) + roles]),
         )
+        self._first = block.owner
         with ir.InsertionPoint(block):
             arguments = iter(block.arguments)
             inputs = [
-                self._load(names[position], type_) if position in names else next(arguments)
-                for position, type_ in enumerate(graph.input_types)
+                self._load(names[each], each.type) if each in names else next(arguments)
+                for each in graph.inputs
             ]
             self.function_body(graph, inputs)
+
+    def _at_load(self, call: Node, parameters: dict[Value, str]) -> dict[Value, str]:
+        """Runs the work on parameters once, into globals. IREE moves no dispatch there itself."""
+        names = {result: f"fixed{n}" for n, result in enumerate(call.results)}
+        for value, name in names.items():
+            _declare_global(name, value.type)
+        signature = ir.TypeAttr.get(ir.FunctionType.get([], []))
+        self._first = ir.Operation.create(
+            "util.initializer", attributes={"function_type": signature}, regions=1
+        )
+        with ir.InsertionPoint(self._first.regions[0].blocks.append()):
+            operands = [self._load(parameters[each], each.type) for each in call.operands]
+            for value, result in zip(names, self.nodes(call["body"], operands), strict=True):
+                target = {"global": ir.FlatSymbolRefAttr.get(names[value])}
+                stored = [self.to_signless(result, value.type)]
+                ir.Operation.create("util.global.store", operands=stored, attributes=target)
+            ir.Operation.create("util.return")
+        return names
 
     def _load(self, name: str, type_: TensorType) -> Handle:
         target = {"global": ir.FlatSymbolRefAttr.get(name), "is_immutable": ir.UnitAttr.get()}
@@ -117,12 +151,12 @@ def _has_fixed_workspace(graph: Graph) -> bool:
     return not branches and all(type_.is_static for type_ in graph.input_types)
 
 
-def _declare_parameter(name: str, type_: TensorType) -> None:
-    source = f'#flow.parameter.named<"weights"::"{name}"> : {mlir.type_text(type_)}'
+def _declare_global(name: str, type_: TensorType, source: str | None = None) -> None:
     attributes = {
         "sym_name": ir.StringAttr.get(name),
         "sym_visibility": ir.StringAttr.get("private"),
-        "type": ir.TypeAttr.get(mlir.tensor_type(type_)),
-        "initial_value": attribute(source),
+        "type": ir.TypeAttr.get(mlir.tensor_type(signless(type_))),
     }
+    if source:
+        attributes["initial_value"] = attribute(f"{source} : {mlir.type_text(signless(type_))}")
     ir.Operation.create("util.global", attributes=attributes)

@@ -221,12 +221,12 @@ def cumsum(e: Emitter, node: Node, x: Handle) -> list[Handle]:
     )
 
 
-@emits(prims.matmul, prims.panel_matmul)
+@emits(prims.matmul)
 def matmul(e: Emitter, node: Node, x: Handle, y: Handle) -> Handle:
     batch = list(range(node.operands[0].rank - 2))
     rows, columns = len(batch), len(batch) + 1
     of_x = rows if node.attributes.get("transpose_x") else columns
-    of_y = columns if node.attributes.get("transpose_y") or node.op is prims.panel_matmul else rows
+    of_y = columns if node.attributes.get("transpose_y") else rows
     numbers = attribute(
         f"#stablehlo.dot<lhs_batching_dimensions = {batch}, rhs_batching_dimensions = {batch}, "
         f"lhs_contracting_dimensions = [{of_x}], rhs_contracting_dimensions = [{of_y}]>"

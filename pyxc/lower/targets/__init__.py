@@ -2,9 +2,11 @@
 
 from pyxc.ir import passes
 from pyxc.ir.rewrite import Pass
+from pyxc.lower.fusion import fuse_kernels
 from pyxc.lower.targets.attention import expand_attention
 from pyxc.lower.targets.bfloat16 import keep_bf16_rounding
 from pyxc.lower.targets.channels_last import sink_transposes
+from pyxc.lower.targets.contractions import split_long_contractions
 from pyxc.lower.targets.crashes import (
     isolate_loops,
     isolate_scatter_updates,
@@ -34,13 +36,15 @@ from pyxc.lower.targets.numerics import (
     isolate_interior_pads,
     split_long_sums,
 )
-from pyxc.lower.targets.panels import multiply_by_panels
+from pyxc.lower.targets.pairs import pass_complex_as_pairs
+from pyxc.lower.targets.scatters import select_single_rows
 from pyxc.lower.targets.sorting import expand_long_sorts
 
 # What any StableHLO consumer needs: it has no op for these primitives.
 PORTABLE: tuple[Pass, ...] = (expand_attention, expand_filter_gradient, expand_max_pool)
 
 _CPU: tuple[Pass, ...] = (
+    pass_complex_as_pairs,
     expand_attention,
     convolutions_as_matmuls,
     expand_max_pool,
@@ -57,16 +61,21 @@ _CPU: tuple[Pass, ...] = (
     keep_small_arguments,
     keep_bf16_rounding,
     convert_bytes_through_integers,
-    isolate_fixed_reductions,
     accumulate_in_f32,
-    passes.fold_matmul_transposes,
-    multiply_by_panels,
+    split_long_contractions,
     split_long_sums,
     isolate_interior_pads,
+    select_single_rows,
     guard_indices,
     passes.remove_index_clamps,
     passes.narrow_integers,
     protect_updated_operands,
+)
+
+# These come last. All but the first are for what is left outside the kernels.
+_CPU_FUSION: tuple[Pass, ...] = (
+    fuse_kernels,
+    isolate_fixed_reductions,
     isolate_strided_tables,
     isolate_scatter_updates,
     isolate_loops,
@@ -75,3 +84,4 @@ _CPU: tuple[Pass, ...] = (
 )
 
 REWRITES = {"cpu": _CPU}
+FUSION = {"cpu": _CPU_FUSION}

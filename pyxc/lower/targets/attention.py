@@ -13,9 +13,7 @@ def expand_attention(graph: Graph) -> Graph:
 @on(prims.attention)
 def _as_matmuls(node: Node) -> Replacement:
     query, key, value, *bias = node.operands
-    # There are fewer queries to scale than scores.
-    scaled = query * node["scale"]
-    scores = ops.attention_scores(scaled, key, next(iter(bias), None), 1.0, node["causal"])
+    scores = ops.attention_scores(query, key, next(iter(bias), None), node["scale"], node["causal"])
     peak = ops.reduce(prims.reduce_max, scores, [-1])
     peak = ops.where(ops.equal(peak, peak.dtype.lowest), 0, peak)
     weights = prims.exp(scores - ops.unsqueeze(peak, -1))

@@ -16,7 +16,13 @@ from pyxc.ir.types import static
 
 def convolutions_as_matmuls(graph: Graph) -> Graph:
     """Multiplies a matrix of channels-last patches by the filters."""
-    return rewrite(graph, _convolution_as_matmul, _filter_gradient_as_matmul)
+    return rewrite(
+        graph,
+        _depthwise_as_sum,
+        _depthwise_gradient_as_sum,
+        _convolution_as_matmul,
+        _filter_gradient_as_matmul,
+    )
 
 
 def expand_filter_gradient(graph: Graph) -> Graph:
@@ -76,6 +82,31 @@ def _per_group(x: Value, rows: Dim, inner: int, groups: int) -> Value:
         return ops.reshape(x, (rows, inner * width))
     split = ops.reshape(x, (rows, inner, groups, width))
     return ops.reshape(ops.move_axis(split, 2, 0), (groups, rows, inner * width))
+
+
+def _is_depthwise(node: Node, outputs: Dim) -> bool:
+    """Whether each channel has one filter of its own, so that a product would have one column."""
+    return bool(1 < node["groups"] == node.operands[0].shape[1] == outputs)
+
+
+@on(prims.convolution)
+def _depthwise_as_sum(node: Node) -> Replacement:
+    images, filters = node.operands
+    if not _is_depthwise(node, filters.shape[0]):
+        return None
+    patches = _patches(node, images, [static(size) for size in filters.shape[2:]], 0)
+    taps = ops.move_axis(ops.flatten(filters, 0, 2), 0, -1)
+    return ops.move_axis(ops.sum_(patches * taps, range(images.rank - 1, patches.rank - 1)), -1, 1)
+
+
+@on(prims.filter_gradient)
+def _depthwise_gradient_as_sum(node: Node) -> Replacement:
+    images, grad = node.operands
+    if not _is_depthwise(node, grad.shape[1]):
+        return None
+    patches, pixels = _patches(node, images, node["window"], 0), range(images.rank - 1)
+    spread = ops.broadcast(ops.move_axis(grad, 1, -1), patches.shape, [*pixels, patches.rank - 1])
+    return ops.reshape(ops.move_axis(ops.sum_(patches * spread, pixels), -1, 0), node.result.shape)
 
 
 @on(prims.convolution)

@@ -6,10 +6,10 @@ from pyxc.ir.graph import Graph, Value
 from pyxc.ir.passes.editing import splice
 from pyxc.ir.passes.splitting import has_complex
 from pyxc.ir.types import TensorType
-from pyxc.lower.targets.crashes import isolate_strided_tables
 
 
-def with_pairs_for_complex(graph: Graph) -> Graph:
+def pass_complex_as_pairs(graph: Graph) -> Graph:
+    """Turns each complex input and output into floats, with a last axis for the two parts."""
     if not has_complex(graph):
         return graph
 
@@ -21,9 +21,7 @@ def with_pairs_for_complex(graph: Graph) -> Graph:
 
     paired = trace(body, *map(_as_stored, graph.input_types))
     paired.parameters = graph.parameters
-    paired = passes.remove_empty_tensors(passes.split_complex(paired))
-    # The parts are slices with gaps, which the target's rewrites have not seen.
-    return passes.eliminate_dead_code(isolate_strided_tables(paired))
+    return passes.eliminate_dead_code(passes.remove_empty_tensors(passes.split_complex(paired)))
 
 
 def _as_stored(type_: TensorType) -> TensorType:

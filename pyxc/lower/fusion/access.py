@@ -1,0 +1,129 @@
+"""Where a tensor's elements lie in a buffer, and how each move changes that."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pyxc.ir.dims import Dim, divides, product
+from pyxc.ir.graph import Node
+
+
+class Misaligned(Exception):
+    """No strides describe the result of a move. They always do for a contiguous operand."""
+
+
+class Run(NamedTuple):
+    size: Dim
+    stride: Dim
+
+
+Runs = tuple[Run, ...]
+
+
+def merged(runs: Iterable[Run]) -> Runs:
+    """The same walk in the fewest runs."""
+    kept: list[Run] = []
+    for size, stride in runs:
+        if kept and kept[-1].stride == size * stride:
+            size = size * kept.pop().size
+        if size != 1:
+            kept.append(Run(size, stride))
+    return tuple(kept)
+
+
+def only_stride(runs: Runs) -> Dim:
+    if len(runs) > 1:
+        raise Misaligned
+    return inner_stride(runs)
+
+
+def inner_stride(runs: Runs) -> Dim:
+    return runs[-1].stride if runs else 0
+
+
+class Access(NamedTuple):
+    """Nested loops, the outermost first, that reach a tensor's elements in row-major order.
+
+    It does not depend on the tensor's shape, so a reshape leaves it as it is.
+    """
+
+    offset: Dim
+    runs: Runs
+
+    @staticmethod
+    def whole(size: Dim) -> "Access":
+        return Access(0, merged([Run(size, 1)]))
+
+    @staticmethod
+    def of(view: Node) -> "Access":
+        return Access(view["offset"], tuple(map(Run, view["sizes"], view["strides"])))
+
+    @staticmethod
+    def joined(offset: Dim, axes: Iterable[Iterable[Run]]) -> "Access":
+        return Access(offset, merged(run for axis in axes for run in axis))
+
+    @property
+    def footprint(self) -> Dim:
+        """How many elements it reads, leaving out those that a broadcast repeats."""
+        return product(size for size, stride in self.runs if stride != 0)
+
+    def split(self, shape: Sequence[Dim]) -> list[Runs]:
+        """The runs of each axis."""
+        left, axes = list(self.runs), []
+        for wanted in reversed(shape):
+            axis: list[Run] = []
+            while wanted != 1:
+                size, stride = left.pop()
+                if not divides(size, wanted):
+                    if not divides(wanted, size):
+                        raise Misaligned
+                    left.append(Run(size // wanted, stride * wanted))
+                    size = wanted
+                axis.insert(0, Run(size, stride))
+                wanted = wanted // size
+            axes.append(tuple(axis))
+        return axes[::-1]
+
+    def splits_into(self, shape: Sequence[Dim]) -> bool:
+        try:
+            self.split(shape)
+        except Misaligned:
+            return False
+        return True
+
+    def transposed(self, shape: Sequence[Dim], order: Sequence[int]) -> "Access":
+        axes = self.split(shape)
+        return Access.joined(self.offset, (axes[axis] for axis in order))
+
+    def broadcast(self, shape: Sequence[Dim], kept: Sequence[int]) -> "Access":
+        old = dict(zip(kept, self.split([shape[axis] for axis in kept]), strict=True))
+        return Access.joined(self.offset, (old.get(at, [Run(n, 0)]) for at, n in enumerate(shape)))
+
+    def reversed(self, shape: Sequence[Dim], flipped: Sequence[int]) -> "Access":
+        offset, axes = self.offset, self.split(shape)
+        for axis in flipped:
+            for size, stride in axes[axis]:
+                offset = offset + (size - 1) * stride
+            axes[axis] = tuple(Run(size, -stride) for size, stride in axes[axis])
+        return Access.joined(offset, axes)
+
+    def sliced(self, shape: Sequence[Dim], cuts: Iterable[tuple[Dim, Dim, int]]) -> "Access":
+        """Each cut is a start, a count and a step."""
+        offset, axes = self.offset, []
+        for runs, size, (start, count, step) in zip(self.split(shape), shape, cuts, strict=True):
+            if count != size:
+                # Only the outermost run can be cut, and only between whole turns of the others.
+                turn, stride = size // runs[0].size, runs[0].stride
+                if turn != 1 and not (step == 1 and divides(turn, start) and divides(turn, count)):
+                    raise Misaligned
+                offset = offset + start // turn * stride
+                runs = (Run(count // turn, stride * step), *runs[1:])
+            axes.append(runs)
+        return Access.joined(offset, axes)
+
+    def windows(self, patches: Node) -> "Access":
+        batch, *space, channels = self.split(patches.operands[0].shape)
+        strides = [only_stride(runs) for runs in space] * 2
+        steps = (*patches["stride"], *patches["dilation"])
+        inner = zip(patches.result.shape[1:-1], strides, steps, strict=True)
+        runs = [Run(size, stride * by) for size, stride, by in inner]
+        return Access.joined(self.offset, [batch, runs, channels])

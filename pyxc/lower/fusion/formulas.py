@@ -1,0 +1,140 @@
+"""Formulas: values that are not in memory, but say how to compute each of their elements.
+
+A formula is a flat IR value, made by elementwise primitives from views and constants. Moving its
+elements about changes only its views.
+"""
+
+from collections.abc import Callable, Sequence
+
+from pyxc.ir import ops, prims
+from pyxc.ir.dims import Dim, product, resolve, symbols_in
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Node, Value
+from pyxc.ir.primitive import Primitive
+from pyxc.lower.fusion.access import Access, Misaligned, Run, inner_stride, only_stride
+
+# What a symbol is taken to be, wherever a choice affects only speed.
+_TYPICAL_SIZE = 64
+
+
+def estimate(size: Dim) -> int:
+    return resolve(size, dict.fromkeys(symbols_in(size), _TYPICAL_SIZE))
+
+
+def load(source: Value, access: Access | None = None, shift: Value | None = None) -> Value:
+    offset, runs = access or Access.whole(source.size)
+    sizes, strides = tuple(run.size for run in runs), tuple(run.stride for run in runs)
+    operands = [source] if shift is None else [source, shift]
+    return prims.view(*operands, offset=offset, sizes=sizes, strides=strides)
+
+
+def coordinate(shape: Sequence[Dim], axis: int) -> Value:
+    """Each element's index along `axis`."""
+    counter = prims.iota(size=shape[axis], dtype=DType.i64)
+    return load(counter, Access.whole(shape[axis]).broadcast(shape, [axis]))
+
+
+def nodes_of(*formulas: Value) -> list[Node]:
+    """Each node after its operands. What a view reads is not part of the formula."""
+    ordered: dict[Node, None] = {}
+    stack = [(each.node, False) for each in reversed(formulas)]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready and node:
+            ordered[node] = None
+        elif node and node not in ordered:
+            inner = node.operands[1:] if node.op is prims.view else node.operands
+            stack += [(node, True), *((each.node, False) for each in reversed(inner))]
+    return list(ordered)
+
+
+def views_of(formula: Value) -> list[Node]:
+    return [node for node in nodes_of(formula) if node.op is prims.view]
+
+
+def reads_of(formula: Value) -> list[Node]:
+    """The views that read memory, which one of a counter does not."""
+    return [view for view in views_of(formula) if not view.operands[0].made_by(prims.iota)]
+
+
+def work_in(formula: Value) -> int:
+    return sum(getattr(node.op, "is_elementwise", False) for node in nodes_of(formula))
+
+
+def plain_view(formula: Value) -> Access | None:
+    """Where the elements lie, if all the formula does is to read them."""
+    view = formula.made_by(prims.view)
+    if view and len(view.operands) == 1 and not view.operands[0].made_by(prims.iota):
+        return Access.of(view)
+    return None
+
+
+def _rebuilt(formula: Value, size: Dim, reload: Callable[[Node, Value | None], Value]) -> Value:
+    new: dict[Value, Value] = {}
+    for node in nodes_of(formula):
+        assert isinstance(node.op, Primitive)
+        if node.op is prims.view:
+            result = reload(node, new[node.operands[1]] if node.operands[1:] else None)
+        elif node.op is prims.broadcast:
+            result = ops.broadcast(new[node.operands[0]], [size], [])
+        elif node.op.is_elementwise and node.result.rank:
+            result = node.op(*(new[each] for each in node.operands), **node.attributes)
+        else:
+            result = node.result
+        new[node.result] = result
+    return new[formula]
+
+
+def moved(formula: Value, size: Dim, move: Callable[[Access], Access]) -> Value:
+    """The formula of `size` elements that `move` picks. It may raise `Misaligned`."""
+
+    def reload(view: Node, shift: Value | None) -> Value:
+        return load(view.operands[0], move(Access.of(view)), shift)
+
+    return _rebuilt(formula, size, reload)
+
+
+def transposed(formula: Value, shape: Sequence[Dim], order: Sequence[int]) -> Value:
+    if list(order) == sorted(order):
+        return formula
+    return moved(formula, formula.size, lambda access: access.transposed(shape, order))
+
+
+def broadcast(formula: Value, shape: Sequence[Dim], axes: Sequence[int]) -> Value:
+    return moved(formula, product(shape), lambda access: access.broadcast(shape, axes))
+
+
+def indexed(formula: Value, shape: Sequence[Dim], axis: int, count: Dim, index: Value) -> Value:
+    """Makes `axis` of length `count`. Each new element comes from where `index` says on that axis.
+
+    An index out of range is clamped. It may raise `Misaligned`.
+    """
+    index = ops.minimum(ops.maximum(index, 0), ops.scalar(shape[axis] - 1, DType.i64))
+
+    def reload(view: Node, shift: Value | None) -> Value:
+        access = Access.of(view)
+        axes = access.split(shape)
+        stride, axes[axis] = only_stride(axes[axis]), (Run(count, 0),)
+        if stride != 0:
+            step = index * ops.scalar(stride, DType.i64)
+            shift = step if shift is None else shift + step
+        return load(view.operands[0], Access.joined(access.offset, axes), shift)
+
+    return _rebuilt(formula, index.size, reload)
+
+
+def largest_read(formula: Value) -> Access | None:
+    accesses = map(Access.of, reads_of(formula))
+    return max(accesses, key=lambda access: estimate(access.footprint), default=None)
+
+
+def in_memory_order(formula: Value, shape: Sequence[Dim], axes: Sequence[int]) -> list[int]:
+    """The axes, sorted so that a walk over them reads the largest operand in order."""
+    access = largest_read(formula)
+    if access is None or any(view.operands[1:] for view in views_of(formula)):
+        return list(axes)
+    try:
+        strides = [abs(estimate(inner_stride(runs))) for runs in access.split(shape)]
+    except Misaligned:
+        return list(axes)
+    return sorted(axes, key=lambda axis: -strides[axis])

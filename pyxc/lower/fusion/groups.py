@@ -1,0 +1,180 @@
+"""A kernel while it is planned: the formulas that it stores, and which others may join them."""
+
+import math
+from dataclasses import dataclass, field
+
+from pyxc.ir import passes, prims
+from pyxc.ir.builder import emit, trace
+from pyxc.ir.dims import Dim, divides
+from pyxc.ir.graph import Node, Value
+from pyxc.lower.fusion import formulas
+from pyxc.lower.fusion.access import Access, inner_stride
+from pyxc.lower.fusion.formulas import estimate
+from pyxc.lower.fusion.support import REDUCTIONS
+
+# A kernel with more than 32 buffers compiles, but does not load.
+_MOST_BUFFERS = 28
+_MOST_NODES = 800
+_NARROWEST_VECTOR = 8
+# A reduction keeps its row on one core, so few long rows would leave the others idle.
+_LONGEST_LONE_ROW = 1 << 14
+_ENOUGH_ROWS = 16
+# To reduce a product's rows, one task holds whole rows on its stack and reads all of the panels.
+_WIDEST_REDUCED_PRODUCT = 2048
+_LARGEST_REDUCED_PANELS = 1 << 16
+
+
+@dataclass(eq=False)
+class Group:
+    """Loops over `size` elements. `columns` is None until a member needs rows of some length.
+
+    `members` maps each stored value to its formula, or to a reduction or a product of formulas.
+    """
+
+    size: Dim
+    columns: Dim | None = None
+    across_rows: bool = False
+    may_reduce: bool = True
+    members: dict[Value, Value] = field(default_factory=dict)
+    _nodes: dict[Node, None] = field(default_factory=dict)
+    _buffers: set[Value] = field(default_factory=set)
+    # Those of the views that have a value for each element of the loops.
+    _accesses: set[Access] = field(default_factory=set)
+
+    @staticmethod
+    def around(stored: Value, member: Value) -> "Group":
+        size, columns = _loops_for(member)
+        group = Group(size, columns)
+        if product := member.made_by(prims.panel_matmul):
+            depth = product.operands[0].shape[-1]
+            group.may_reduce = (
+                isinstance(columns, int)
+                and columns <= _WIDEST_REDUCED_PRODUCT
+                and columns * estimate(depth) <= _LARGEST_REDUCED_PANELS
+            )
+        elif columns is not None:
+            group.across_rows = _reads_across_rows(member, size // columns, columns)
+        group.add(stored, member)
+        return group
+
+    def add(self, stored: Value, member: Value) -> None:
+        self.members[stored] = member
+        self.columns = self.columns or _loops_for(member)[1]
+        self._nodes.update(dict.fromkeys(formulas.nodes_of(member)))
+        self._buffers.update([stored, *(view.operands[0] for view in formulas.reads_of(member))])
+        if not member.made_by(prims.panel_matmul):
+            self._accesses |= self._accesses_of(member)
+
+    def accepts(self, member: Value) -> bool:
+        size, wanted = _loops_for(member)
+        columns, reads = self.columns or wanted, formulas.reads_of(member)
+        buffers = self._buffers.union(view.operands[0] for view in reads)
+        if len(buffers) >= _MOST_BUFFERS or len(self._nodes) >= _MOST_NODES:
+            return False
+        if size != self.size:
+            fits = wanted is None and columns is not None and size * columns == self.size
+        elif wanted is None:
+            fits = not self.across_rows
+        else:
+            fits = wanted == columns and self._can_reduce(member, wanted)
+        if not fits or not all(self._is_at_hand(view) for view in reads):
+            return False
+        accesses = self._accesses | self._accesses_of(member)
+        return columns is None or all(self._suits_rows(each, columns) for each in accesses)
+
+    def _accesses_of(self, member: Value) -> set[Access]:
+        views = formulas.views_of(member)
+        return {Access.of(view) for view in views if view.result.size == self.size}
+
+    def _can_reduce(self, member: Value, columns: Dim) -> bool:
+        assert member.node is not None
+        if member.node.op not in REDUCTIONS or self.across_rows or not self.may_reduce:
+            return False
+        is_shared = estimate(self.size // columns) >= _ENOUGH_ROWS
+        is_short = estimate(columns) <= _LONGEST_LONE_ROW
+        return estimate(columns) >= _NARROWEST_VECTOR and (is_shared or is_short)
+
+    def _is_at_hand(self, view: Node) -> bool:
+        """Whether a view of a member reads only what the loops have just computed."""
+        source, size = view.operands[0], view.result.size
+        if source not in self.members:
+            return True
+        same = Access.whole(source.size)
+        if source.size != size:
+            if size != self.size or self.columns is None:
+                return False
+            same = same.broadcast([source.size, self.columns], [0])
+        return not view.operands[1:] and Access.of(view) == same
+
+    def _suits_rows(self, access: Access, columns: Dim) -> bool:
+        shape = [self.size // columns, columns]
+        if not access.splits_into(shape):
+            return False
+        # One short run would narrow the vectors of every member.
+        runs = access.split(shape)[1]
+        return self.across_rows or len(runs) < 2 or divides(_NARROWEST_VECTOR, runs[-1].size)
+
+    def emit(self, results: list[Value], real: dict[Value, Value]) -> list[Value]:
+        """Adds the kernel to the graph under construction. `real` holds what it reads."""
+        sources = dict.fromkeys(
+            view.operands[0]
+            for member in self.members.values()
+            for view in formulas.reads_of(member)
+            if view.operands[0] not in self.members
+        )
+        operands = [real[each] for each in sources]
+
+        def body(*inputs: Value) -> list[Value]:
+            copies = dict(zip(sources, inputs, strict=True))
+            for stored, member in self.members.items():
+                for node in formulas.nodes_of(member):
+                    self._copy(node, copies)
+                copies[stored] = copies[member]
+            return [copies[each] for each in results]
+
+        traced = trace(body, *(each.type for each in operands))
+        traced = passes.eliminate_dead_code(passes.eliminate_common_subexpressions(traced))
+        columns = self.columns or _common_run(self._accesses, self.size)
+        shape = {"rows": self.size // columns, "columns": columns}
+        flags = {"across_rows": True} if self.across_rows else {}
+        return list(prims.kernel.apply(*operands, **shape, **flags, body=traced))
+
+    def _copy(self, node: Node, copies: dict[Value, Value]) -> None:
+        if node.result in copies:
+            return
+        if node.op is prims.view:
+            source = node.operands[0]
+            if source in self.members and source.size == node.result.size:
+                copies[node.result] = copies[source]
+                return
+            if counter := source.made_by(prims.iota):
+                self._copy(counter, copies)
+        operands = [copies[each] for each in node.operands]
+        copy = Node(node.op, operands, node.attributes, node.result_types, node.location)
+        (copies[node.result],) = emit(copy)
+
+
+def _loops_for(member: Value) -> tuple[Dim, Dim | None]:
+    """How many elements a member loops over, and how many of them make a row, if that matters."""
+    node = member.node
+    assert node is not None
+    if node.op in REDUCTIONS:
+        return node.operands[0].size, node.operands[0].shape[1]
+    return member.size, node["columns"] if node.op is prims.panel_matmul else None
+
+
+def _reads_across_rows(reduction: Value, rows: Dim, columns: Dim) -> bool:
+    access = formulas.largest_read(reduction) or Access.whole(rows * columns)
+    down, along = access.split([rows, columns])
+    is_short = not along or estimate(along[-1].size) < _NARROWEST_VECTOR
+    return rows != 1 and (inner_stride(down) == 1 or is_short)
+
+
+def _common_run(accesses: set[Access], size: Dim) -> Dim:
+    """The longest row along which every view has one stride."""
+    lengths = {access.runs[-1].size for access in accesses if access.runs} or {size}
+    for length in lengths:
+        if all(divides(length, other) for other in lengths):
+            return length
+    scales = ([n] if isinstance(n, int) else [scale for _, scale in n.terms] for n in lengths)
+    return math.gcd(*(scale for each in scales for scale in each))

@@ -1,0 +1,149 @@
+"""The kernels and the other nodes of a graph, and the order in which they can run."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pyxc.ir import ops
+from pyxc.ir.analysis import Source
+from pyxc.ir.builder import building, emit
+from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.locations import Location
+from pyxc.lower.fusion import formulas
+from pyxc.lower.fusion.groups import Group
+
+# A kernel that this many others follow is too far back to be worth joining.
+_MOST_FOLLOWERS = 64
+
+
+@dataclass(eq=False)
+class _Step:
+    work: Group | Node
+    number: int
+    source: Source
+    location: Location | None
+    needs: dict["_Step", None] = field(default_factory=dict)
+    users: list["_Step"] = field(default_factory=list)
+
+
+class Schedule:
+    """Its values stand for buffers: the graph's inputs, and what its steps store."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._steps: list[_Step] = []
+        self._maker: dict[Value, _Step] = {}
+        self._weights = {graph.inputs[position] for position in graph.parameters}
+        self._read_elsewhere: set[Value] = set()
+        # That of the node being planned.
+        self.location: Location | None = None
+
+    def source_of(self, formula: Value) -> Source:
+        nodes = formulas.nodes_of(formula)
+        if any(node.symbolic_attributes for node in nodes):
+            return Source.INPUTS
+        buffers = (view.operands[0] for view in formulas.reads_of(formula))
+        return max(map(self._source_of_buffer, buffers), default=Source.CONSTANTS)
+
+    def _source_of_buffer(self, buffer: Value) -> Source:
+        if buffer in self._maker:
+            return self._maker[buffer].source
+        return Source.PARAMETERS if buffer in self._weights else Source.INPUTS
+
+    def is_from_kernel(self, buffer: Value) -> bool:
+        return buffer in self._maker and isinstance(self._maker[buffer].work, Group)
+
+    def store(self, member: Value) -> Value:
+        """The buffer that holds `member`. A kernel that it reads from computes it, if one can."""
+        stored, source = Value(member.type), self.source_of(member)
+        buffers = [view.operands[0] for view in formulas.reads_of(member)]
+        makers = {self._maker[each] for each in buffers if each in self._maker}
+        for step in sorted(makers, key=lambda each: -each.number):
+            # Work on weights alone is done at load, so it has kernels of its own.
+            if isinstance(step.work, Node) or step.source is not source:
+                continue
+            if step.work.accepts(member) and not _may_lead_to(step, makers):
+                step.work.add(stored, member)
+                break
+        else:
+            step = self._add_step(Group.around(stored, member), source)
+        self._connect(step, buffers, [stored])
+        return stored
+
+    def keep(self, node: Node, buffers: Sequence[Value], source: Source) -> list[Value]:
+        """Adds a node as it is, but for its operands. Returns the buffers of its results."""
+        pairs = zip(buffers, node.operands, strict=True)
+        operands = [ops.reshape(buffer, old.shape) for buffer, old in pairs]
+        kept = Node(node.op, operands, node.attributes, node.result_types)
+        # Formulas must not see through a buffer to what made it.
+        kept.results = tuple(Value(type_) for type_ in node.result_types)
+        step = self._add_step(kept, source)
+        self._connect(step, buffers, kept.results)
+        return list(kept.results)
+
+    def _add_step(self, work: Group | Node, source: Source) -> _Step:
+        self._steps.append(_Step(work, len(self._steps), source, self.location))
+        return self._steps[-1]
+
+    def _connect(self, step: _Step, reads: Iterable[Value], writes: Iterable[Value]) -> None:
+        for buffer in reads:
+            maker = self._maker.get(buffer, step)
+            if maker is not step:
+                self._read_elsewhere.add(buffer)
+                step.needs[maker] = None
+                maker.users.append(step)
+        self._maker.update(dict.fromkeys(writes, step))
+
+    def graph(self, outputs: Sequence[Value]) -> Graph:
+        """The graph that returns these buffers, in the shapes of the old graph's outputs."""
+        old = self._graph
+        graph = Graph(list(old.inputs), parameters=old.parameters)
+        real = {each: each for each in old.inputs}
+        self._read_elsewhere.update(outputs)
+
+        def operand(value: Value) -> Value:
+            """A buffer, a reshaped buffer or a splat, as a value of the new graph."""
+            if value in real:
+                return real[value]
+            if (splat := ops.splat_of(value)) is not None:
+                return ops.full(value.type, splat)
+            assert value.node is not None
+            return ops.reshape(operand(value.node.operands[0]), value.shape)
+
+        for step in self._in_order():
+            work, first = step.work, len(graph.nodes)
+            with building(graph):
+                if isinstance(work, Node):
+                    operands = list(map(operand, work.operands))
+                    node = Node(work.op, operands, work.attributes, work.result_types)
+                    real.update(zip(work.results, emit(node), strict=True))
+                elif results := [each for each in work.members if each in self._read_elsewhere]:
+                    real.update(zip(results, work.emit(results, real), strict=True))
+            for node in graph.nodes[first:]:
+                node.location = step.location
+        with building(graph):
+            pairs = zip(outputs, old.outputs, strict=True)
+            graph.outputs = [ops.reshape(operand(new), each.shape) for new, each in pairs]
+        return graph
+
+    def _in_order(self) -> Iterator[_Step]:
+        done: set[_Step] = set()
+        stack = self._steps[::-1]
+        while stack:
+            if waiting := [each for each in stack[-1].needs if each not in done]:
+                stack += reversed(waiting)
+            elif (step := stack.pop()) not in done:
+                done.add(step)
+                yield step
+
+
+def _may_lead_to(step: _Step, others: set[_Step]) -> bool:
+    """Whether another of these has to run after `step`, which then cannot wait for it."""
+    followers, stack = set(), [step]
+    while stack:
+        for user in stack.pop().users:
+            if user in others or len(followers) > _MOST_FOLLOWERS:
+                return True
+            if user not in followers:
+                followers.add(user)
+                stack.append(user)
+    return False

@@ -1,0 +1,77 @@
+"""Formulas whose elements come from places that are computed: padding, joining and indexing."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from pyxc.ir import ops
+from pyxc.ir.dims import Dim, product
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Value
+from pyxc.lower.fusion import formulas
+from pyxc.lower.fusion.storing import Store
+
+
+def _blocks(shape: Sequence[Dim], axis: int, lengths: Sequence[Dim]) -> tuple[Dim, int, Dim]:
+    """What lies before the axis, the largest block that divides its parts, and what lies after.
+
+    All of a block comes from one part, so it can be read as vectors.
+    """
+    fixed = [each for each in lengths if isinstance(each, int)]
+    block = math.gcd(*fixed) if len(fixed) == len(lengths) else 1
+    return product(shape[:axis]), block, block * product(shape[axis + 1 :])
+
+
+def _picked(store: Store, formula: Value, shape: Sequence[Dim], count: Dim, index: Value) -> Value:
+    pick = functools.partial(formulas.indexed, shape=shape, axis=1, count=count, index=index)
+    return store.aligned(formula, pick)
+
+
+def _position(number: Dim) -> Value:
+    return ops.scalar(number, DType.i64)
+
+
+def padded(
+    store: Store, x: Value, fill: Value, shape: Sequence[Dim], axis: int, low: Dim, high: Dim
+) -> Value:
+    if low == high == 0:
+        return x
+    before, block, after = _blocks(shape, axis, [low, shape[axis], high])
+    first, length, count = low // block, shape[axis] // block, (low + shape[axis] + high) // block
+    index = formulas.coordinate([before, count, after], 1) - _position(first)
+    inner = _picked(store, x, [before, length, after], count, index)
+    is_inside = (index >= 0) & (index < _position(length))
+    return ops.where(is_inside, inner, formulas.broadcast(fill, [inner.size], []))
+
+
+def joined(
+    store: Store, parts: Sequence[Value], shape: Sequence[Dim], axis: int, lengths: Sequence[Dim]
+) -> Value:
+    before, block, after = _blocks(shape, axis, lengths)
+    count = shape[axis] // block
+    index, result = formulas.coordinate([before, count, after], 1), None
+    for part, length in zip(parts, lengths, strict=True):
+        picked = _picked(store, part, [before, length // block, after], count, index)
+        result = picked if result is None else ops.where(index >= 0, picked, result)
+        index = index - _position(length // block)
+    assert result is not None
+    return result
+
+
+def gathered(store: Store, table: Value, shape: Sequence[Dim], rows: Value) -> Value:
+    width = product(shape[1:])
+    index = formulas.broadcast(ops.convert(rows, DType.i64), [rows.size, width], [0])
+    return _picked(store, table, [1, shape[0], width], rows.size, index)
+
+
+def shifted(
+    store: Store, x: Value, shape: Sequence[Dim], axis: int, start: Value, count: Dim
+) -> Value:
+    """`count` elements along `axis` from `start` on, which is clamped so that they fit."""
+    if count == shape[axis]:
+        return x
+    before, after = product(shape[:axis]), product(shape[axis + 1 :])
+    start = ops.minimum(ops.maximum(start, 0), _position(shape[axis] - count))
+    index = formulas.coordinate([before, count, after], 1)
+    index = index + formulas.broadcast(start, [index.size], [])
+    return _picked(store, x, [before, shape[axis], after], count, index)

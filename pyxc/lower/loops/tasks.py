@@ -1,0 +1,66 @@
+"""Sharing a kernel's rows and columns among the tasks that IREE hands to its threads."""
+
+import functools
+from typing import NamedTuple
+
+from pyxc.ir.dims import Dim, ceil_divide, divides
+from pyxc.lower.fusion.formulas import estimate
+from pyxc.lower.loops.code import Code, Index
+from pyxc.lower.loops.rows import Rows
+
+# A few microseconds' work. A thread that has to wait any longer for another goes to sleep.
+_ELEMENTS_IN_TASK = 8192
+# A transposition reads a cache line for each column, and the next rows use the rest of it.
+_GATHERED_COLUMNS = 32
+
+
+class Blocks(NamedTuple):
+    """`extent` things, cut into blocks of `size`."""
+
+    extent: Dim
+    size: int
+
+    @property
+    def count(self) -> Dim:
+        return ceil_divide(self.extent, self.size)
+
+    def take(self, code: Code, task: Index) -> tuple[Index, Index, Index]:
+        """The start and end of this task's block, and what is left of its number."""
+        if self.count == 1:
+            return 0, code.size(self.extent), task
+        count = code.size(self.count)
+        start = task % count * self.size
+        stop = start + self.size
+        if not divides(self.size, self.extent):
+            stop = code.least(stop, code.size(self.extent))
+        return start, stop, task // count
+
+
+def task_number(code: Code) -> Index:
+    return code.variable("stream.dispatch.workgroup.id[0] : index")
+
+
+def row_tasks(rows: Rows) -> Dim:
+    """Emits a kernel that has no product, and returns its number of tasks."""
+    code, task = rows.code, task_number(rows.code)
+    lanes = rows.lanes if rows.is_across else 1
+    start, stop, width, column_blocks = 0, code.size(rows.length), estimate(rows.length), 1
+    if not rows.reduces:
+        is_tall = estimate(rows.count) >= _GATHERED_COLUMNS
+        columns = Blocks(
+            rows.length, _GATHERED_COLUMNS if rows.gathers and is_tall else _ELEMENTS_IN_TASK
+        )
+        start, stop, task = columns.take(code, task)
+        width, column_blocks = min(width, columns.size), columns.count
+    blocks = Blocks(rows.count, max(1, _ELEMENTS_IN_TASK // (width * lanes)) * lanes)
+    first, last, _ = blocks.take(code, task)
+
+    def emit(row_lanes: int, row: Index, _: object) -> tuple[()]:
+        rows.emit(row, start, stop, row_lanes)
+        return ()
+
+    middle = last if divides(lanes, rows.count) else last - last % lanes
+    code.fold(first, middle, lanes, (), functools.partial(emit, lanes))
+    if middle is not last:
+        code.fold(middle, last, 1, (), functools.partial(emit, 1))
+    return blocks.count * column_blocks
