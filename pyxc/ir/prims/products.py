@@ -40,7 +40,7 @@ def _panel_matmul(x: Array, panels: Array, columns: int) -> Array:
 
 @primitive(_panel_matmul)
 def panel_matmul(x: TensorType, panels: TensorType, *, columns: Dim) -> TensorType:
-    """`[b, m, k]` times each panel of `[b, p, k, w]`: the first `columns` of each row, flattened."""
+    """`[b, m, k]` times each panel of `[b, p, k, w]`: each row's first `columns`, flattened."""
     require_one_dtype(x, panels)
     require_kind(x, Kind.FLOAT)
     require((x.rank, panels.rank) == (3, 4), "operands must be [b, m, k] and [b, p, k, w]")

@@ -79,14 +79,14 @@ class Code:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._constants: dict[str, str] = {}
+        self._at_entry: dict[str, str] = {}
         self._numbers = itertools.count()
         # The argument that gives each symbol's value.
         self.symbols: dict[str, str] = {}
 
     def text(self) -> str:
-        constants = [f"{name} = arith.constant {text}" for text, name in self._constants.items()]
-        return "\n".join(constants + self._lines)
+        first = [f"{name} = {text}" for text, name in self._at_entry.items()]
+        return "\n".join(first + self._lines)
 
     def line(self, text: str) -> None:
         self._lines.append(text)
@@ -96,10 +96,14 @@ class Code:
         self.line(f"{name} = {text}")
         return name
 
+    def at_entry(self, text: str) -> str:
+        """Like `value`, but made once, at the top of the function."""
+        if text not in self._at_entry:
+            self._at_entry[text] = self._name()
+        return self._at_entry[text]
+
     def constant(self, text: str) -> str:
-        if text not in self._constants:
-            self._constants[text] = self._name()
-        return self._constants[text]
+        return self.at_entry(f"arith.constant {text}")
 
     def _name(self) -> str:
         return f"%v{next(self._numbers)}"

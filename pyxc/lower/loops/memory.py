@@ -66,7 +66,7 @@ def bind(code: Code, argument: str, type_: TensorType) -> Memory:
 
 def on_stack(code: Code, size: int) -> Memory:
     memory = Memory(code, "", DType.f32, size)
-    return memory._replace(name=code.value(f"memref.alloca() alignment = 64 : {memory.type}"))
+    return memory._replace(name=code.at_entry(f"memref.alloca() alignment = 64 : {memory.type}"))
 
 
 def place_of(code: Code, runs: Runs, position: Index) -> Index:

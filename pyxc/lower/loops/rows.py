@@ -20,6 +20,9 @@ from pyxc.lower.loops.memory import Memory, place_of
 
 Known = dict[Value, Register]
 
+# Unrolling a window of up to 3x3 turns the places of its elements into constants.
+_LONGEST_UNROLLED = 9
+
 
 class _Point(NamedTuple):
     row: Index
@@ -155,7 +158,10 @@ class Rows:
             math.constant(op.identity(node.result.dtype), node.result.dtype, lanes)
             for node, op in reductions.items()
         ]
-        if self.is_across:
+        if self.is_across and isinstance(self.length, int) and self.length <= _LONGEST_UNROLLED:
+            for column in range(self.length):
+                totals = step(lanes, column, totals)
+        elif self.is_across:
             totals = self.code.fold(start, stop, 1, totals, functools.partial(step, lanes))
         else:
             middle = stop if divides(lanes, self.length) else stop - stop % lanes

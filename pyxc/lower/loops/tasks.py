@@ -1,6 +1,8 @@
 """Sharing a kernel's rows and columns among the tasks that IREE hands to its threads."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from pyxc.ir.dims import Dim, ceil_divide, divides
@@ -12,6 +14,8 @@ from pyxc.lower.loops.rows import Rows
 _ELEMENTS_IN_TASK = 8192
 # A transposition reads a cache line for each column, and the next rows use the rest of it.
 _GATHERED_COLUMNS = 32
+# A thread claims this many workgroups at once. Only the first of them works, which keeps it fair.
+_WORKGROUPS_IN_TASK = 8
 
 
 class Blocks(NamedTuple):
@@ -36,13 +40,21 @@ class Blocks(NamedTuple):
         return start, stop, task // count
 
 
-def task_number(code: Code) -> Index:
-    return code.variable("stream.dispatch.workgroup.id[0] : index")
+@contextmanager
+def as_task(code: Code) -> Iterator[Index]:
+    """What the block emits runs once for each task, whose number it gets."""
+    workgroup = code.variable("stream.dispatch.workgroup.id[0] : index")
+    with code.loop(workgroup % _WORKGROUPS_IN_TASK, 1):
+        yield workgroup // _WORKGROUPS_IN_TASK
 
 
-def row_tasks(rows: Rows) -> Dim:
+def workgroups_for(tasks: Dim) -> Dim:
+    return 1 if tasks == 1 else tasks * _WORKGROUPS_IN_TASK
+
+
+def row_tasks(rows: Rows, task: Index) -> Dim:
     """Emits a kernel that has no product, and returns its number of tasks."""
-    code, task = rows.code, task_number(rows.code)
+    code = rows.code
     lanes = rows.lanes if rows.is_across else 1
     start, stop, width, column_blocks = 0, code.size(rows.length), estimate(rows.length), 1
     if not rows.reduces:

@@ -1,7 +1,6 @@
 """The loops of a matrix product. A few rows at a time go to the stack, and on from there."""
 
 import math
-import os
 from collections.abc import Sequence
 
 from pyxc.errors import IRError
@@ -15,17 +14,15 @@ from pyxc.lower.fusion.formulas import estimate
 from pyxc.lower.loops.code import Index, Register
 from pyxc.lower.loops.memory import Memory, on_stack, place_of
 from pyxc.lower.loops.rows import Rows
-from pyxc.lower.loops.tasks import Blocks, task_number
+from pyxc.lower.loops.tasks import Blocks
 
 # Six rows of two vectors, with their operands, fill AVX2's sixteen registers.
 _MOST_ROWS = 6
 # A task's panels stay in the second-level cache, while its rows pass through the first.
-_PANEL_BYTES_IN_TASK = int(os.environ.get("PB", 128)) << 10
+_PANEL_BYTES_IN_TASK = 64 << 10
 _MOST_PANELS = 64
-_MULTIPLICATIONS_IN_TASK = 1 << int(os.environ.get("MT", 21))
-_FEWEST_TASKS = int(os.environ.get("FT", 16))
-_U = int(os.environ.get("U", 4))
-_PF = int(os.environ.get("PF", 0))
+_MULTIPLICATIONS_IN_TASK = 1 << 20
+_FEWEST_TASKS = 16
 
 
 def _operand(rows: Rows, value: Value) -> tuple[Memory, Dim, list[Runs]]:
@@ -77,64 +74,74 @@ def _common_steps(first: Runs, second: Runs) -> Dim:
     return math.gcd(*(each if isinstance(each, int) else 1 for each in lengths))
 
 
-def product_tasks(rows: Rows, product: Node) -> Dim:
-    """Emits a kernel that starts with a product, and returns its number of tasks."""
-    code, math_ = rows.code, rows.math
-    x, x_offset, (x_batches, x_rows, x_steps) = _operand(rows, product.operands[0])
-    y, y_offset, (y_batches, y_panels, y_steps, _) = _operand(rows, product.operands[1])
-    batches, row_count, depth = product.operands[0].shape
-    panel_count, width = product.operands[1].shape[1], static(product.operands[1].shape[3])
-    height, steps = _tile_height(row_count), _common_steps(x_steps, y_steps)
-    task_rows, task_panels = _task_shape(rows, product, height)
-    row_blocks, panel_blocks = Blocks(row_count, task_rows), Blocks(panel_count, task_panels)
-    stack = on_stack(code, height * task_panels * width)
-    first_row, last_row, task = row_blocks.take(code, task_number(code))
-    first_panel, last_panel, batch = panel_blocks.take(code, task)
-    x_start = code.size(x_offset) + place_of(code, x_batches, batch)
-    y_start = code.size(y_offset) + place_of(code, y_batches, batch)
-    x_stride, y_stride = (code.size(inner_stride(runs)) for runs in (x_steps, y_steps))
-    unrolled = next(n for n in (_U, 3, 2, 1) if divides(n, steps))
+class _Tile:
+    """The sums for some rows of the left operand and one panel of the right."""
 
-    def tile(x_places: Sequence[Index], y_place: Index, turn: Index) -> Sequence[Register]:
+    def __init__(self, rows: Rows, product: Node, batch: Index) -> None:
+        code = self._code = rows.code
+        self._math, (left, right) = rows.math, product.operands
+        self._x, x_offset, (x_batches, self._x_rows, self._x_steps) = _operand(rows, left)
+        self._y, y_offset, (y_batches, self._y_panels, self._y_steps, _) = _operand(rows, right)
+        self._x_start = code.size(x_offset) + place_of(code, x_batches, batch)
+        self._y_start = code.size(y_offset) + place_of(code, y_batches, batch)
+        self._depth, self._width = right.shape[2], static(right.shape[3])
+        self._steps = _common_steps(self._x_steps, self._y_steps)
+        self._unrolled = next(count for count in (4, 3, 2, 1) if divides(count, self._steps))
+
+    def row_place(self, row: Index) -> Index:
+        return self._x_start + place_of(self._code, self._x_rows, row)
+
+    def sums(
+        self, row_places: Sequence[Index], panel: Index, turn: Index, lead: int
+    ) -> Sequence[Register]:
+        """Successive turns also fetch, between them, the panel that is `lead` further on."""
+        code, width, steps = self._code, self._width, self._code.size(self._steps)
+        x_stride, y_stride = (code.size(inner_stride(r)) for r in (self._x_steps, self._y_steps))
+        panel_place = self._y_start + place_of(code, self._y_panels, panel)
+        ahead = code.size(self._depth * width * lead) + turn % self._unrolled * width
+
         def run(number: Index, totals: Sequence[Register]) -> Sequence[Register]:
-            position = number * code.size(steps)
-            x_first = place_of(code, x_steps, position)
-            x_firsts = [each + x_first for each in x_places]
-            y_first = y_place + place_of(code, y_steps, position)
+            x_shift = place_of(code, self._x_steps, number * steps)
+            x_firsts = [each + x_shift for each in row_places]
+            y_first = panel_place + place_of(code, self._y_steps, number * steps)
 
             def step(first: Index, totals: Sequence[Register]) -> Sequence[Register]:
-                if _PF and y_stride == width:
-                    y.prefetch(y_first + first * y_stride + turn)
-                for at in (first + more for more in range(unrolled)):
-                    across = y.load(y_first + at * y_stride, width)
-                    factors = (x.load(each + at * x_stride) for each in x_firsts)
-                    totals = [
-                        math_.op("vector.fma", factor, across, total)
-                        for factor, total in zip(factors, totals, strict=True)
-                    ]
+                if y_stride == width:
+                    self._y.prefetch(y_first + first * width + ahead)
+                for at in (first + more for more in range(self._unrolled)):
+                    across = self._y.load(y_first + at * y_stride, width)
+                    factors = (self._x.load(each + at * x_stride) for each in x_firsts)
+                    pairs = zip(factors, totals, strict=True)
+                    totals = [self._math.op("vector.fma", x, across, total) for x, total in pairs]
                 return totals
 
-            return code.fold(0, code.size(steps), unrolled, totals, step)
+            return code.fold(0, steps, self._unrolled, totals, step)
 
-        zeros = [math_.constant(0, DType.f32, width)] * height
-        return code.fold(0, code.size(depth // steps), 1, zeros, run)
+        zeros = [self._math.constant(0, DType.f32, width)] * len(row_places)
+        return code.fold(0, code.size(self._depth // self._steps), 1, zeros, run)
 
+
+def product_tasks(rows: Rows, product: Node, task: Index) -> Dim:
+    """Emits a kernel that starts with a product, and returns its number of tasks."""
+    code, (left, right) = rows.code, product.operands
+    (batches, row_count, _), width = left.shape, static(right.shape[3])
+    height = _tile_height(row_count)
+    task_rows, task_panels = _task_shape(rows, product, height)
+    row_blocks, panel_blocks = Blocks(row_count, task_rows), Blocks(right.shape[1], task_panels)
+    first_row, last_row, task = row_blocks.take(code, task)
+    first_panel, last_panel, batch = panel_blocks.take(code, task)
+    tile, pitch = _Tile(rows, product, batch), task_panels * width
+    stack, start = on_stack(code, height * pitch), first_panel * width
+    stop = code.least(last_panel * width, code.size(rows.length))
     with code.loop(first_row, last_row, height) as top:
         numbers = [top + below for below in range(height)]
         if not divides(height, row_count):
             numbers = [code.least(each, code.size(row_count - 1)) for each in numbers]
-        x_places = [x_start + place_of(code, x_rows, each) for each in numbers]
+        places = list(map(tile.row_place, numbers))
         with code.loop(first_panel, last_panel) as panel:
-            totals = tile(
-                x_places,
-                y_start + place_of(code, y_panels, panel),
-                (top // height) % unrolled * width + code.size(depth * width * task_panels * _PF),
-            )
-            for below, total in enumerate(totals):
-                stack.store(total, (panel - first_panel + below * task_panels) * width)
-        start = first_panel * width
-        stop = code.least(last_panel * width, code.size(rows.length))
+            for below, total in enumerate(tile.sums(places, panel, top // height, task_panels)):
+                stack.store(total, below * pitch + panel * width - start)
         with code.loop(top, code.least(top + height, last_row)) as row:
-            on_tile = {product.result: (stack, (row - top) * (task_panels * width) - start)}
-            rows.emit(batch * code.size(row_count) + row, start, stop, product=on_tile)
+            on_stack_now = {product.result: (stack, (row - top) * pitch - start)}
+            rows.emit(batch * code.size(row_count) + row, start, stop, product=on_stack_now)
     return batches * row_blocks.count * panel_blocks.count

@@ -30,7 +30,7 @@ def kernel(e: IreeEmitter, node: Node, *operands: Handle) -> list[Handle]:
         e.declare(ir.Operation.parse(_EXECUTABLE.format(name=name, function=loops.text)))
     name = e.executables[loops.text]
     groups = [
-        [e.size(loops.tasks)],
+        [e.size(loops.workgroups)],
         [*operands, *(e.size(symbol(each)) for each in loops.symbols)],
         e.symbolic_sizes([size for each in node.operands for size in each.shape]),
         e.symbolic_sizes([size for each in node.results for size in each.shape]),
