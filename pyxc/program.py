@@ -1,7 +1,8 @@
 """A graph made ready to run, by IREE or by the reference evaluator."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pyxc import tally
 from pyxc.ir import passes
@@ -16,9 +17,18 @@ from pyxc.runtime.compiler import compile_module
 from pyxc.runtime.executable import Executable
 from pyxc.runtime.targets import TARGETS
 
-# Maps the inputs that are not parameters to the outputs, and the error of a failed check.
-Runner = Callable[[Sequence[Buffer]], tuple[list[Buffer], Exception | None]]
-_Function = Callable[[Sequence[Buffer]], list[Buffer]]
+
+class Runner(Protocol):
+    def __call__(
+        self, inputs: Sequence[Buffer], outputs: Sequence[Buffer] = ()
+    ) -> tuple[list[Buffer], Exception | None]:
+        """Maps the inputs that are not parameters to the outputs, and a failed check's error.
+
+        It fills the `outputs` that it is given, and allocates the rest.
+        """
+
+
+_Function = Callable[[Sequence[Buffer], Sequence[Buffer]], list[Buffer]]
 # Each check's exception type and message.
 _Failures = list[tuple[str, str]]
 
@@ -68,9 +78,11 @@ class Program:
         """Fixes the graph's parameters. Work that depends only on them is done now."""
         run = self._bind(parameters)
 
-        def run_and_check(inputs: Sequence[Buffer]) -> tuple[list[Buffer], Exception | None]:
+        def run_and_check(
+            inputs: Sequence[Buffer], outputs: Sequence[Buffer] = ()
+        ) -> tuple[list[Buffer], Exception | None]:
             with tally.timing("running"):
-                outputs = run(inputs)
+                outputs = run(inputs, outputs)
             failed = int(outputs.pop().array) if self._failures else -1
             if failed < 0:
                 return outputs, None
@@ -83,13 +95,18 @@ class Program:
 def _evaluated(optimized: Graph) -> Callable[[Sequence[Buffer]], _Function]:
     graph = passes.report_checks(optimized)
 
-    def run(parameters: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
+    def run(
+        parameters: Sequence[Buffer], inputs: Sequence[Buffer], given: Sequence[Buffer]
+    ) -> list[Buffer]:
         buffers = list(inputs)
         for position, parameter in zip(sorted(graph.parameters), parameters, strict=True):
             buffers.insert(position, parameter)
-        return list(map(Buffer.copy_of, evaluate(graph, [buffer.array for buffer in buffers])))
+        arrays = evaluate(graph, [buffer.array for buffer in buffers])
+        for output, array in zip(given, arrays, strict=False):
+            output.array[...] = array
+        return [*given, *map(Buffer.copy_of, arrays[len(given) :])]
 
-    return lambda parameters: lambda inputs: run(parameters, inputs)
+    return lambda parameters: functools.partial(run, parameters)
 
 
 def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
@@ -104,10 +121,10 @@ def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
     def bind(parameters: Sequence[Buffer]) -> _Function:
         call = executable.bind(parameters)
 
-        def run(inputs: Sequence[Buffer]) -> list[Buffer]:
+        def run(inputs: Sequence[Buffer], given: Sequence[Buffer]) -> list[Buffer]:
             # IREE checks fixed sizes itself, but not that the uses of a symbol agree.
             wanted = fixed or allocations(bind_symbols(passed, [each.shape for each in inputs]))
-            outputs = [Buffer(shape, dtype) for shape, dtype in wanted]
+            outputs = [*given, *(Buffer(shape, dtype) for shape, dtype in wanted[len(given) :])]
             call(inputs, outputs)
             return outputs
 

@@ -1,143 +1,139 @@
-"""Times pyxc against PyTorch eager, interleaved in one run, and checks that they agree.
+"""Times pyxc against PyTorch eager, Inductor and ONNX Runtime, and checks that they agree.
 
-    python -m tools.benchmark [--rounds N] [WORKLOAD...]
+    python -m tools.benchmark [--rounds N] [--sides SIDE...] [--chart FILE] [WORKLOAD...]
 
-Each side runs in a process of its own, so that peak memory is its own, and only one side works at
-a time. A timed call includes recording, the transfer of its inputs and the read of its result.
-Models have random weights, so nothing is downloaded. pyxc starts with an empty compile cache.
+Each side runs in a process of its own, with empty caches, and they take turns. A timed call
+includes the transfer of its inputs and the read of its result. Inductor needs a C++ compiler. ONNX
+Runtime and the chart need the `benchmark` extra.
 """
 
 import argparse
+import importlib.util
+import json
 import multiprocessing
-import os
-import resource
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
-from tools.workloads import WORKLOADS
+from tools import benchmark_report, machine
+from tools.sides import SIDES, serve
+from tools.workloads import CACHE_LENGTH, WORKLOADS
 
-WARM_UP_CALLS = 4
-CALLS_PER_ROUND = 5
+WARM_UP_CALLS = 3
+SECONDS_PER_ROUND = 0.3
+FEWEST_CALLS, MOST_CALLS = 3, 40
 TOLERANCE = 1e-4
-# Idle worker threads spin for a while, and must not take cores from the other side.
+# Idle worker threads spin for a while, and must not take cores from the next side.
 SETTLE_SECONDS = 0.1
 
-
-def serve(connection: Connection, workload: str, side: str) -> None:
-    """Runs the workload as often as it is asked to, and answers with times and results."""
-    import torch
-
-    import pyxc
-
-    device = pyxc.device() if side == "pyxc" else torch.device("cpu")
-    torch.manual_seed(0)
-    step: Callable[[], torch.Tensor] = WORKLOADS[workload](device)
-    connection.send("ready")
-    while calls := connection.recv():
-        timed = []
-        for _ in range(calls):
-            start = time.perf_counter()
-            result = step()
-            timed.append((time.perf_counter() - start, result.numpy()))
-        connection.send((timed, pyxc.metrics.counters()["compiles"]))
-    unit = 1 if sys.platform == "darwin" else 1024
-    connection.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
+_context = multiprocessing.get_context("spawn")
 
 
-@dataclass
 class Side:
-    connection: Connection
-    seconds: list[float] = field(default_factory=list)
-    compiles: int = 0
+    def __init__(self, workload: str, name: str, folder: str) -> None:
+        self.connection, theirs = _context.Pipe()
+        # Not a daemon, which could not start Inductor's own workers.
+        self.process = _context.Process(target=serve, args=(theirs, workload, name, folder))
+        self.process.start()
+        theirs.close()
+        self.connection.recv()
+        self.rounds: list[list[float]] = []
+        self.compiles: list[int] = []
 
     def run(self, calls: int) -> list[np.ndarray]:
         time.sleep(SETTLE_SECONDS)
         self.connection.send(calls)
-        timed, self.compiles = self.connection.recv()
-        self.seconds += [seconds for seconds, _ in timed]
-        return [result for _, result in timed]
+        seconds, results, compiles = zip(*self.connection.recv(), strict=True)
+        self.rounds.append(list(seconds))
+        self.compiles += compiles
+        return list(results)
 
-    def finish(self) -> Any:
+    def finish(self) -> dict[str, Any]:
         self.connection.send(0)
-        return self.connection.recv()
+        facts = self.connection.recv()
+        self.process.join()
+        medians = [statistics.median(each) for each in self.rounds[1:]]
+        return facts | {"first_call": self.rounds[0][0], "rounds": medians}
 
 
-def start(workload: str, side: str) -> Side:
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    context.Process(target=serve, args=(theirs, workload, side), daemon=True).start()
-    theirs.close()
-    ours.recv()
-    return Side(ours)
+def measure(workload: str, names: list[str], rounds: int, folder: str) -> dict[str, Any]:
+    sides = {name: Side(workload, name, tempfile.mkdtemp(dir=folder)) for name in names}
 
+    def run_all(calls: int) -> None:
+        results = {name: side.run(calls) for name, side in sides.items()}
+        # Training magnifies rounding from step to step, so only its first steps can be compared.
+        if WORKLOADS[workload].kind != "training" or len(sides["eager"].rounds) == 1:
+            for name, ours in results.items():
+                pairs = zip(ours, results["eager"], strict=True)
+                error = max(np.abs(got - want).max() / np.abs(want).max() for got, want in pairs)
+                if not error <= TOLERANCE:
+                    raise SystemExit(
+                        f"{workload}: {name} is off by {error:.1e} of the largest value"
+                    )
 
-def with_spread(values: list[float], digits: int) -> str:
-    low, median, high = statistics.quantiles(values, n=4)
-    return f"{median:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
-
-
-def measure(workload: str, rounds: int) -> list[str]:
-    eager, ours = sides = start(workload, "eager"), start(workload, "pyxc")
-
-    def run_both(calls: int) -> float:
-        pairs = zip(eager.run(calls), ours.run(calls), strict=True)
-        return max(np.abs(got - want).max() / np.abs(want).max() for want, got in pairs)
-
-    error = run_both(WARM_UP_CALLS)
-    if not error <= TOLERANCE:
-        raise SystemExit(f"{workload}: pyxc differs from eager by {error:.1e} of the largest value")
-    first_call, warm_compiles = ours.seconds[0], ours.compiles
-    ratios = []
+    run_all(WARM_UP_CALLS)
+    calls = round(SECONDS_PER_ROUND / min(sides["eager"].rounds[0]))
+    most = (CACHE_LENGTH - WARM_UP_CALLS - 1) // rounds if workload == "decoding" else MOST_CALLS
     for _ in range(rounds):
-        run_both(CALLS_PER_ROUND)
-        medians = [statistics.median(side.seconds[-CALLS_PER_ROUND:]) for side in sides]
-        ratios.append(medians[0] / medians[1])
-    if ours.compiles != warm_compiles:
-        raise SystemExit(f"{workload}: pyxc compiled during the timed calls")
-    times = [[1e3 * each for each in side.seconds[WARM_UP_CALLS:]] for side in sides]
-    return [
-        workload,
-        *(with_spread(each, 1) for each in times),
-        with_spread(ratios, 2),
-        f"{first_call:.1f}",
-        " / ".join(f"{side.finish() / 2**20:.0f}" for side in sides),
-        f"{error:.0e}",
-    ]
+        run_all(min(max(calls, FEWEST_CALLS), most))
+    for name, side in sides.items():
+        if side.compiles[-1] != side.compiles[WARM_UP_CALLS - 1]:
+            raise SystemExit(f"{workload}: {name} compiled after call {WARM_UP_CALLS}")
+    return {name: side.finish() for name, side in sides.items()}
 
 
-def main() -> None:
+def in_new_process(function: Callable[[], Any]) -> Any:
+    with ProcessPoolExecutor(1, _context) as process:
+        return process.submit(function).result()
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, help="eager always runs")
+    parser.add_argument("--chart", type=Path, help="draw the speed-ups in this SVG file")
+    parser.add_argument("--json", type=Path, help="save every measurement in this file")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no workload is called {min(unknown)}; choose from {', '.join(WORKLOADS)}")
-    if options.rounds < 2:
-        parser.error("a spread needs at least 2 rounds")
+    if not 2 <= options.rounds <= 80:
+        parser.error("there must be 2 to 80 rounds")
+    has_onnx = importlib.util.find_spec("onnxruntime") is not None
+    if not has_onnx and ("onnx_runtime" in (options.sides or ()) or options.chart):
+        parser.error("that needs the `benchmark` extra: pip install -e '.[benchmark]'")
+    chosen = options.sides or [name for name in SIDES if has_onnx or name != "onnx_runtime"]
+    options.sides = [name for name in SIDES if name in ("eager", *chosen)]
+    return options
 
-    columns = ["Workload", "Eager, ms", "pyxc, ms", "Speed-up", "First call, s"]
-    table = Table(*columns, "Peak MB, eager / pyxc", "Error", box=box.MARKDOWN)
-    console = Console(width=140)
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ.update(PYXC_CACHE_DIR=cache, PYXC_EXECUTION="compiled", PYXC_FALLBACK="error")
-        for workload in options.workloads or WORKLOADS:
-            print(f"Running {workload}", file=sys.stderr)
-            table.add_row(*measure(workload, options.rounds))
-    console.print(table)
-    console.print("Medians, with quartiles in brackets. Error is relative to the largest value.")
+
+def main() -> None:
+    options, results = parse_arguments(), {}
+    try:
+        for name in options.workloads or WORKLOADS:
+            print(f"Running {name}", file=sys.stderr)
+            is_inference = WORKLOADS[name].kind == "inference"
+            sides = [side for side in options.sides if is_inference or side != "onnx_runtime"]
+            with tempfile.TemporaryDirectory() as folder:
+                results[name] = measure(name, sides, options.rounds, folder)
+            if options.json:
+                options.json.write_text(json.dumps(results))
+    finally:
+        for process in multiprocessing.active_children():
+            process.kill()
+    benchmark_report.print_tables(results, in_new_process(machine.peak_flops))
+    print(in_new_process(machine.recording_cost))
+    if options.chart:
+        benchmark_report.draw_chart(results, options.chart)
 
 
 if __name__ == "__main__":

@@ -21,9 +21,12 @@ class Workload(NamedTuple):
     make_batch: Callable[[], Batch]
 
     def step_on(
-        self, device: torch.device, prepare: Callable[[nn.Module], Any] = lambda model: model
+        self,
+        device: torch.device,
+        prepare: Callable[[nn.Module], Any] = lambda model: model,
+        prepare_update: Callable[[Any], Any] = lambda update: update,
     ) -> Step:
-        """One step, from inputs on the host to a result on the host. `prepare` may compile."""
+        """One step, from inputs on the host to a result on the host. The rest may compile."""
         torch.manual_seed(0)
         model = self.make_model().train(self.kind == "training").to(device)
         batches = itertools.cycle([self.make_batch() for _ in range(8)])
@@ -31,12 +34,13 @@ class Workload(NamedTuple):
         if self.kind != "training":
             return torch.no_grad()(lambda: run(next(batches)[0].to(device)).cpu())
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+        update = prepare_update(optimizer.step)
 
         def train() -> torch.Tensor:
             inputs, targets = next(batches)
             loss = models.classification_loss(run(inputs.to(device)), targets.to(device))
             loss.backward()
-            optimizer.step()
+            update()
             optimizer.zero_grad()
             return loss.detach().cpu()
 

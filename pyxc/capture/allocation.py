@@ -30,7 +30,7 @@ def empty_strided(
     is_contiguous = stride == layouts.contiguous_strides(size)
     with lock:
         size_in_bytes = layouts.span(size, stride) * dtype.itemsize
-        return new_tensor((size, stride, dtype), size_in_bytes, is_contiguous)[0]
+        return new_tensor((size, stride, dtype), size_in_bytes, is_contiguous)
 
 
 def empty(

@@ -1,6 +1,6 @@
 """Walking the arguments of an ATen call."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from pyxc.lower.aten.schemas import Overload
 
 # PyTorch lets these take their indices from the CPU.
 _INDEX_LISTS = "List[Optional[Tensor]]"
+# `isinstance` takes long to find that these are not tensors.
+_PLAIN_VALUES = frozenset({int, float, bool, type(None)})
 
 
 def call(op: Overload, values: Sequence[Any]) -> Any:
@@ -20,12 +22,16 @@ def call(op: Overload, values: Sequence[Any]) -> Any:
     return op(*ordered, **{each.name: value for each, value in pairs if each.is_keyword})
 
 
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from tensors_in(each)
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    found = []
+    for each in value if isinstance(value, list | tuple) else [value]:
+        if type(each) in _PLAIN_VALUES:
+            continue
+        if isinstance(each, torch.Tensor):
+            found.append(each)
+        elif isinstance(each, list | tuple):
+            found += tensors_in(each)
+    return found
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
@@ -46,12 +52,12 @@ def moved_to_cpu(twin: Callable[[torch.Tensor], torch.Tensor], values: Sequence[
 
 def written_tensors(op: Overload, values: Sequence[Any]) -> list[torch.Tensor]:
     pairs = zip(schemas.arguments(op), values, strict=True)
-    return list(tensors_in([value for each, value in pairs if each.is_written]))
+    return tensors_in([value for each, value in pairs if each.is_written])
 
 
 def indices(op: Overload, values: Sequence[Any]) -> list[torch.Tensor]:
     pairs = zip(schemas.arguments(op), values, strict=True)
-    return list(tensors_in([value for each, value in pairs if each.type == _INDEX_LISTS]))
+    return tensors_in([value for each, value in pairs if each.type == _INDEX_LISTS])
 
 
 def require_one_device(op: Overload, values: Sequence[Any]) -> None:

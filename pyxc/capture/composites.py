@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import layouts, lazy_bits, torch_internals
+from pyxc.capture import lazy_bits, torch_internals
 from pyxc.capture.nodes import next_serial
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import Layout, is_on_device, lock, pending
@@ -150,7 +150,7 @@ def attention(
         and query.shape[:1] == key.shape[:1]
         and key.shape[:2] == value.shape[:2]
         and (attn_mask is None or attn_mask.dtype in (torch.bool, query.dtype))
-        and _cpu_fuses(tuple(map(layouts.layout_of, tensors)), dropout_p, enable_gqa)
+        and _cpu_fuses(tuple(map(torch_internals.example_layout, tensors)), dropout_p, enable_gqa)
     )
     if not can_fuse:
         return _unfused_attention(
@@ -166,5 +166,6 @@ def attention(
 def _cpu_fuses(tensors: tuple[Layout, ...], dropout: float, grouped: bool) -> bool:
     if len({dtype for _, _, dtype in tensors[:3]}) > 1:
         return False
-    twins = [torch.empty_strided(*each[:2], dtype=each[2], device="cpu") for each in tensors]
-    return torch_internals.uses_flash_attention(*twins, dropout_p=dropout, enable_gqa=grouped)
+    with torch_internals.plain_cpu():
+        twins = [torch.empty_strided(*each[:2], dtype=each[2], device="cpu") for each in tensors]
+        return torch_internals.uses_flash_attention(*twins, dropout_p=dropout, enable_gqa=grouped)

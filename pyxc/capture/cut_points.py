@@ -20,7 +20,7 @@ class _Step:
         # The user's line that ended the step, if one has.
         self.ended_at: str | None = None
         self._calls: list[Call] = []
-        self._uploaded = 0
+        self._ops = self._uploaded = 0
         # A cut at a fixed count would fall at another place in each turn of a loop. So from half
         # the cap on, a step ends after a call that was rare in an earlier one that met the cap.
         self._landmarks: weakref.WeakSet[Call] = weakref.WeakSet()
@@ -28,7 +28,7 @@ class _Step:
     def begin(self) -> None:
         self.ended_at = None
         self._calls = []
-        self._uploaded = 0
+        self._ops = self._uploaded = 0
 
     def end(self) -> None:
         if self._calls:
@@ -38,11 +38,12 @@ class _Step:
         if self._calls:
             self._uploaded += size
 
-    def note_call(self, call: Call) -> None:
+    def note_call(self, call: Call, ops: int = 1) -> None:
         self._calls.append(call)
-        if 2 * len(self._calls) < MOST_CALLS and 2 * self._uploaded < MOST_UPLOADED_BYTES:
+        self._ops = ops = self._ops + ops
+        if 2 * ops < MOST_CALLS and 2 * self._uploaded < MOST_UPLOADED_BYTES:
             return
-        if len(self._calls) >= MOST_CALLS or self._uploaded >= MOST_UPLOADED_BYTES:
+        if ops >= MOST_CALLS or self._uploaded >= MOST_UPLOADED_BYTES:
             counts = Counter(self._calls)
             # Set-up work comes first, and never recurs.
             self._landmarks.add(min(self._calls[len(self._calls) // 2 :], key=counts.__getitem__))

@@ -29,14 +29,18 @@ def kernel(op: Overload, *args: Any, **kwargs: Any) -> Any:
 
 def fall_back(op: Overload, values: Sequence[Any], reason: str) -> Any:
     arguments.require_one_device(op, values)
-    name = schemas.qualified_name(op)
+    note(schemas.qualified_name(op), reason)
+    return _run_on_cpu(op, values)
+
+
+def note(name: str, reason: str) -> None:
+    """Counts a fallback, and warns or raises as the setting says."""
     if config.fallback == "error":
         raise Unsupported(f"{name} would fall back to the CPU, and PYXC_FALLBACK=error: {reason}")
     if config.fallback == "warn" and name not in _warned:
         _warned.add(name)
         callers.warn(f"pyxc runs {name} on the CPU: {reason}")
     tally.count_at(name, callers.line())
-    return _run_on_cpu(op, values)
 
 
 def _run_on_cpu(op: Overload, values: Sequence[Any]) -> Any:

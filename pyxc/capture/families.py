@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 
-import numpy as np
 import torch
 
 from pyxc import background, tally
@@ -77,7 +76,8 @@ class Family:
         bound = weights if execution != "reference" and self._should_bind(trace, weights) else {}
         variant = self._variant(trace, outputs, tuple(bound), execution)
         try:
-            variant.take_over()
+            if variant.take_over():
+                self._measure()
             work = self._run_program(trace, variant, bound) if variant.program else None
         except CompileError as error:
             variant.give_up(str(error))
@@ -100,9 +100,7 @@ class Family:
             run = variant.run_without_weights
         leaves, scalars = enumerate(trace.leaves), trace.scalars
         inputs = [leaf.buffer for at, leaf in leaves if at not in bound and leaf.buffer]
-        with np.errstate(over="ignore"):
-            inputs += [Buffer.scalar(scalars[at], self._dtypes[at].numpy) for at in self._inputs]
-        self._measure()
+        inputs += [Buffer.scalar(scalars[at], self._dtypes[at].numpy) for at in self._inputs]
 
         def work() -> Outcome:
             buffers, error = run(inputs)

@@ -100,16 +100,20 @@ _libraries: list[torch.library.Library] = []
 def install() -> None:
     everything, ours = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
     _libraries.extend([everything, ours])
+    torch_internals.hide_from_dynamo(fallback.kernel)
     everything.fallback(fallback.kernel, "PrivateUse1")
-    for op, kernel in _kernels():
-        ours.impl(op, kernel, "PrivateUse1")
-    for op, kernel in _ABOVE_AUTOGRAD.items():
-        ours.impl(op, kernel, "AutogradPrivateUse1")
     everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
-    for op, kernel in autocast.kernels():
-        ours.impl(op, kernel, "AutocastPrivateUse1")
-    # No memory needs pinning, but a `DataLoader` asks for it once there is an accelerator.
-    ours.impl(aten._pin_memory.default, lambda tensor, device=None: tensor.clone(), "CPU")
+    by_key = {
+        "PrivateUse1": _kernels(),
+        "AutogradPrivateUse1": _ABOVE_AUTOGRAD.items(),
+        "AutocastPrivateUse1": autocast.kernels(),
+        # No memory needs pinning, but a `DataLoader` asks for it once there is an accelerator.
+        "CPU": [(aten._pin_memory.default, lambda tensor, device=None: tensor.clone())],
+    }
+    for key, kernels in by_key.items():
+        for op, kernel in kernels:
+            torch_internals.hide_from_dynamo(kernel)
+            ours.impl(op, kernel, key)
 
 
 def _kernels() -> Iterator[tuple[Overload, Kernel]]:

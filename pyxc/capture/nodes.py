@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyxc.ir.dtypes import DType, Number
-from pyxc.ir.graph import Attributes, ForeignOp
+from pyxc.ir.graph import Attributes, ForeignOp, Graph
 from pyxc.ir.passes.subexpressions import exact_key
 from pyxc.ir.types import TensorType
 from pyxc.runtime.buffers import Buffer
@@ -27,6 +27,8 @@ class Call:
     scalar_dtypes: tuple[DType, ...] = ()
     # The scalars that differ at every call, such as a random draw's offset.
     always_inputs: frozenset[int] = frozenset()
+    # What the call stands for, if it is a whole captured graph. It takes the scalars last.
+    body: Graph | None = None
     # How `replay` runs such a call, once it has had to.
     replay: Callable[..., Any] | None = None
 

@@ -86,7 +86,7 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> Plan:
     # The node of a call that only checks has a type that nothing reads.
     first_type = types[0] if types else TensorType(DType.i1, ())
     return Plan(
-        intern(call), tuple(results), first_type, _trial_lowering_has_checks(call, operand_types)
+        intern(call), tuple(results), first_type, trial_lowering_has_checks(call, operand_types)
     )
 
 
@@ -145,7 +145,7 @@ def _result(
     tensor: torch.Tensor, index: int, computed: TensorType, target: int | None, is_out: bool
 ) -> Result:
     layout, type_ = layouts.layout_of(tensor), type_of(tensor)
-    shape, strides, dtype = layout
+    shape, strides, _ = layout
     if target is None and not layouts.is_dense(shape, strides):
         raise Unsupported("its result has gaps or overlaps")
     # An `out=` tensor's dtype can change how an op computes, as well as what it stores.
@@ -155,13 +155,15 @@ def _result(
     if type_ != computed:
         attributes = {"self": ir.OperandRef(0), "dtype": type_.dtype}
         conversion = intern(Call(ir.ForeignOp("aten._to_copy"), attributes, (type_,)))
-    size, is_contiguous = (
-        math.prod(shape) * dtype.itemsize,
-        strides == layouts.contiguous_strides(shape),
-    )
-    return Result(index, computed, layout, size, is_contiguous, target, conversion)
+    return new_result(index, computed, layout)._replace(target=target, conversion=conversion)
 
 
-def _trial_lowering_has_checks(call: Call, operand_types: Sequence[TensorType]) -> bool:
+def new_result(position: int, type_: TensorType, layout: Layout) -> Result:
+    shape, strides, dtype = layout
+    size, in_order = math.prod(shape) * dtype.itemsize, layouts.contiguous_strides(shape)
+    return Result(position, type_, layout, size, strides == in_order, None, None)
+
+
+def trial_lowering_has_checks(call: Call, operand_types: Sequence[TensorType]) -> bool:
     """Lowers the call alone, so that a lowering can decline before anything is recorded."""
     return bool(checks_in(lower_aten(graph_of_call(call, operand_types))))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+import pyxc
 from pyxc import tally
 from pyxc.capture import (
     autocast,
@@ -45,12 +46,18 @@ def _register() -> torch.device:
     torch_internals.wrap_tensor_formatter(_format_on_cpu)
     torch_internals.serve_accelerator_calls(device_module.synchronize)
     bare_storages.install()
-    register_optimizer_step_post_hook(lambda *_: step.end())
+    register_optimizer_step_post_hook(_end_step)
+    for function in (pyxc.device, pyxc.sync, pyxc.dump, device_module.synchronize, _end_step):
+        torch_internals.hide_from_dynamo(function)
     tally.Hooks.span, tally.Hooks.wait = _profiler_span, scheduler.wait_for_program
     torch.set_autocast_dtype(storage.NAME, autocast.DTYPES[0])
     # A `torch.manual_seed` that came before the device counts for it too.
     rng.manual_seed(torch.initial_seed())
     return registered
+
+
+def _end_step(*_: object) -> None:
+    step.end()
 
 
 def _profiler_span(phase: str) -> contextlib.AbstractContextManager[object]:

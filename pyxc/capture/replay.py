@@ -56,7 +56,7 @@ def run_node(node: Node, operands: Sequence[Any]) -> Any:
         try:
             value = (call.replay or _step_of(node))(operands, node.scalars)
         except RuntimeError as error:
-            if node in pending.checks or callers.is_interrupt(error):
+            if node in pending.checks or call.body or callers.is_interrupt(error):
                 raise
             # A compiled program would not fail here, so its lowering decides.
             value = replay_steps.evaluate(call, operands, node.scalars)

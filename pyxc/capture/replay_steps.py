@@ -4,16 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from pyxc import pipeline
-from pyxc.capture import arguments, probe, torch_internals
-from pyxc.capture.nodes import Call
+from pyxc.capture import arguments, callers, probe, torch_internals
+from pyxc.capture.nodes import Call, intern
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
 from pyxc.capture.trace import graph_of_call
 from pyxc.ir.dtypes import DType, Number
-from pyxc.ir.graph import OperandRef
+from pyxc.ir.graph import Graph, OperandRef
 from pyxc.ir.types import TensorType, static
 from pyxc.lower.aten import schemas, strided
 from pyxc.lower.aten.promotion import IR_DTYPES, TORCH_DTYPES
@@ -31,21 +30,56 @@ _NOT_FOR_THE_CPU = (aten.segment_reduce.default, aten.linalg_matrix_exp.default)
 
 def step_for(call: Call) -> Step:
     """It returns a tensor if the call has one result, and otherwise a list."""
+    if call.body is not None:
+        return _in_turn(call.body)
     if call.op in _STORAGE_STEPS:
         return _STORAGE_STEPS[call.op](call)
     op = schemas.overload_named(call.op.name)
     # Random bits must be those of a compiled program.
     if required_lowering(op).draws or op in _NOT_FOR_THE_CPU:
         return functools.partial(evaluate, call)
+    if op in (aten.view.default, aten._unsafe_view.default):
+        return lambda operands, scalars: operands[0].reshape(call.result_types[0].shape)
     return _copy(call) if op is aten.copy.default else _by_kernel(call, op)
+
+
+def _in_turn(body: Graph) -> Step:
+    """A captured graph's calls, one after another."""
+    calls = [intern(Call(node.op, node.attributes, node.result_types)) for node in body.nodes]  # type: ignore[arg-type]
+    last_readers = {operand: node for node in body.nodes for operand in node.operands}
+    for output in body.outputs:
+        last_readers.pop(output, None)
+
+    def run(operands: Tensors, scalars: Sequence[Number]) -> Any:
+        counters = (torch.tensor(each, device=_CPU) for each in scalars)
+        values = dict(zip(body.inputs, [*operands, *counters], strict=True))
+        for node, call in zip(body.nodes, calls, strict=True):
+            call.replay = call.replay or step_for(call)
+            given = [values[each] for each in node.operands]
+            try:
+                made = call.replay(given, ())
+            except RuntimeError as error:
+                if callers.is_interrupt(error):
+                    raise
+                # The kernel may want other strides. If the data is at fault, this raises too.
+                made = evaluate(call, given, ())
+            values.update(
+                zip(node.results, [made] if len(node.results) == 1 else made, strict=True)
+            )
+            for operand in node.operands:
+                if last_readers.get(operand) is node:
+                    values.pop(operand, None)
+        results = [values[each] for each in body.outputs]
+        return results[0] if len(results) == 1 else results
+
+    return run
 
 
 def evaluate(call: Call, operands: Tensors, scalars: Sequence[Number]) -> Any:
     """Runs the call's lowering on the reference evaluator."""
     types = tuple(TensorType(IR_DTYPES[each.dtype], tuple(each.shape)) for each in operands)
-    with np.errstate(over="ignore"):
-        numbers = map(Buffer.scalar, scalars, (each.numpy for each in call.scalar_dtypes))
-        buffers, error = _evaluator(call, types)([*map(TensorBuffer, operands), *numbers])
+    numbers = map(Buffer.scalar, scalars, (each.numpy for each in call.scalar_dtypes))
+    buffers, error = _evaluator(call, types)([*map(TensorBuffer, operands), *numbers])
     if error:
         raise error
     results = [tensor_of(each).clone() for each in buffers]

@@ -10,6 +10,8 @@ import weakref
 from concurrent import futures
 from typing import NamedTuple
 
+import torch
+
 from pyxc import background
 from pyxc.capture import callers, heap, recovery, torch_internals
 from pyxc.capture.cut_points import step
@@ -18,6 +20,7 @@ from pyxc.capture.nodes import Node, next_serial
 from pyxc.capture.storage import Layout, Storage, lock, pending
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.errors import CompileError
+from pyxc.runtime import threads
 
 # The storages of `nn.Parameter`s.
 weights: weakref.WeakSet[Storage] = weakref.WeakSet()
@@ -117,6 +120,7 @@ def _launch(may_overlap: bool) -> None:
     if not (roots or checks):
         _run = _Run(next_serial(), held, checks, Outcome({}))
         return
+    threads.use(torch.get_num_threads())
     try:
         trace = Trace([*roots, *checks])
         family = family_of(trace, pending.hyperparameters, line or callers.line())

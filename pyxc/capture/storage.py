@@ -41,6 +41,10 @@ class Version:
     __slots__ = ("__weakref__",)
 
 
+# What a storage held before it existed.
+_NOTHING = (None, None)
+
+
 class Storage:
     """`node` holds the contents, in the shape that their producer gave them, or None if unset.
 
@@ -179,19 +183,26 @@ def use_device(device: torch.device) -> None:
 def give_address(memory: Any, size: int) -> None:
     address = _Addresses.next
     _Addresses.next = address + (size | 63) + 1
-    torch_internals.set_address(memory, address, _Addresses.device, size)
+    torch_internals.swap_memory(memory, torch_internals.memory_at(address, _Addresses.device, size))
 
 
-def new_tensor(layout: Layout, size: int, is_contiguous: bool) -> tuple[torch.Tensor, Storage]:
-    """A device tensor on a new storage of `size` bytes."""
+def new_tensor(
+    layout: Layout, size: int, is_contiguous: bool, node: Node | None = None
+) -> torch.Tensor:
+    """A device tensor on a new storage of `size` bytes, which holds the pending `node`, if any."""
     shape, strides, dtype = layout
     tensor = torch_internals.create_empty_tensor(shape, dtype)
     memory: Any = tensor.untyped_storage()
     give_address(memory, size)
     memory.pyxc_storage = storage = Storage(size)
+    if node is not None:
+        # What `assign` comes to on a new storage, in half the time.
+        storage.node, storage.layout, storage.before = node, layout, _NOTHING
+        node.strides = strides
+        pending.add(storage)
     if not is_contiguous:
         tensor.as_strided_(shape, strides)
-    return tensor, storage
+    return tensor
 
 
 def storage_of(tensor: torch.Tensor) -> Storage:

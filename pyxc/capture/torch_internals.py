@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -16,9 +17,11 @@ PRIVATE_DEVICE_TYPE = _C._autograd.DeviceType.PrivateUse1
 
 create_empty_tensor: Callable[[Any, torch.dtype], torch.Tensor] = _C._acc.create_empty_tensor
 has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_key
+# Together these give a storage an address, which is never read, and a size in bytes.
+memory_at: Callable[[int, torch.device | None, int], Any] = _C._construct_storage_from_data_pointer
+swap_memory: Callable[[Any, Any], None] = _C.StorageBase._swap_data_ptr_
 all_op_names: Callable[[], list[str]] = _C._dispatch_get_all_op_names
 
-_storage_at = _C._construct_storage_from_data_pointer
 _AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
@@ -31,11 +34,6 @@ def register_backend(name: str, module: object, guard: object) -> None:
 
 def backend_name() -> str:
     return str(_C._get_privateuse1_backend_name())
-
-
-def set_address(storage: Any, address: int, device: torch.device | None, size: int) -> None:
-    """Gives a storage an address, which is never read, and a size in bytes."""
-    storage._swap_data_ptr_(_storage_at(address, device, size))
 
 
 def cpu_kernel(op: Any) -> Callable[..., Any]:
@@ -59,8 +57,11 @@ def set_lazy_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
     _C._set_neg(tensor, is_neg)
 
 
-def base_of(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor._base is None else tensor._base
+def is_weight(tensor: torch.Tensor) -> bool:
+    """Whether it is an `nn.Parameter`, or a view of one."""
+    base = tensor._base
+    kind = type(tensor if base is None else base)
+    return kind is not torch.Tensor and issubclass(kind, torch.nn.Parameter)
 
 
 def goes_straight_to_device(tensors: Iterable[torch.Tensor]) -> bool:
@@ -125,3 +126,47 @@ def is_only_view(tensor: torch.Tensor) -> bool:
 def unwrapped(op: Any) -> Callable[..., Any]:
     """The function that calling an overload calls."""
     return op._op  # type: ignore[no-any-return]
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """Counts the writes that autograd sees."""
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def core_decompositions() -> dict[Any, Callable[..., Any]]:
+    from torch._decomp import _core_aten_decompositions_post_autograd
+
+    return dict(_core_aten_decompositions_post_autograd())
+
+
+def aot_backend(training: Any, inference: Any, decompositions: dict[Any, Any]) -> Any:
+    """A backend that has these compile its pure graphs. It does the writes to inputs itself."""
+    from torch._dynamo.backends.common import aot_autograd
+
+    return aot_autograd(
+        fw_compiler=training, inference_compiler=inference, decompositions=decompositions
+    )
+
+
+def hide_from_dynamo(function: Any) -> None:
+    """Between its graphs, `torch.compile` would try to compile whatever Python code runs."""
+    frames = _C._dynamo.eval_frame
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not isinstance(function, types.FunctionType):
+        function = type(function).__call__
+    if getattr(function, "__module__", "").startswith("pyxc"):
+        function._torchdynamo_disable = True
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def example_layout(tensor: torch.Tensor) -> Any:
+    """Sizes, strides and dtype. While `torch.compile` traces, a symbol gives its present value."""
+    if type(tensor) in _PLAIN_TYPES:
+        return tensor.shape, tensor.stride(), tensor.dtype
+    parts = (
+        (n if isinstance(n, int) else n.node.hint or 2 for n in each)
+        for each in (tensor.shape, tensor.stride())
+    )
+    return *map(tuple, parts), tensor.dtype

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from pyxc.capture.nodes import Call, Node
 from pyxc.ir import graph as ir
+from pyxc.ir import ops
+from pyxc.ir.builder import building, emit
 from pyxc.ir.dtypes import DType, Number
+from pyxc.ir.passes.editing import splice
 from pyxc.ir.types import TensorType
 from pyxc.runtime.buffers import Buffer
 
@@ -87,13 +90,20 @@ class Trace:
                 values[node] = [values[node.operands[0]][node.call]]
                 continue
             operands = [values[operand][0] for operand in node.operands]
-            graph.nodes.append(
-                instantiate(node.call, operands, [next(scalars) for _ in node.scalars])
-            )
-            values[node] = graph.nodes[-1].results
+            with building(graph):
+                values[node] = _add_call(node.call, operands, [next(scalars) for _ in node.scalars])
         at_place = {place: node for node, place in self.places.items()}
         graph.outputs = [values[at_place[place]][0] for place in outputs]
         return graph
+
+
+def _add_call(
+    call: Call, operands: Sequence[ir.Value], scalars: Sequence[ir.Operand]
+) -> Sequence[ir.Value]:
+    if call.body is None:
+        return emit(instantiate(call, operands, scalars))
+    counters = [x if isinstance(x, ir.Value) else ops.scalar(x, DType.i64) for x in scalars]
+    return splice(call.body, [*operands, *counters])
 
 
 def instantiate(call: Call, operands: Sequence[ir.Value], scalars: Sequence[ir.Operand]) -> ir.Node:

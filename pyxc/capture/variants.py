@@ -40,17 +40,18 @@ class Variant:
             self.compile_failure = str(error)
             self.program = Program(optimized)
 
-    def take_over(self) -> None:
-        """Loads what the background compile has made, if it has ended."""
+    def take_over(self) -> bool:
+        """Loads what the background compile has made, if it has just ended, and says if it has."""
         job = self.job
         if job is None or job.result is None:
-            return
+            return False
         for message in job.warnings:
             cache.warn_once(message)
         if isinstance(job.result, str):
             self.give_up(job.result)
         else:
             self.program, self.job = Program(job.result), None
+        return True
 
     def give_up(self, reason: str) -> None:
         self.program, self.job, self.compile_failure = None, None, reason

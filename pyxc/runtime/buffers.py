@@ -1,5 +1,6 @@
 """Device memory. On the CPU target it is aligned host memory that IREE uses directly."""
 
+import functools
 import math
 from collections import deque
 from typing import Any
@@ -103,15 +104,17 @@ class Buffer:
 
     __slots__ = ("__weakref__", "_pool", "_view", "block", "dtype", "shape", "twin")
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], lent: Block | None = None
+    ) -> None:
         self.shape = shape
         self.dtype = dtype
         # The same elements as a CPU tensor, for the layer that knows PyTorch.
         self.twin: Any = None
         self._view = None
         self._pool = None
-        self.block = pool.take(max(1, math.prod(shape)) * dtype.itemsize)
-        self._pool = pool
+        self.block = lent or pool.take(max(1, math.prod(shape)) * dtype.itemsize)
+        self._pool = None if lent else pool
 
     def __del__(self) -> None:
         if self._pool is not None:
@@ -123,11 +126,10 @@ class Buffer:
         buffer.array[...] = array
         return buffer
 
-    @classmethod
-    def scalar(cls, number: float, dtype: np.dtype[Any]) -> "Buffer":
-        buffer = cls((), dtype)
-        buffer.array[()] = number
-        return buffer
+    @staticmethod
+    def scalar(number: float, dtype: np.dtype[Any]) -> "Buffer":
+        # The two zeros are equal as keys.
+        return _scalar(number, dtype, number == 0 and math.copysign(1, number))
 
     @property
     def array(self) -> Array:
@@ -141,3 +143,12 @@ class Buffer:
                 shape, dtype = (*shape, 2), np.finfo(dtype).dtype
             self._view = rt.HalBufferView(self.block.handle(device), shape, _ELEMENT_TYPES[dtype])
         return self._view
+
+
+@functools.lru_cache(maxsize=256)
+def _scalar(number: float, dtype: np.dtype[Any], _sign: float) -> Buffer:
+    """An optimizer passes the same few numbers for each of its parameters."""
+    buffer = Buffer((), dtype)
+    with np.errstate(over="ignore"):
+        buffer.array[()] = number
+    return buffer

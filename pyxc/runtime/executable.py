@@ -5,10 +5,13 @@ temporaries, a workspace. Parameter `n` is named `p<n>` in the scope `weights`.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from pyxc import tally
 from pyxc.errors import CompileError
+from pyxc.runtime import threads
 from pyxc.runtime.buffers import Block, Buffer, pool
 from pyxc.runtime.device import Device, device_for, rt
 from pyxc.runtime.targets import Target
@@ -46,8 +49,15 @@ class Executable:
         provider = rt.create_io_parameters_module(
             device.instance, index.create_provider(scope="weights")
         )
-        with device.turn(), _loading():
-            context = rt.VmContext(device.instance, [device.hal_module, provider, self._module])
+
+        @functools.lru_cache(maxsize=1)
+        def context_for(thread_count: int) -> Any:
+            with _loading():
+                modules = [device.hal_module(thread_count), provider, self._module]
+                return rt.VmContext(device.instance, modules)
+
+        with device.turn():
+            context_for(threads.count())
 
         # `parameters` stays alive with the function, since IREE may read it in place.
         def call(
@@ -61,6 +71,7 @@ class Executable:
             with device.turn():
                 if self._takes_workspace:
                     arguments.push_ref(self._workspace().handle(device))
+                context = context_for(threads.count())
                 context.invoke(self._main, arguments, rt.VmVariantList(len(outputs)))
                 pool.age()
             tally.counts["executions"] += 1

@@ -1,0 +1,160 @@
+"""Turns the nodes of an FX graph of ATen calls into IR nodes."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sympy
+import torch
+
+from pyxc.capture import layouts
+from pyxc.capture.plans import plain_attribute
+from pyxc.errors import Unsupported
+from pyxc.ir.dims import Dim, product, symbol
+from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
+from pyxc.ir.types import TensorType
+from pyxc.lower.aten import lowering_for, schemas
+from pyxc.lower.aten.promotion import RuntimeScalar, ir_dtype
+from pyxc.lower.aten.registry import Lowering
+
+# Gives the seed and the offset for the next call that draws random numbers.
+Counter = Callable[[], tuple[Value, Value | int]]
+
+
+class Converter:
+    """`made` holds what each FX node has become. `sizes`, if given, holds every known symbol."""
+
+    def __init__(self, counter: Counter, sizes: Mapping[str, Dim] | None = None) -> None:
+        self.graph = Graph()
+        self.made: dict[torch.fx.Node, Any] = {}
+        self._counter = counter
+        self._sizes = sizes
+
+    def add_input(self, node: torch.fx.Node) -> None:
+        self.made[node] = Value(self.type_of(node.meta["val"]))
+        self.graph.inputs.append(self.made[node])
+
+    def add_call(self, node: torch.fx.Node) -> None:
+        if node.target is operator.getitem:
+            self.made[node] = self.made[node.args[0]][node.args[1]]  # type: ignore[index]
+            return
+        example = node.meta.get("val")
+        is_strided = node.target is torch.ops.aten.as_strided.default
+        self.graph.nodes.append(self._strided_view(node) if is_strided else self._call(node))
+        results = iter(self.graph.nodes[-1].results)
+        if isinstance(example, torch.Tensor):
+            self.made[node] = next(results)
+        else:
+            self.made[node] = [None if each is None else next(results) for each in example or ()]
+
+    def _call(self, node: torch.fx.Node) -> Node:
+        op, example, found = node.target, node.meta.get("val"), lowering_of(node)
+        if found is None:
+            raise Unsupported(f"{op} has no lowering")
+        operands: list[Value] = []
+
+        def describe(value: Any, may_vary: bool = False) -> Any:
+            if isinstance(value, list | tuple) and not isinstance(value, RuntimeScalar):
+                return tuple(map(describe, value))
+            if isinstance(value, torch.fx.Node):
+                value = self.made[value] if value in self.made else self.dim(value.meta["val"])
+            elif not isinstance(value, RuntimeScalar):
+                return plain_attribute(value)
+            if isinstance(value, RuntimeScalar) and not may_vary:
+                raise Unsupported(f"{op} cannot take a number that is known only at run time")
+            if not isinstance(value, Value | RuntimeScalar):
+                return value
+            operands.append(value if isinstance(value, Value) else value.value)
+            return OperandRef(len(operands) - 1, is_scalar=isinstance(value, RuntimeScalar))
+
+        given = schemas.in_order(op, node.args, node.kwargs)
+        attributes = {
+            each.name: describe(value, position in found.inputs)
+            for position, (each, value) in enumerate(zip(schemas.arguments(op), given, strict=True))
+            if each.affects_value
+        }
+        if found.draws:
+            if any(
+                "Generator" in each.type and v
+                for each, v in zip(schemas.arguments(op), given, strict=True)
+            ):
+                raise Unsupported("it draws from a generator of its own")
+            for name, part in zip(("seed", "offset"), self._counter(), strict=True):
+                attributes[name] = describe(
+                    RuntimeScalar(part) if isinstance(part, Value) else part, True
+                )
+        results = [example] if isinstance(example, torch.Tensor) else example or []
+        types = [self.type_of(each) for each in results if each is not None]
+        return Node(ForeignOp(schemas.text_name(op)), operands, attributes, types)
+
+    def _strided_view(self, node: torch.fx.Node) -> Node:
+        """`as_strided` addresses memory, so it reads the tensor that its operand is a view of."""
+        view = node.meta["val"]
+        owner = next(
+            each
+            for each in node.graph.nodes
+            if isinstance(each.meta.get("val"), torch.Tensor)
+            and each.meta["val"].untyped_storage() is view.untyped_storage()
+        )
+        base = owner.meta["val"]
+        is_held = owner in self.made and base.dtype is view.dtype
+        if not (
+            is_held and layouts.fills(layouts.layout_of(base), base.untyped_storage().nbytes())
+        ):
+            raise Unsupported("as_strided may read memory that the graph does not hold")
+        attributes = {
+            "self": OperandRef(0),
+            "size": tuple(map(self.dim, view.shape)),
+            "stride": tuple(map(self.dim, view.stride())),
+            "storage_offset": self.dim(view.storage_offset()),
+            "layout": tuple(map(self.dim, base.stride())),
+        }
+        op = ForeignOp("aten.as_strided")
+        return Node(op, [self.made[owner]], attributes, [self.type_of(view)])
+
+    def type_of(self, example: Any) -> TensorType:
+        is_plain = isinstance(example, torch.Tensor) and example.layout is torch.strided
+        if not (is_plain and layouts.is_compilable(example.shape, example.dtype)):
+            raise Unsupported(f"{example!r} has no compiled form")
+        return TensorType(ir_dtype(example.dtype), tuple(map(self.dim, example.shape)))
+
+    def dim(self, size: Any) -> Dim:
+        return dim_of(size, self._sizes)
+
+
+def lowering_of(node: torch.fx.Node) -> Lowering | None:
+    return lowering_for(node.target) if schemas.overload_named(str(node.target)) else None
+
+
+def dim_of(size: Any, sizes: Mapping[str, Dim] | None) -> Dim:
+    if isinstance(size, int):
+        return size
+    if not isinstance(size, torch.SymInt):
+        raise Unsupported(f"{size} is known only at run time")
+    expression = size.node.expr
+    if sizes is not None:
+        values = {each: sizes.get(each.name) for each in expression.free_symbols}
+        if None in values.values():
+            raise Unsupported(f"the size {expression} depends on data")
+        fixed = {each: sympy.Integer(n) for each, n in values.items() if isinstance(n, int)}
+        expression = expression.xreplace(fixed)
+    return _expression(expression)
+
+
+def _expression(expression: Any) -> Dim:
+    if isinstance(expression, sympy.Integer):
+        return int(expression)
+    if isinstance(expression, sympy.Symbol):
+        return symbol(expression.name)
+    parts = [_expression(each) for each in expression.args]
+    match type(expression).__name__, parts:
+        case "Add", _:
+            return functools.reduce(lambda total, part: total + part, parts)
+        case "Mul", _:
+            return product(parts)
+        case "Pow", [base, int(exponent)] if exponent > 0:
+            return product([base] * exponent)
+        case "FloorDiv" | "CleanDiv", [top, bottom]:
+            return top // bottom
+    raise Unsupported(f"the size {expression} is not made of sums, products and floor divisions")

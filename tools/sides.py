@@ -1,0 +1,105 @@
+"""The ways to run a workload that the benchmark compares. Each gets a process of its own."""
+
+import functools
+import os
+import resource
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from tools.workloads import WORKLOADS, Step, Workload
+
+CPU = torch.device("cpu")
+
+
+def eager(workload: Workload) -> Step:
+    return workload.step_on(CPU)
+
+
+def inductor(workload: Workload) -> Step:
+    options = {"freezing": workload.kind != "training"}
+    return workload.step_on(CPU, functools.partial(torch.compile, options=options), torch.compile)
+
+
+def onnx_runtime(workload: Workload) -> Step:
+    import onnxruntime
+
+    def session_for(model: nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        path = Path(tempfile.gettempdir(), "model.onnx")
+        torch.onnx.export(model, workload.make_batch(), path, input_names=["x"], verbose=False)
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+
+    return workload.step_on(CPU, session_for)
+
+
+def on_device(workload: Workload) -> Step:
+    """The optimizer is recorded op by op, and joins the same program."""
+    import pyxc
+
+    return workload.step_on(pyxc.device(), functools.partial(torch.compile, backend="pyxc"))
+
+
+def on_cpu_tensors(workload: Workload) -> Step:
+    prepare = functools.partial(torch.compile, backend="pyxc", options={"freeze": True})
+    return workload.step_on(CPU, prepare, prepare)
+
+
+def lazy(workload: Workload) -> Step:
+    import pyxc
+
+    return workload.step_on(pyxc.device())
+
+
+SIDES = {f.__name__: f for f in (eager, inductor, onnx_runtime, on_device, on_cpu_tensors, lazy)}
+
+
+def serve(connection: Connection, name: str, side: str, folder: str) -> None:
+    """Takes as many steps as it is asked to, and answers with their times and results."""
+    # Inductor keeps its precompiled headers in the temporary folder, outside its cache.
+    tempfile.tempdir = os.environ["TMPDIR"] = folder
+    os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, PYXC_CACHE_DIR=folder)
+    os.environ.update(PYXC_EXECUTION="compiled", PYXC_FALLBACK="error")
+    warnings.simplefilter("ignore")
+    step = SIDES[side](WORKLOADS[name])
+    connection.send("ready")
+    while calls := connection.recv():
+        answers = []
+        for _ in range(calls):
+            start = time.perf_counter()
+            result = step()
+            seconds = time.perf_counter() - start
+            # An even sample, so that keeping the results adds nothing to the peak memory.
+            sample = result.flatten()[:: max(1, result.numel() // 4096) | 1].numpy().copy()
+            answers.append((seconds, sample, _compiles()))
+            del result
+        connection.send(answers)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    facts = {"peak_bytes": peak * (1 if sys.platform == "darwin" else 1024)}
+    connection.send(facts | (_work_in(WORKLOADS[name], step) if side == "eager" else {}))
+
+
+def _compiles() -> int:
+    return sys.modules["pyxc"].metrics.counters()["compiles"] if "pyxc" in sys.modules else 0
+
+
+def _work_in(workload: Workload, step: Step) -> dict[str, Any]:
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    # The counter does not know the CPU's fused attention.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        step()
+    with torch.device("meta"):
+        weights = sum(each.nbytes for each in workload.make_model().parameters())
+    return {"flops": counter.get_total_flops(), "weight_bytes": weights}
