@@ -8,9 +8,9 @@ import torch
 
 from pyxc import pipeline
 from pyxc.capture import arguments, callers, probe, torch_internals
-from pyxc.capture.nodes import Call, intern
+from pyxc.capture.nodes import Call
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
-from pyxc.capture.trace import graph_of_call
+from pyxc.capture.trace import call_of, graph_of_call
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Graph, OperandRef
 from pyxc.ir.types import TensorType, static
@@ -45,24 +45,24 @@ def step_for(call: Call) -> Step:
 
 def _in_turn(body: Graph) -> Step:
     """A captured graph's calls, one after another."""
-    calls = [intern(Call(node.op, node.attributes, node.result_types)) for node in body.nodes]  # type: ignore[arg-type]
+    calls = list(map(call_of, body.nodes))
     last_readers = {operand: node for node in body.nodes for operand in node.operands}
     for output in body.outputs:
         last_readers.pop(output, None)
 
     def run(operands: Tensors, scalars: Sequence[Number]) -> Any:
-        counters = (torch.tensor(each, device=_CPU) for each in scalars)
-        values = dict(zip(body.inputs, [*operands, *counters], strict=True))
+        values: dict[object, Any] = dict(zip(body.inputs, [*operands, *scalars], strict=True))
         for node, call in zip(body.nodes, calls, strict=True):
             call.replay = call.replay or step_for(call)
             given = [values[each] for each in node.operands]
+            count = len(given) - len(call.scalar_dtypes)
             try:
-                made = call.replay(given, ())
+                made = call.replay(given[:count], given[count:])
             except RuntimeError as error:
                 if callers.is_interrupt(error):
                     raise
                 # The kernel may want other strides. If the data is at fault, this raises too.
-                made = evaluate(call, given, ())
+                made = evaluate(call, given[:count], given[count:])
             values.update(
                 zip(node.results, [made] if len(node.results) == 1 else made, strict=True)
             )

@@ -135,8 +135,10 @@ def version_of(tensor: torch.Tensor) -> int:
 
 def core_decompositions() -> dict[Any, Callable[..., Any]]:
     from torch._decomp import _core_aten_decompositions_post_autograd
+    from torch._inductor.inductor_prims import fma
 
-    return dict(_core_aten_decompositions_post_autograd())
+    # Dynamo writes some of an optimizer's updates with this op of Inductor's.
+    return {**_core_aten_decompositions_post_autograd(), fma: lambda x, y, z: x * y + z}
 
 
 def aot_backend(training: Any, inference: Any, decompositions: dict[Any, Any]) -> Any:

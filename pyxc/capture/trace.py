@@ -4,7 +4,7 @@ import operator
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from pyxc.capture.nodes import Call, Node
+from pyxc.capture.nodes import Call, Node, intern
 from pyxc.ir import graph as ir
 from pyxc.ir import ops
 from pyxc.ir.builder import building, emit
@@ -121,6 +121,17 @@ def instantiate(call: Call, operands: Sequence[ir.Value], scalars: Sequence[ir.O
 
     attributes = {name: filled(attribute) for name, attribute in call.attributes.items()}
     return ir.Node(call.op, operands, attributes, call.result_types)
+
+
+def call_of(node: ir.Node) -> Call:
+    """The opposite of `instantiate`, for a node whose scalars are its last operands."""
+    assert isinstance(node.op, ir.ForeignOp)
+    refs = {name: each for name, each in node.attributes.items() if isinstance(each, ir.OperandRef)}
+    scalars = {name: each.position for name, each in refs.items() if each.is_scalar}
+    first = len(node.operands) - len(scalars)
+    renumbered = {name: ir.OperandRef(at - first, True) for name, at in scalars.items()}
+    dtypes = tuple(each.dtype for each in node.operands[first:])
+    return intern(Call(node.op, {**node.attributes, **renumbered}, node.result_types, dtypes))
 
 
 def graph_of_call(call: Call, operand_types: Sequence[TensorType]) -> ir.Graph:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
 import ml_dtypes
@@ -63,23 +63,24 @@ class _Pool:
     """Free blocks by size. One that goes unused for a few runs returns to the system."""
 
     def __init__(self) -> None:
-        self._free: dict[int, deque[tuple[int, Block]]] = {}
-        self._bytes = 0
+        self._free: defaultdict[int, deque[tuple[int, Block]]] = defaultdict(deque)
+        # Kept here, since buffers die after the module's names at exit.
+        self._room = _POOL_BYTES
         self._run = 0
 
     def take(self, size: int) -> Block:
         try:
             _, block = self._free[size].pop()
-        except (KeyError, IndexError):
+        except IndexError:
             return Block(size)
-        self._bytes -= size
+        self._room += size
         return block
 
     def give(self, block: Block) -> None:
         size = len(block.bytes)
-        if self._bytes + size <= _POOL_BYTES:
-            self._bytes += size
-            self._free.setdefault(size, deque()).append((self._run, block))
+        if size <= self._room:
+            self._room -= size
+            self._free[size].append((self._run, block))
 
     def age(self) -> None:
         self._run += 1
@@ -88,7 +89,7 @@ class _Pool:
         for size, blocks in list(self._free.items()):
             while blocks and blocks[0][0] < self._run - _POOL_RUNS:
                 blocks.popleft()
-                self._bytes -= size
+                self._room += size
             if not blocks:
                 del self._free[size]
 

@@ -11,13 +11,13 @@ from torch import fx
 from pyxc.capture import layouts
 from pyxc.capture.arguments import tensors_in
 from pyxc.capture.fx_graphs import Converter, dim_of
-from pyxc.capture.nodes import Call, intern
 from pyxc.capture.plans import trial_lowering_has_checks
 from pyxc.capture.storage import Layout
+from pyxc.capture.trace import call_of
 from pyxc.errors import IRError, Unsupported
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
-from pyxc.ir.graph import ForeignOp, Graph, Node, Value
+from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType, static
 from pyxc.lower.aten.registry import aten
 
@@ -92,13 +92,14 @@ def segment_of(
         [_known_layout(each.meta["val"], sizes) for each in inputs],
         [_layout(each.meta["val"], sizes) for each in outputs],
         len(counters) // 2,
-        any([_has_checks(call_of(n), tuple(x.type for x in n.operands)) for n in graph.nodes]),
+        sum(map(_node_has_checks, graph.nodes)) > 0,
     )
 
 
-def call_of(node: Node) -> Call:
-    assert isinstance(node.op, ForeignOp)
-    return intern(Call(node.op, node.attributes, node.result_types))
+def _node_has_checks(node: Node) -> bool:
+    call = call_of(node)
+    tensors = node.operands[: len(node.operands) - len(call.scalar_dtypes)]
+    return _has_checks(call, tuple(each.type for each in tensors))
 
 
 def _is_size(example: Any) -> bool:

@@ -47,29 +47,39 @@ def plan(
 ) -> Plan:
     """`dims` gives each symbol as it is to be compiled, and `sizes` its value in this call."""
     found, first = Plan({}, {}, set(), dims, sizes), None
+    # What has to wait for the segment that is still growing.
+    waiting: set[fx.Node] = set()
     for node in module.graph.nodes:
+        waits = not waiting.isdisjoint(node.all_input_nodes)
         if node.op != "call_function" or _is_number(node):
-            continue
-        if node.target is operator.getitem:
+            pass
+        elif node.target is operator.getitem:
             if node.args[0] in found.segments:
                 found.segments[node] = found.segments[node.args[0]]
             elif node.args[0] in found.views:
                 found.views.add(node)
-            continue
-        tensors = tensors_of(node) or [t for each in node.all_input_nodes for t in tensors_of(each)]
-        is_ours = bool(tensors) and all(each.device.type == place for each in tensors)
-        reason = refusal_of(node, dims, sizes) if is_ours else None
-        if is_ours and reason is None:
-            if is_view(node):
-                found.views.add(node)
-            else:
-                first = found.segments[node] = first or node
+        elif _is_left(node, place, found):
+            if waits:
+                first, waiting, waits = None, set(), False
+        elif is_view(node):
+            found.views.add(node)
         else:
-            first = None
-            # The device counts its own fallbacks.
-            if reason and place == "cpu" and tensors_of(node) and not is_view(node):
-                found.refusals[node] = reason
+            first = found.segments[node] = first or node
+            waits = True
+        if waits:
+            waiting.add(node)
     return found
+
+
+def _is_left(node: fx.Node, place: str, found: Plan) -> bool:
+    tensors = tensors_of(node) or [t for each in node.all_input_nodes for t in tensors_of(each)]
+    if not tensors or any(each.device.type != place for each in tensors):
+        return True
+    reason = refusal_of(node, found.dims, found.sizes)
+    # The device counts its own fallbacks.
+    if reason and place == "cpu" and tensors_of(node) and not is_view(node):
+        found.refusals[node] = reason
+    return reason is not None
 
 
 def runner(
@@ -81,6 +91,10 @@ def runner(
     members: dict[fx.Node, list[fx.Node]] = {}
     for node, first in plan.segments.items():
         members.setdefault(first, []).append(node)
+    by_last_call = {
+        next(node for node in reversed(each) if node.target is not operator.getitem): each
+        for each in members.values()
+    }
     leaving = _leaving(module.graph, plan)
 
     def copy(node: fx.Node) -> fx.Node:
@@ -94,9 +108,9 @@ def runner(
         return copies[node]
 
     for node in module.graph.nodes:
-        if node in members:
-            outputs = [each for each in members[node] if each in leaving]
-            segment = segment_of(members[node], outputs, plan.views, plan.dims, plan.sizes)
+        if node in by_last_call:
+            outputs = [each for each in by_last_call[node] if each in leaving]
+            segment = segment_of(by_last_call[node], outputs, plan.views, plan.dims, plan.sizes)
             call = graph.call_function(
                 _named(make_call(segment)), (sizes, *map(copy, segment.inputs))
             )
