@@ -8,11 +8,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pyxc import tally
+from pyxc.compile_requests import Reply, Request, answer
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import to_text
 from pyxc.program import Binary
 from pyxc.settings import config, values_of
-from pyxc.worker import Reply, Request, Worker, WorkerDied
+from pyxc.worker import IDLE_SECONDS, Worker, WorkerDied
 
 # About how long a compile takes: this much, and this much more for each recorded op.
 _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 1.0, 0.015
@@ -21,8 +22,6 @@ _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 1.0, 0.015
 _WORTH_COMPILING = 0.05
 # `finish` starts the compile of any graph with this share of the replays since it first ran.
 _WORTH_FINISHING = 0.2
-# The worker holds a second copy of PyTorch in memory, so it ends when it has been idle this long.
-_IDLE_SECONDS = 20
 
 
 class Usage(NamedTuple):
@@ -122,7 +121,7 @@ class _Queue:
 
     def _compile_next(self) -> bool:
         with self._changed:
-            if not self._changed.wait_for(lambda: self._in_state("queued"), _IDLE_SECONDS):
+            if not self._changed.wait_for(lambda: self._in_state("queued"), IDLE_SECONDS):
                 self._stop_worker()
                 self._is_served = False
                 return False
@@ -144,7 +143,7 @@ class _Queue:
                 raise WorkerDied("the program is ending")
             worker = self._worker = self._worker or Worker()
         try:
-            return worker.ask(request)
+            return worker.call(answer, request)
         except WorkerDied:
             with self._changed:
                 self._stop_worker()

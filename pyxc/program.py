@@ -4,14 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from pyxc import tally
+from pyxc import emission, pipeline, tally
 from pyxc.ir import passes
 from pyxc.ir.evaluator import evaluate
 from pyxc.ir.graph import Graph
 from pyxc.ir.passes.checks import checks_in
 from pyxc.ir.prims.control import CHECK_ERRORS
 from pyxc.ir.types import TensorType, bind_symbols
-from pyxc.pipeline import iree_stablehlo
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.compiler import compile_module
 from pyxc.runtime.executable import Executable
@@ -43,9 +42,11 @@ class Binary(NamedTuple):
     failures: _Failures
 
 
-def compile_graph(optimized: Graph, target: str) -> Binary:
+def compile_graph(
+    optimized: Graph, target: str, emit: Callable[[Graph, str], str] = pipeline.iree_stablehlo
+) -> Binary:
     with tally.timing("passes"):
-        source = iree_stablehlo(optimized, target)
+        source = emit(optimized, target)
     inputs = enumerate(optimized.input_types)
     return Binary(
         compile_module(source, TARGETS[target]),
@@ -65,7 +66,7 @@ class Program:
 
     def __init__(self, source: Graph | Binary, target: str | None = None) -> None:
         if isinstance(source, Graph) and target is not None:
-            source = compile_graph(source, target)
+            source = compile_graph(source, target, emission.iree_stablehlo)
         self.is_compiled = isinstance(source, Binary)
         if isinstance(source, Binary):
             self._failures, self._bind = source.failures, _loaded(source)

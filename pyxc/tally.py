@@ -3,8 +3,9 @@
 import contextlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass
@@ -19,8 +20,8 @@ class GraphRecord:
 class Hooks:
     """What the device adds once it is registered."""
 
-    # Marks a phase in a profiler's trace.
-    span: Callable[[str], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    # Marks a phase in a profiler's trace, if there is one.
+    span: Callable[[str], contextlib.AbstractContextManager[object] | None] = lambda _: None
     # Returns once no program is running, so that its counts are in.
     wait: Callable[[], None] = lambda: None
 
@@ -37,11 +38,17 @@ def count_at(name: str, line: str) -> None:
     counts_by_line[name, line] += 1
 
 
-@contextlib.contextmanager
-def timing(phase: str) -> Iterator[None]:
-    start = time.perf_counter()
-    try:
-        with Hooks.span(phase):
-            yield
-    finally:
-        seconds[phase] += time.perf_counter() - start
+class timing:  # noqa: N801  (it is used as a function is, and costs less than one with `yield`)
+    def __init__(self, phase: str) -> None:
+        self._phase = phase
+
+    def __enter__(self) -> None:
+        self._start = time.perf_counter()
+        self._span = Hooks.span(self._phase)
+        if self._span:
+            self._span.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        if self._span:
+            self._span.__exit__(*error)
+        seconds[self._phase] += time.perf_counter() - self._start

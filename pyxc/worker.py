@@ -1,37 +1,22 @@
-"""The process that lowers, optimizes and compiles graphs while the user's program runs on.
-
-A thread would hold the interpreter's lock, and slow the user's loop fivefold.
-"""
+"""A Python process that calls functions for this one, and ends with it."""
 
 import contextlib
 import os
+import pickle
 import queue
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
-import warnings
+from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
-from pyxc import tally
-from pyxc.settings import config
+Result = TypeVar("Result")
 
-
-class Request(NamedTuple):
-    recorded: str
-    default_dtype: str
-    settings: dict[str, Any]
-
-
-class Reply(NamedTuple):
-    """`result` is a `Binary`, or the reason why there is none."""
-
-    result: Any
-    counts: dict[str, int]
-    seconds: dict[str, float]
-    warnings: list[str]
+# A worker holds much memory, so it ends when it has been idle this long.
+IDLE_SECONDS = 20
 
 
 class WorkerDied(Exception):
@@ -54,10 +39,11 @@ class Worker:
                 process_group=0,
             )
 
-    def ask(self, request: Request) -> Reply:
+    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """What the function returns there. It must not raise."""
         try:
-            self.connection.send(request)
-            reply: Reply = self.connection.recv()
+            self.connection.send((function, arguments))
+            reply: Result = self.connection.recv()
         except (EOFError, OSError):
             self.kill()
             self._log.seek(0)
@@ -81,42 +67,18 @@ class Worker:
 
 def serve() -> None:
     connection = Connection(os.dup(sys.stdin.fileno()))
-    requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
             while True:
-                requests.put(connection.recv())
+                requests.put(connection.recv_bytes())
         finally:
             # The user's process is gone, perhaps killed with no chance to clean up.
             os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=listen, daemon=True).start()
-    # Below the user's loop, but not so far that a busy machine starves it.
-    os.nice(8)
-    while True:
-        connection.send(_answer(requests.get()))
-
-
-def _answer(request: Request) -> Reply:
-    # The user's process imports this module too, and must not wait for these.
-    import torch
-
-    from pyxc import pipeline
-    from pyxc.ir.text import parse
-    from pyxc.program import compile_graph
-
-    for name, value in request.settings.items():
-        setattr(config, name, value)
-    torch.set_default_dtype(getattr(torch, request.default_dtype))
-    tally.counts.clear()
-    tally.seconds.clear()
-    with warnings.catch_warnings(record=True) as caught:
-        try:
-            with tally.timing("passes"):
-                optimized = pipeline.optimize(parse(request.recorded))
-            result: Any = compile_graph(optimized, config.target)
-        except Exception as error:
-            result = str(error) or type(error).__name__
-    ours = [str(each.message) for each in caught if str(each.message).startswith("pyxc ")]
-    return Reply(result, dict(tally.counts), dict(tally.seconds), ours)
+    with contextlib.suppress(queue.Empty):
+        while True:
+            function, arguments = pickle.loads(requests.get(timeout=IDLE_SECONDS + 1))
+            connection.send(function(*arguments))

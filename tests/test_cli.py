@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 
 import pyxc
 from pyxc import versions
@@ -45,3 +46,30 @@ def test_clearing_the_cache_spares_other_files(monkeypatch, capsys, tmp_path):
         "0 files, 0.0 MB",
     ]
     assert (tmp_path / "programs" / "mine.txt").exists()
+
+
+def test_a_profile_lists_the_kernels_that_run_at_each_call(compiled, monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("PYXC_DUMP_DIR", str(tmp_path))
+    layer = torch.nn.Linear(64, 96).to(compiled)
+    with torch.no_grad():
+        layer(torch.ones(32, 64).to(compiled)).relu().cpu()
+    (saved,) = tmp_path.glob("*/1.optimized.pxir")
+    assert main(["profile", str(saved)]) == 0
+    _, product, total = capsys.readouterr().out.splitlines()
+    assert re.fullmatch(r"100.0% +[\d.]+ +1 +\d+ +matmul_32x64x96_\d", product)
+    assert total.endswith("in all")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (None, "cannot read"),
+        ("graph(", "expected"),
+        ("graph(%x: f32[n]) { return %x }", "symbolic"),
+    ],
+)
+def test_a_profile_of_a_bad_file_says_why(text, complaint, capsys, tmp_path):
+    if text:
+        (tmp_path / "step.pxir").write_text(text)
+    assert main(["profile", str(tmp_path / "step.pxir")]) == 1
+    assert complaint in capsys.readouterr().err

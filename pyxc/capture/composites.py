@@ -2,17 +2,16 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from pyxc.capture import lazy_bits, torch_internals
-from pyxc.capture.nodes import next_serial
+from pyxc.capture.operands import treat_as_weight
 from pyxc.capture.recorder import Recorder
-from pyxc.capture.storage import Layout, is_on_device, lock, pending
+from pyxc.capture.storage import Layout, is_on_device
 from pyxc.lower.aten.registry import aten, required_lowering
-from pyxc.lower.aten.schemas import Overload
 
 Optional = torch.Tensor | None
 
@@ -32,21 +31,6 @@ _unfused_attention = torch_internals.composite_kernel(
 )
 
 
-def foreach(op: Overload) -> Callable[..., Any]:
-    """Loops over the tensors. Optimizers use these ops, so their scalars are inputs at once."""
-    loop = torch_internals.composite_kernel(op)
-
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        with lock:
-            first = next_serial()
-            results = loop(*args, **kwargs)
-            if next_serial() > first + 1:
-                pending.hyperparameters.append(range(first, next_serial()))
-            return results
-
-    return kernel
-
-
 def batch_norm(
     x: torch.Tensor,
     weight: Optional,
@@ -57,6 +41,9 @@ def batch_norm(
 ) -> Any:
     """In training, `native_batch_norm` writes running statistics, though its schema says not."""
     training = rest[0]
+    if not training and mean is not None and variance is not None:
+        treat_as_weight(mean)
+        treat_as_weight(variance)
     if not training or (mean is None and variance is None):
         return _record_batch_norm(x, weight, bias, mean, variance, *rest)
     if mean is None or variance is None:

@@ -15,6 +15,7 @@ from pyxc.capture import (
     elementwise,
     factories,
     fallback,
+    foreach,
     torch_internals,
     transfers,
 )
@@ -134,7 +135,7 @@ def _kernels() -> Iterator[tuple[Overload, Kernel]]:
         if op is None or op in special or _is_left_to_pytorch(op):
             continue
         if name.startswith("aten::_foreach_"):
-            yield op, composites.foreach(op)
+            yield op, foreach.kernel_for(op)
         elif lowering := lowering_for(op):
             yield op, Recorder(op, lowering)
         elif is_composite and (has("CPU") or torch.Tag.view_copy not in op.tags):

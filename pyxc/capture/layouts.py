@@ -21,8 +21,11 @@ def layout_of(tensor: torch.Tensor) -> Layout:
 
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    sizes = [max(size, 1) for size in shape]
-    return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+    strides, count = [], 1
+    for size in reversed(shape):
+        strides.append(count)
+        count *= size or 1
+    return tuple(reversed(strides))
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:

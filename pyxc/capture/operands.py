@@ -8,7 +8,7 @@ import torch
 
 from pyxc.capture import arguments, host, layouts, scheduler, torch_internals, views
 from pyxc.capture.nodes import Node
-from pyxc.capture.storage import Version
+from pyxc.capture.storage import Storage, Version
 from pyxc.errors import Unsupported
 from pyxc.ir.passes.subexpressions import exact_key
 from pyxc.lower.aten.promotion import IR_DTYPES
@@ -41,12 +41,23 @@ def add_tensor(tensor: Tensor, operands: list[Node]) -> Hashable:
     except AttributeError:
         return layout, _add_host_tensor(tensor, operands)
     if storage.before is None and storage.version is None and torch_internals.is_weight(tensor):
-        storage.version = Version()
-        scheduler.weights.add(storage)
+        _note_weight(storage)
     operands.append(
         storage.node if layout == storage.layout else views.read(tensor, storage, layout)
     )
     return layout
+
+
+def treat_as_weight(tensor: Tensor) -> None:
+    """For a tensor that is no `nn.Parameter`, but is known to stay the same as one does."""
+    storage = getattr(tensor.untyped_storage(), "pyxc_storage", None)
+    if storage and storage.before is None and storage.version is None:
+        _note_weight(storage)
+
+
+def _note_weight(storage: Storage) -> None:
+    storage.version = Version()
+    scheduler.weights.add(storage)
 
 
 def _add_host_tensor(tensor: Tensor, operands: list[Node]) -> Hashable:

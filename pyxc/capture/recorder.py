@@ -123,7 +123,8 @@ def record_body(plan: Plan, tensors: Sequence[torch.Tensor]) -> list[Any]:
         operands: list[Node] = []
         for tensor in tensors:
             add_tensor(
-                lazy_bits.resolved(tensor) if lazy_bits.are_set(tensor) else tensor, operands
+                lazy_bits.resolved(tensor) if tensor.is_neg() or tensor.is_conj() else tensor,
+                operands,
             )
         counters = [n for _ in call.scalar_dtypes[::2] for n in rng.next_counter(())]
         node = Node(call, tuple(operands), tuple(counters), plan.first_type)

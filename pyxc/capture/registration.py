@@ -60,10 +60,10 @@ def _end_step(*_: object) -> None:
     step.end()
 
 
-def _profiler_span(phase: str) -> contextlib.AbstractContextManager[object]:
+def _profiler_span(phase: str) -> contextlib.AbstractContextManager[object] | None:
     if torch_internals.is_profiling():
         return torch.profiler.record_function(f"pyxc::{phase}")
-    return contextlib.nullcontext()
+    return None
 
 
 def _format_on_cpu(format_tensor: Callable[..., str]) -> Callable[..., str]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import host, layouts, lazy_bits, scheduler, torch_internals, views
+from pyxc.capture import host, layouts, lazy_bits, plain_copies, scheduler, torch_internals, views
 from pyxc.capture.cut_points import step
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import is_on_device, lock, storage_of
@@ -54,6 +54,8 @@ def _copies_whole_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
 
 def to_copy(tensor: torch.Tensor, **options: Any) -> Any:
     """`_to_copy` without `non_blocking`, which would ask for pinned memory."""
+    if (moved := plain_copies.moved(tensor, options)) is not None:
+        return moved
     dtype, place = options.get("dtype"), tensor.device
     stays = options.get("device", place) == place and options.get("layout") in (None, torch.strided)
     if stays and dtype is not tensor.dtype and dtype in IR_DTYPES and tensor.dtype in IR_DTYPES:

@@ -35,18 +35,19 @@ _ELEMENT_TYPES = {
 class Block:
     """Aligned memory, and IREE's handle to it once it has needed one."""
 
-    __slots__ = ("_handle", "bytes")
+    __slots__ = ("_handle", "address", "bytes")
 
     def __init__(self, size: int) -> None:
         raw = np.empty(size + ALIGNMENT, np.uint8)
         start = -raw.ctypes.data % ALIGNMENT
+        self.address: int = raw.ctypes.data + start
         self.bytes: Array = raw[start : start + size]
         self._handle = None
 
     @classmethod
     def around(cls, aligned: Array) -> "Block":
         block = cls.__new__(cls)
-        block.bytes, block._handle = aligned, None
+        block.bytes, block.address, block._handle = aligned, aligned.ctypes.data, None
         return block
 
     def handle(self, device: Device) -> Any:

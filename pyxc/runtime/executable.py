@@ -35,8 +35,9 @@ class Executable:
             self._module = rt.VmModule.copy_buffer(self._device.instance, program)
         self._main = self._module.lookup_function("main")
         facts = self._main.reflection
-        self._takes_workspace = "iree.abi.transients" in facts["iree.abi.declaration"]
-        self._workspace_size = int(facts.get("iree.abi.transients.size.constant", 0))
+        self.workspace_size: int | None = None
+        if "iree.abi.transients" in facts["iree.abi.declaration"]:
+            self.workspace_size = int(facts.get("iree.abi.transients.size.constant", 0))
 
     def bind(
         self, parameters: Sequence[Buffer]
@@ -69,8 +70,8 @@ class Executable:
             for buffer in outputs:
                 arguments.push_ref(buffer.block.handle(device))
             with device.turn():
-                if self._takes_workspace:
-                    arguments.push_ref(self._workspace().handle(device))
+                if self.workspace_size is not None:
+                    arguments.push_ref(self._workspace(self.workspace_size).handle(device))
                 context = context_for(threads.count())
                 context.invoke(self._main, arguments, rt.VmVariantList(len(outputs)))
                 pool.age()
@@ -78,8 +79,8 @@ class Executable:
 
         return call
 
-    def _workspace(self) -> Block:
+    def _workspace(self, size: int) -> Block:
         block = _workspaces.get(self._device)
-        if block is None or len(block.bytes) < self._workspace_size:
-            block = _workspaces[self._device] = Block(max(1, self._workspace_size))
+        if block is None or len(block.bytes) < size:
+            block = _workspaces[self._device] = Block(max(1, size))
         return block

@@ -4,6 +4,8 @@ import functools
 
 import pytest
 import torch
+import torch._dynamo.backends.common
+import torch._inductor.inductor_prims
 import torch._tensor_str
 import torch.utils.backend_registration
 
@@ -29,6 +31,13 @@ import torch.utils.backend_registration
         "_C._storage_Use_Count",
         "autograd.forward_ad._current_level",
         "autograd.profiler._is_profiler_enabled",
+        "_C._dynamo.eval_frame._FrameAction.SKIP",
+        "_C._dynamo.eval_frame._FrameExecStrategy",
+        "_C._dynamo.eval_frame.set_code_exec_strategy",
+        "_decomp._core_aten_decompositions_post_autograd",
+        "_dynamo.backends.common.aot_autograd",
+        "_inductor.inductor_prims.fma",
+        "Tensor._version",
         "_C._dispatch_get_all_op_names",
         "_C._dispatch_has_kernel_for_dispatch_key",
         "_C._get_privateuse1_backend_name",

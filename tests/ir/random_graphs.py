@@ -20,7 +20,6 @@ from pyxc.ir.types import TensorType
 
 N = symbol("n")
 FLAG, INDEX = TensorType(DType.i1, ()), TensorType(DType.i64, ())
-MAX_ELEMENTS = 400
 
 
 class Case(NamedTuple):
@@ -29,15 +28,17 @@ class Case(NamedTuple):
     is_exact: list[bool]  # For each output.
 
 
-def random_case(seed, steps=12, strands=1, symbolic=None, moves=None):
+def random_case(seed, steps=12, strands=1, symbolic=None, moves=None, kind=None):
     """A graph of `strands` unconnected parts, each grown by `steps` of `moves` (default: all).
 
     Unless `symbolic` says, one graph in four has a symbolic dimension. Its checks may fail.
+    `kind` is a subclass of `Strand`, for other sizes.
     """
     rng = random.Random(seed)
     symbolic = rng.random() < 0.25 if symbolic is None else symbolic
     graph, arrays, is_exact = Graph(), [], []
-    sizes = {"n": rng.randint(1, 5)} if symbolic else {}
+    kind = kind or Strand
+    sizes = {"n": rng.randint(1, kind.largest_symbol)} if symbolic else {}
 
     def new_input(type_):
         graph.inputs.append(Value(type_))
@@ -50,7 +51,7 @@ def random_case(seed, steps=12, strands=1, symbolic=None, moves=None):
         new_input(TensorType(DType.f32, (N,)))
     with building(graph):
         for _ in range(strands):
-            strand, first = Strand(rng, sizes, moves or MOVES, new_input), len(graph.nodes)
+            strand, first = kind(rng, sizes, moves or MOVES, new_input), len(graph.nodes)
             strand.grow(steps)
             read = {operand for node in graph.nodes[first:] for operand in node.operands}
             exact = [x for x in strand.pool if rng.random() < (0.1 if x in read else 0.9)]
@@ -79,6 +80,9 @@ def random_array(rng, dtype, shape):
 class Strand:
     """The values that the next move may read. In a region, `new_input` is None."""
 
+    most_elements = 400
+    largest_symbol = 5
+
     def __init__(self, rng, sizes, moves, new_input, pool=(), depth=0):
         self.rng, self.sizes, self.moves, self.new_input = rng, sizes, moves, new_input
         self.pool, self.inexact, self.depth = list(pool), [], depth
@@ -91,7 +95,7 @@ class Strand:
                 move = self.rng.choice(self.moves)
             made = move(self)
             for x in [made] if isinstance(made, Value) else made or []:
-                if resolve(x.size, self.sizes) <= MAX_ELEMENTS and x not in self.pool:
+                if resolve(x.size, self.sizes) <= self.most_elements and x not in self.pool:
                     self.pool.append(x)
 
     def rounded(self, x):

@@ -44,3 +44,8 @@ def test_the_uses_of_a_symbol_must_agree():
     assert bind_symbols(types, [(3, 2), (6,)]) == {"b": 3}
     with pytest.raises(IRError, match=r"input 1 must be f32\[2\*b\]"):
         bind_symbols(types, [(3, 2), (5,)])
+
+
+def test_division_by_a_sum_is_exact_where_it_can_be():
+    assert (S + 2) * (3 * B + S) // (S + 2) == 3 * B + S
+    assert resolve((S * S + 1) // (S + 1), {"s": 4}) == 3

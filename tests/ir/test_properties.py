@@ -19,9 +19,10 @@ MIXES = [
     [*graphs.INDEXING, graphs.arithmetic, graphs.multiply, graphs.compare, graphs.bitwise],
     graphs.COMPOUND,
 ]
-# `report_checks` adds an output; `evaluated` runs it on every graph.
-PASSES = {each for each in vars(passes).values() if callable(each)} | set(targets.REWRITES["cpu"])
-PASSES = sorted(PASSES - {passes.report_checks}, key=lambda each: each.__name__)
+# These change a graph's inputs or outputs. `compiled` runs both.
+ON_THE_SIGNATURE = {passes.report_checks, targets.pass_complex_as_pairs}
+PASSES = {each for each in vars(passes).values() if callable(each)} | {*pipeline.passes_for("cpu")}
+PASSES = sorted(PASSES - ON_THE_SIGNATURE, key=lambda each: each.__name__)
 
 
 @functools.cache
@@ -52,7 +53,7 @@ def test_each_pass_keeps_the_result(transform):
 def test_the_whole_pipeline_keeps_the_result():
     whole = [*pipeline.OPTIMIZE, *pipeline.passes_for("cpu")]
     for seed in range(80):
-        assert_keeps_result(seed, [each for each in whole if each is not passes.report_checks])
+        assert_keeps_result(seed, [each for each in whole if each not in ON_THE_SIGNATURE])
 
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])

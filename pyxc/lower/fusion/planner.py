@@ -109,10 +109,12 @@ class Planner:
         (old,), size = node.operands, node.result.size
         if node.op is prims.reshape:
             return formula
-        if node.op is prims.patches:
+        # Testing each place against the borders costs less than a padded copy.
+        if node.op is prims.patches and not old.made_by(prims.pad):
             formula = self._store.computed(formula, old.shape)
         elif node.op is prims.broadcast and size != old.size:
-            formula = self._formulas[old] = self._store.fit_to_repeat(formula)
+            formula = self._store.fit_to_repeat(formula, old.shape, size // old.size)
+            self._formulas[old] = formula
         return self._store.aligned(formula, lambda x: formulas.moved(x, size, _move_of(node)))
 
     def _selected(self, node: Node, operands: list[Value]) -> Value:

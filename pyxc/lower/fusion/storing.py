@@ -9,6 +9,9 @@ from pyxc.lower.fusion import formulas
 from pyxc.lower.fusion.access import Access, Misaligned, inner_stride
 from pyxc.lower.fusion.schedule import Schedule
 
+# A copy in which vectors can be read at once is a small part of this many reads.
+_REPEATS_WORTH_ORDERING = 16
+
 
 class Store:
     """Each method takes formulas, and all but `buffer` return one."""
@@ -44,15 +47,16 @@ class Store:
             return self.contiguous(formula)
         return formulas.transposed(stored, [shape[at] for at in order], ops.inverse_order(order))
 
-    def fit_to_repeat(self, formula: Value) -> Value:
-        """Makes the formula cheap to evaluate many times over, as vectors."""
+    def fit_to_repeat(self, formula: Value, shape: Sequence[Dim], repeats: Dim) -> Value:
+        """Makes the formula cheap to evaluate many times over."""
         accesses = [Access.of(view) for view in formulas.views_of(formula)]
         if all(access.footprint == 1 for access in accesses):
             return formula
         is_in_order = all(inner_stride(access.runs) in (0, 1) for access in accesses)
-        is_light = formulas.work_in(formula) == 0 or formula.made_by(prims.convert) is not None
-        is_light = is_light and formulas.work_in(formula) <= 1
-        return formula if is_in_order and is_light else self.contiguous(formula)
+        if not is_in_order and formulas.estimate(repeats) >= _REPEATS_WORTH_ORDERING:
+            return self.contiguous(formula)
+        is_light = formulas.work_in(formula) == bool(formula.made_by(prims.convert))
+        return formula if is_light else self.computed(formula, shape)
 
     def aligned(self, formula: Value, move: Callable[[Value], Value]) -> Value:
         """`move(formula)`, from a copy if the formula's strides do not allow it."""

@@ -1,5 +1,6 @@
 """What each elementwise primitive does to registers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pyxc.errors import IRError
@@ -25,7 +26,6 @@ _OPS: dict[Any, tuple[str, str]] = {
     prims.exp: ("math.exp", ""),
     prims.log: ("math.log", ""),
     prims.tanh: ("math.tanh", ""),
-    prims.erf: ("math.erf", ""),
     prims.and_: ("", "arith.andi"),
     prims.or_: ("", "arith.ori"),
     prims.xor: ("", "arith.xori"),
@@ -37,6 +37,11 @@ _COMPARISONS: dict[Any, tuple[str, str]] = {
     prims.less_equal: ("ole", "sle"),
 }
 _SHIFTS: dict[Any, str] = {prims.shift_left: "arith.shli", prims.shift_right: "arith.shrui"}
+
+# `erf(x) / x` as a ratio of polynomials in `x * x`, fitted for the least relative error: 3e-7.
+_ERF_TOP = (1.1283791, 0.19040695, 0.052748792, 0.003765639, 0.00028488343, 2.0500863e-06)
+_ERF_BOTTOM = (1.0, 0.5020765, 0.114109315, 0.01496926, 0.0011625412, 3.809174e-05)
+_ERF_IS_ONE_FROM = 3.92
 
 
 class Arithmetic:
@@ -85,6 +90,8 @@ class Arithmetic:
             fits = self.op("arith.cmpi ult,", operands[1], self.constant(dtype.bits, dtype))
             shifted = self.op(_SHIFTS[op], *operands)
             return self._select(fits._replace(dtype=DType.i1), shifted, self.constant(0, dtype))
+        if op is prims.erf and dtype is DType.f32:
+            return self._erf(x)
         if op is prims.not_:
             return self.apply(prims.xor, x, self.constant(-1, dtype))
         if op is prims.neg and not dtype.is_float:
@@ -92,6 +99,33 @@ class Arithmetic:
         if not (name := _OPS.get(op, ("", ""))[not dtype.is_float]):
             raise IRError(f"a kernel cannot compute {op.name} of {dtype}")
         return self.op(name, *operands)
+
+    def accumulate(self, combine: Any, total: Register, x: Register) -> Register:
+        """Like `apply`, but faster for leaving open which of the two zeros is the larger."""
+        if combine is prims.add or not x.dtype.is_float:
+            return self.apply(combine, total, x)
+        best = self._bound(total, x, is_upper=combine is prims.min_)
+        return self._select(self.apply(prims.not_equal, x, x), x, best)
+
+    def _bound(self, x: Register, limit: Register, is_upper: bool) -> Register:
+        """One instruction, which keeps `x` if either is NaN."""
+        is_beyond = self.apply(prims.less, *((limit, x) if is_upper else (x, limit)))
+        return self._select(is_beyond, limit, x)
+
+    def _erf(self, x: Register) -> Register:
+        """IREE's own picks among three such ratios, which takes three times as long."""
+        square, one = self.apply(prims.mul, x, x), self.constant(1, x.dtype)
+        top, bottom = (self._polynomial(square, each) for each in (_ERF_TOP, _ERF_BOTTOM))
+        y = self.apply(prims.div, self.apply(prims.mul, x, top), bottom)
+        y = self._bound(self._bound(y, one, True), self.constant(-1, x.dtype), False)
+        is_far = self.apply(prims.less, self.constant(_ERF_IS_ONE_FROM**2, x.dtype), square)
+        return self._select(is_far, self.op("math.copysign", one, x), y)
+
+    def _polynomial(self, x: Register, coefficients: Sequence[float]) -> Register:
+        *lower, total = (self.constant(each, x.dtype) for each in coefficients)
+        for coefficient in reversed(lower):
+            total = self.op("math.fma", total, x, coefficient)
+        return total
 
     def op(self, name: str, *operands: Register) -> Register:
         lanes = max(each.lanes for each in operands)
@@ -147,8 +181,10 @@ class Arithmetic:
             half = x._replace(lanes=x.lanes // 2)
             picks = (list(range(first, first + half.lanes)) for first in (0, half.lanes))
             shuffles = (f"vector.shuffle {x}, {x} {each} : {x.type}, {x.type}" for each in picks)
-            x = self.apply(combine, *(half._replace(name=self._code.value(s)) for s in shuffles))
-        return x if x.lanes == 1 else self.apply(combine, self.lane(x, 0), self.lane(x, 1))
+            x = self.accumulate(
+                combine, *(half._replace(name=self._code.value(s)) for s in shuffles)
+            )
+        return x if x.lanes == 1 else self.accumulate(combine, self.lane(x, 0), self.lane(x, 1))
 
     def lane(self, x: Register, at: int) -> Register:
         one = x._replace(lanes=1)

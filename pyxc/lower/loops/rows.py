@@ -183,7 +183,7 @@ class Rows:
             self._evaluate(factors.operands, point, known)
             return self.math.op("math.fma", *(known[each] for each in factors.operands), total)
         self._evaluate([term], point, known)
-        return self.math.apply(node.op.combine, total, known[term])
+        return self.math.accumulate(node.op.combine, total, known[term])
 
     def _evaluate(self, wanted: Iterable[Value], point: _Point, known: Known) -> None:
         for node in self._needed(self._nodes, wanted, known):

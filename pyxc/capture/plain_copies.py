@@ -1,0 +1,76 @@
+"""Moves contiguous tensors to and from the device as bytes, which is what most steps do.
+
+PyTorch's own copy would also wake its threads, which then spin while IREE's need the cores.
+"""
+
+import ctypes
+from typing import Any
+
+import torch
+
+from pyxc import tally
+from pyxc.capture import callers, layouts, lazy_bits, scheduler
+from pyxc.capture.cut_points import step
+from pyxc.capture.nodes import Node
+from pyxc.capture.storage import NAME, Layout, is_on_device, lock, new_tensor, storage_of
+from pyxc.ir.types import TensorType
+from pyxc.lower.aten.promotion import IR_DTYPES
+from pyxc.runtime.buffers import Buffer
+
+_KEEPS_STRIDES = (None, torch.preserve_format)
+
+
+def moved(tensor: torch.Tensor, options: dict[str, Any]) -> torch.Tensor | None:
+    """The result of `_to_copy`, if all that it does is to change the device."""
+    place = options.get("device")
+    if place is None or tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    layout = layouts.layout_of(tensor)
+    is_plain = (
+        options.get("dtype") in (None, tensor.dtype)
+        and options.get("layout") in (None, torch.strided)
+        and options.get("memory_format") in _KEEPS_STRIDES
+        and not (options.get("pin_memory") or place.index or lazy_bits.are_set(tensor))
+        and layouts.is_compilable(layout[0], layout[2])
+        and tensor.is_contiguous()
+        and tensor.numel() > 0
+    )
+    if is_plain and tensor.is_cpu and place.type == NAME:
+        return _upload(tensor, layout)
+    return (
+        _download(tensor, layout)
+        if is_plain and place.type == "cpu" and is_on_device(tensor)
+        else None
+    )
+
+
+def _upload(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
+    type_, size = TensorType(IR_DTYPES[layout[2]], tuple(layout[0])), tensor.nbytes
+    with lock:
+        if step.ended_at:
+            scheduler.cut(wait=False)
+        with tally.timing("transfers"):
+            node = Node(None, (), (), type_)
+            node.buffer = Buffer(tuple(layout[0]), type_.dtype.numpy)
+            ctypes.memmove(node.buffer.block.address, tensor.data_ptr(), size)
+        step.note_upload(size)
+        result = new_tensor(layout, size, layout[1] == layouts.contiguous_strides(layout[0]))
+        storage_of(result).restore(node, layout)
+    return result
+
+
+def _download(tensor: torch.Tensor, layout: Layout) -> torch.Tensor | None:
+    with lock:
+        storage = storage_of(tensor)
+        if storage.layout != layout:
+            return None
+        scheduler.compute(storage)
+        buffer = storage.node and storage.node.buffer
+        # The step may have been undone.
+        if buffer is None or storage.layout != layout:
+            return None
+        tally.count_at("host_reads", callers.line())
+        with tally.timing("transfers"):
+            result = torch.empty_strided(layout[0], layout[1], dtype=layout[2], device="cpu")
+            ctypes.memmove(result.data_ptr(), buffer.block.address, result.nbytes)
+        return result

@@ -1,0 +1,51 @@
+"""What a worker does to lower, optimize and compile a graph while the user's program runs on.
+
+A thread would hold the interpreter's lock, and slow the user's loop fivefold.
+"""
+
+import os
+import warnings
+from typing import Any, NamedTuple
+
+from pyxc import pipeline, tally
+from pyxc.ir.text import parse
+from pyxc.program import compile_graph
+from pyxc.settings import config
+
+# Below the user's loop, but not so far that a busy machine starves it.
+_NICENESS = 8
+
+
+class Request(NamedTuple):
+    recorded: str
+    default_dtype: str
+    settings: dict[str, Any]
+
+
+class Reply(NamedTuple):
+    """`result` is a `Binary`, or the reason why there is none."""
+
+    result: Any
+    counts: dict[str, int]
+    seconds: dict[str, float]
+    warnings: list[str]
+
+
+def answer(request: Request) -> Reply:
+    os.nice(max(0, _NICENESS - os.nice(0)))
+    import torch
+
+    for name, value in request.settings.items():
+        setattr(config, name, value)
+    torch.set_default_dtype(getattr(torch, request.default_dtype))
+    tally.counts.clear()
+    tally.seconds.clear()
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            with tally.timing("passes"):
+                optimized = pipeline.optimize(parse(request.recorded))
+            result: Any = compile_graph(optimized, config.target)
+        except Exception as error:
+            result = str(error) or type(error).__name__
+    ours = [str(each.message) for each in caught if str(each.message).startswith("pyxc ")]
+    return Reply(result, dict(tally.counts), dict(tally.seconds), ours)
