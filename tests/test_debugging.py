@@ -7,9 +7,8 @@ import pytest
 import torch
 
 import pyxc
-from pyxc.ir import prims
+from pyxc import emission
 from pyxc.ir.text import parse
-from pyxc.lower.stablehlo import rules
 from tests.helpers import assert_same, randn
 
 
@@ -79,7 +78,8 @@ def test_the_check_names_the_first_wrong_op(compiled, monkeypatch, recwarn):
     x = randn(3, 4).to(compiled)
     assert_same(x.max(1).values.tanh() * 2, randn(3, 4).max(1).values.tanh() * 2)
     assert not recwarn
-    monkeypatch.setitem(rules._DIRECT, prims.tanh, "exponential")
+    emit = emission.iree_stablehlo
+    monkeypatch.setattr(emission, "iree_stablehlo", lambda *a: emit(*a).replace(".tanh", ".exp"))
     with pytest.warns(
         UserWarning, match=r"first at op 1, aten.tanh : f32\[4\], which is"
     ) as caught:

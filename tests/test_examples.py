@@ -19,8 +19,9 @@ def test_the_pretrained_example_reports_each_model(dev, monkeypatch, capsys):
 
 
 def test_the_benchmark_prints_a_row():
-    output = run_python("-m", "tools.benchmark", "mlp_training", "--rounds", 2)
-    assert re.search(r"\| mlp_training +(\| [\d.]+ \([\d.]+-[\d.]+\) +){3}\|", output)
+    output = run_python("-m", "tools.benchmark", "mlp_training", "--rounds=2", "--sides=lazy")
+    assert re.search(r"\| MLP training.* \| [\d.]+ \| [\d.]+ ±[\d.]+ \|", output)
+    assert "Recording an op takes" in output
 
 
 def test_the_benchmark_of_waiting_times_prints_a_line():

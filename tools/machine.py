@@ -22,7 +22,7 @@ def peak_flops() -> float:
         pyxc.sync(wait=True)
         del product
 
-    best = min(min(timeit.repeat(f, number=1, repeat=150)) for f in (lambda: x @ x, on_device))
+    best = min(min(timeit.repeat(f, number=1, repeat=60)) for f in (lambda: x @ x, on_device))
     return 2 * size**3 / best
 
 

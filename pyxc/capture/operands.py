@@ -28,7 +28,7 @@ _LIMITS = _overflow_limits()
 SMALL = min(each for each in _LIMITS if each > 0)
 
 
-def scalar_key(number: float) -> Hashable:
+def scalar_key(number: float) -> Any:
     """All numbers between 0 and `SMALL` are alike, so for those the type is key enough."""
     return type(number), bisect.bisect_left(_LIMITS, number), bisect.bisect(_LIMITS, number)
 
@@ -71,7 +71,7 @@ def _add_host_tensor(tensor: Tensor, operands: list[Node]) -> Hashable:
     return int(array.min()), int(array.max())
 
 
-def add_other(value: Any, operands: list[Node]) -> Hashable:
+def add_other(value: Any, operands: list[Node]) -> Any:
     """Like `add_tensor`, for an argument of any type."""
     kind = type(value)
     if kind is list or kind is tuple or kind is torch.Size:
@@ -82,7 +82,7 @@ def add_other(value: Any, operands: list[Node]) -> Hashable:
         return add_tensor(value, operands)
     if isinstance(value, list | tuple):
         return add_other(list(value), operands)
-    return torch.Generator if isinstance(value, torch.Generator) else exact_key(value)  # type: ignore[no-any-return]
+    return torch.Generator if isinstance(value, torch.Generator) else exact_key(value)
 
 
 def overlaps(values: Sequence[Any]) -> Hashable:

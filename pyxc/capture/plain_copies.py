@@ -65,7 +65,7 @@ def _download(tensor: torch.Tensor, layout: Layout) -> torch.Tensor | None:
         if storage.layout != layout:
             return None
         scheduler.compute(storage)
-        buffer = storage.node and storage.node.buffer
+        buffer = storage.node.buffer if storage.node else None
         # The step may have been undone.
         if buffer is None or storage.layout != layout:
             return None

@@ -63,7 +63,7 @@ class Recorder:
             if any(map(lazy_bits.are_set, arguments.written_tensors(self._op, values))):
                 raise Unsupported("it writes to a conjugated or negated view")
             values = arguments.map_tensors(lazy_bits.resolved, values)
-        key: list[Hashable] = [_default_dtype()]
+        key: list[Any] = [_default_dtype()]
         operands: list[Node] = []
         scalars = []
         for value, may_vary in zip(values, self._may_vary):  # noqa: B905  (`strict` takes time)

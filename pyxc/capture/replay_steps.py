@@ -39,7 +39,7 @@ def step_for(call: Call) -> Step:
     if required_lowering(op).draws or op in _NOT_FOR_THE_CPU:
         return functools.partial(evaluate, call)
     if op in (aten.view.default, aten._unsafe_view.default):
-        return lambda operands, scalars: operands[0].reshape(call.result_types[0].shape)
+        return lambda operands, scalars: operands[0].reshape(_types_of(call)[0][0])
     return _copy(call) if op is aten.copy.default else _by_kernel(call, op)
 
 

@@ -15,6 +15,7 @@ from pyxc.ir.evaluator import evaluate
 from pyxc.ir.graph import Graph, Node
 from pyxc.ir.passes.checks import checks_in, report_checks
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.ir.types import TensorType
 from pyxc.opt.random_inputs import TRIALS, draw_inputs, nudged
 
 MAX_ITERATIONS = 1000
@@ -40,6 +41,13 @@ class _Case(NamedTuple):
 
 
 _ENDLESS = f"a loop runs more than {MAX_ITERATIONS} times"
+
+
+def _as_taken(array: Array, type_: TensorType) -> Array:
+    """A target's rewrites make a graph take a complex number as a pair of floats."""
+    if array.dtype.kind == "c" and not type_.dtype.is_complex:
+        return np.stack([array.real, array.imag], -1)
+    return array
 
 
 class ResultChecker:
@@ -80,7 +88,8 @@ class ResultChecker:
         runnable = self._runnable(graph)
         for case in self._cases:
             try:
-                before, after = case.outcome, self._run(runnable, case.inputs, self._messages)
+                inputs = list(map(_as_taken, case.inputs, runnable.input_types))
+                before, after = case.outcome, self._run(runnable, inputs, self._messages)
             except (PyxcError, ValueError, ArithmeticError) as error:
                 return f"it can no longer be evaluated: {error}"
             if before.failure != after.failure:
@@ -89,6 +98,8 @@ class ResultChecker:
                 return f"it had {len(before.outputs)} outputs, and now {len(after.outputs)}"
             for position, (old, new) in enumerate(zip(before.outputs, after.outputs, strict=True)):
                 nearby = functools.partial(case.nearby_outputs, position)
+                if old.dtype.kind == "c" and new.shape == (*old.shape, 2):
+                    new = np.ascontiguousarray(new).view(old.dtype)[..., 0]
                 if difference := _difference(old, new, nearby):
                     return f"output {position}{difference}"
         return None

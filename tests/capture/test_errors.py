@@ -184,7 +184,7 @@ def test_a_compiler_failure_names_a_reproducer_and_loses_nothing(
         pyxc.sync()
     reproducer = Path(re.search(r"saved at (.*)", str(raised.value))[1]).read_text()
     assert reproducer.startswith("// iree-compile ")
-    assert "stablehlo.tanh" in reproducer
+    assert "math.tanh" in reproducer
     assert_same(
         [untouched, updated, fresh], [torch.ones(2), *[torch.full([2], v) for v in (2.0, 0.964028)]]
     )

@@ -153,10 +153,10 @@ def test_errors_give_their_position():
 
 def test_a_deep_chain_needs_no_recursion():
     depth = 5000
-    links = "".join(f"%{at + 1} = {('cos', 'tanh')[at % 2]} %{at}\n" for at in range(depth))
+    links = "".join(f"%{at + 1} = {('exp', 'tanh')[at % 2]} %{at}\n" for at in range(depth))
     graph = parse(f"graph(%0: f32[2]) {{\n{links}return %{depth}\n}}")
     rewritten = pipeline.run_passes(pipeline.optimize(graph), pipeline.passes_for("cpu"))
-    assert len(parse(to_text(rewritten)).nodes) >= depth
+    assert len(list(parse(to_text(rewritten)).walk())) >= depth
 
 
 def test_the_op_reference_is_current():

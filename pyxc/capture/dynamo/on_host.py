@@ -81,7 +81,7 @@ class HostCall:
         if self._segment.draws:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
             inputs.append(Buffer.scalar(seed, DType.i64.numpy))
-        results, outputs = [], []
+        results, outputs = list[torch.Tensor](), list[Buffer]()
         for type_, order in zip(self._segment.graph.output_types, self._output_orders, strict=True):
             shape, dtype = type_.resolved_shape(sizes), TORCH_DTYPES[type_.dtype]
             axes = order or tuple(range(len(shape)))
@@ -148,4 +148,4 @@ def _buffer_over(tensor: torch.Tensor) -> Buffer:
     if not tensor.numel():
         return Buffer(shape, dtype)
     memory = (ctypes.c_ubyte * tensor.nbytes).from_address(tensor.data_ptr())
-    return Buffer(shape, dtype, Block.around(np.frombuffer(memory, np.uint8)))
+    return Buffer(shape, dtype, Block.around(np.frombuffer(memoryview(memory), np.uint8)))

@@ -118,7 +118,7 @@ def runner(
                 copies[output] = graph.call_function(operator.getitem, (call, at))
         elif node not in plan.segments and not _is_deferred(node, plan):
             copy(node)
-    return fx.GraphModule(module, graph).forward  # type: ignore[no-any-return]
+    return fx.GraphModule(module, graph).forward
 
 
 def _is_deferred(node: fx.Node, plan: Plan) -> bool:

@@ -115,7 +115,7 @@ def _symbol_readers(graph: torch.fx.Graph) -> Iterator[tuple[str, Callable[[Sequ
         if is_symbol(example):
             yield example.node.expr.name, operator.itemgetter(at)
         elif isinstance(example, torch.Tensor) and example.layout is torch.strided:
-            for axis, size in enumerate(example.shape):
+            for axis, size in enumerate(list[Any](example.shape)):
                 if is_symbol(size):
                     yield size.node.expr.name, functools.partial(_size_at, at, axis)
 

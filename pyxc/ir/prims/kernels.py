@@ -20,7 +20,7 @@ def _view(x: Array, shift: Any = 0, *, offset: int, sizes: Sizes, strides: Sizes
         places = np.add.outer(places, np.arange(size) * stride).reshape(-1)
     places = places + shift
     require(bool(((places >= 0) & (places < x.size)).all()), "a view reads outside its operand")
-    return x.reshape(-1)[places]
+    return np.take(x, places)
 
 
 @primitive(_view)

@@ -34,17 +34,20 @@ def coordinate(shape: Sequence[Dim], axis: int) -> Value:
     return load(counter, Access.whole(shape[axis]).broadcast(shape, [axis]))
 
 
-def nodes_of(*formulas: Value) -> list[Node]:
+def nodes_of(formula: Value) -> list[Node]:
     """Each node after its operands. What a view reads is not part of the formula."""
     ordered: dict[Node, None] = {}
-    stack = [(each.node, False) for each in reversed(formulas)]
+    stack = [formula.node]
     while stack:
-        node, is_ready = stack.pop()
-        if is_ready and node:
+        node = stack[-1]
+        assert node is not None
+        for operand in node.operands[node.op is prims.view :]:
+            if operand.node not in ordered:
+                stack.append(operand.node)
+                break
+        else:
             ordered[node] = None
-        elif node and node not in ordered:
-            inner = node.operands[1:] if node.op is prims.view else node.operands
-            stack += [(node, True), *((each.node, False) for each in reversed(inner))]
+            stack.pop()
     return list(ordered)
 
 
@@ -52,19 +55,27 @@ def views_of(formula: Value) -> list[Node]:
     return [node for node in nodes_of(formula) if node.op is prims.view]
 
 
+def is_read(node: Node) -> bool:
+    """Whether it is a view of memory, which one of a counter is not."""
+    return node.op is prims.view and not node.operands[0].made_by(prims.iota)
+
+
+def is_work(node: Node) -> bool:
+    return getattr(node.op, "is_elementwise", False)
+
+
 def reads_of(formula: Value) -> list[Node]:
-    """The views that read memory, which one of a counter does not."""
-    return [view for view in views_of(formula) if not view.operands[0].made_by(prims.iota)]
+    return list(filter(is_read, nodes_of(formula)))
 
 
 def work_in(formula: Value) -> int:
-    return sum(getattr(node.op, "is_elementwise", False) for node in nodes_of(formula))
+    return sum(map(is_work, nodes_of(formula)))
 
 
 def plain_view(formula: Value) -> Access | None:
     """Where the elements lie, if all the formula does is to read them."""
     view = formula.made_by(prims.view)
-    if view and len(view.operands) == 1 and not view.operands[0].made_by(prims.iota):
+    if view and len(view.operands) == 1 and is_read(view):
         return Access.of(view)
     return None
 

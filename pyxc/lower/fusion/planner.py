@@ -71,12 +71,13 @@ class Planner:
 
     def _settled(self, node: Node, formula: Value) -> Value:
         """The formula, or a view of its stored elements."""
-        value, work = node.result, formulas.work_in(formula)
+        value, nodes = node.result, formulas.nodes_of(formula)
+        work = sum(map(formulas.is_work, nodes))
         if work == 0:
             return formula
         if value in self._needed_in_order:
             return self._store.contiguous(formula)
-        reads = formulas.reads_of(formula)
+        reads = list(filter(formulas.is_read, nodes))
         is_large = work > _MOST_WORK or len({view.operands[0] for view in reads}) > _MOST_BUFFERS
         streams = {view.operands[0] for view in reads if Access.of(view).footprint == value.size}
         is_costly = work > _MOST_REPEATED_WORK or (len(streams) > 1 and value.size != 1)

@@ -138,7 +138,7 @@ class Schedule:
 
 def _may_lead_to(step: _Step, others: set[_Step]) -> bool:
     """Whether another of these has to run after `step`, which then cannot wait for it."""
-    followers, stack = set(), [step]
+    followers, stack = set[_Step](), [step]
     while stack:
         for user in stack.pop().users:
             if user in others or len(followers) > _MOST_FOLLOWERS:

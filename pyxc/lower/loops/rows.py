@@ -86,7 +86,8 @@ class Rows:
         self._varies[result] = varies and not is_reduction
 
     def _vector_runs(self, view: Node) -> Runs:
-        return self._walks[view][1 if self.is_across else 2]
+        _, down, along = self._walks[view]
+        return down if self.is_across else along
 
     def _gathers(self, view: Node) -> bool:
         return view.operands[0] in self.memory and inner_stride(self._vector_runs(view)) not in (

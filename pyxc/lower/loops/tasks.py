@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from pyxc.ir.dims import Dim, ceil_divide, divides
 from pyxc.lower.fusion.formulas import estimate
@@ -18,7 +18,8 @@ _GATHERED_COLUMNS = 32
 _WORKGROUPS_IN_TASK = 8
 
 
-class Blocks(NamedTuple):
+@dataclass(frozen=True)
+class Blocks:
     """`extent` things, cut into blocks of `size`."""
 
     extent: Dim
@@ -56,14 +57,14 @@ def row_tasks(rows: Rows, task: Index) -> Dim:
     """Emits a kernel that has no product, and returns its number of tasks."""
     code = rows.code
     lanes = rows.lanes if rows.is_across else 1
-    start, stop, width, column_blocks = 0, code.size(rows.length), estimate(rows.length), 1
-    if not rows.reduces:
-        is_tall = estimate(rows.count) >= _GATHERED_COLUMNS
-        columns = Blocks(
-            rows.length, _GATHERED_COLUMNS if rows.gathers and is_tall else _ELEMENTS_IN_TASK
-        )
-        start, stop, task = columns.take(code, task)
-        width, column_blocks = min(width, columns.size), columns.count
+    is_tall = estimate(rows.count) >= _GATHERED_COLUMNS
+    most = _GATHERED_COLUMNS if rows.gathers and is_tall else _ELEMENTS_IN_TASK
+    # A reduction needs its whole row in one task.
+    columns = Blocks(1 if rows.reduces else rows.length, most)
+    start, stop, task = (
+        (0, code.size(rows.length), task) if rows.reduces else columns.take(code, task)
+    )
+    width = estimate(rows.length) if rows.reduces else min(estimate(rows.length), most)
     blocks = Blocks(rows.count, max(1, _ELEMENTS_IN_TASK // (width * lanes)) * lanes)
     first, last, _ = blocks.take(code, task)
 
@@ -75,4 +76,4 @@ def row_tasks(rows: Rows, task: Index) -> Dim:
     code.fold(first, middle, lanes, (), functools.partial(emit, lanes))
     if middle is not last:
         code.fold(middle, last, 1, (), functools.partial(emit, 1))
-    return blocks.count * column_blocks
+    return blocks.count * columns.count
