@@ -48,11 +48,7 @@ class Job:
         _queue.add(self)
 
     def shares(self) -> tuple[float, float]:
-        """Its part of all replays since it was made, by number and by time."""
-        runs, seconds = (
-            now - then for now, then in zip(_queue.all_replays, self._earlier, strict=True)
-        )
-        return self.usage.runs / max(runs, 1), self.usage.seconds / max(seconds, 1e-9)
+        return shares(self.usage, self._earlier)
 
     def is_worth_compiling(self) -> bool:
         estimate = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_OP * len(self._recorded.nodes)
@@ -167,6 +163,16 @@ def is_available() -> bool:
 
 def is_compiling() -> bool:
     return _queue.is_compiling
+
+
+def all_replays() -> Usage:
+    return _queue.all_replays
+
+
+def shares(usage: Usage, earlier: Usage) -> tuple[float, float]:
+    """What part of the replays since `earlier` these are, by number and by time."""
+    runs, seconds = (now - then for now, then in zip(all_replays(), earlier, strict=True))
+    return usage.runs / max(runs, 1), usage.seconds / max(seconds, 1e-9)
 
 
 def note_replay(job: Job | None, seconds: float) -> None:

@@ -32,6 +32,8 @@ _BYTES_PER_NODE = 512
 _BYTES_PER_FAMILY = 64 << 10
 # Packing weights pays off only if the program then runs a few times before they change.
 _RUNS_WORTH_BINDING = 8
+_RARE_SHARE = 0.1
+_HITS_OF_A_RARE_GRAPH = 8
 
 _next_number = itertools.count(1).__next__
 
@@ -51,6 +53,7 @@ class Family:
         self._recent_weights: deque[tuple[int, ...]] = deque(maxlen=64)
         self._patience = 1
         self._bound_runs = 0
+        self._last_replay = self._before_last_replay = background.Usage()
         self._make_inputs(trace.scalars_known_to_change(hyperparameters))
         # Why the next program is needed, if that is known already.
         self.reason: str | None = None
@@ -68,11 +71,11 @@ class Family:
         tally.graphs[self.record.number] = self.record
         self._learn_scalars(trace)
         outputs = frozenset(trace.places[root] for root in roots)
-        if execution == "auto" and (is_new or not _may_switch()):
+        if execution == "auto" and (is_new or self._is_rare() or not _may_switch()):
             if is_new and config.dump_dir:
                 stage_files.save(self.record.number, trace.to_graph(sorted(outputs), self._inputs))
             self.record.state = "replayed"
-            return functools.partial(_timed_replay, trace, roots), False
+            return functools.partial(self._timed_replay, trace, roots), False
         bound = weights if execution != "reference" and self._should_bind(trace, weights) else {}
         variant = self._variant(trace, outputs, tuple(bound), execution)
         try:
@@ -84,10 +87,32 @@ class Family:
         self.record.state = variant.state
         if variant.program is None or work is None:
             failure = None if execution == "auto" else variant.compile_failure
-            return functools.partial(_timed_replay, trace, roots, variant.job, failure), False
+            return functools.partial(self._timed_replay, trace, roots, variant.job, failure), False
         if config.check and variant.program.is_compiled:
             return functools.partial(checking.checked, work, trace, variant, self.record), False
         return work, variant.program.is_compiled
+
+    def _is_rare(self) -> bool:
+        """Whether it is too small a part of the replays to be worth even building its graph."""
+        if self._variants or self.record.hits >= _HITS_OF_A_RARE_GRAPH:
+            return False
+        return max(background.shares(self._last_replay, self._before_last_replay)) < _RARE_SHARE
+
+    def _timed_replay(
+        self,
+        trace: Trace,
+        roots: Sequence[Node],
+        job: background.Job | None = None,
+        compile_failure: str | None = None,
+    ) -> Outcome:
+        start = time.perf_counter()
+        with tally.timing("replaying"):
+            outcome = replay(trace, roots)
+        tally.counts["replays"] += 1
+        self._last_replay = background.Usage(1, time.perf_counter() - start)
+        self._before_last_replay = background.all_replays()
+        background.note_replay(job, self._last_replay.seconds)
+        return outcome._replace(compile_failure=compile_failure)
 
     def _run_program(
         self, trace: Trace, variant: Variant, bound: dict[int, Storage]
@@ -171,20 +196,6 @@ class Family:
 def _may_switch() -> bool:
     """Compiled code rounds differently, so a deterministic run must not change over to it."""
     return background.is_available() and not torch.are_deterministic_algorithms_enabled()
-
-
-def _timed_replay(
-    trace: Trace,
-    roots: Sequence[Node],
-    job: background.Job | None = None,
-    compile_failure: str | None = None,
-) -> Outcome:
-    start = time.perf_counter()
-    with tally.timing("replaying"):
-        outcome = replay(trace, roots)
-    tally.counts["replays"] += 1
-    background.note_replay(job, time.perf_counter() - start)
-    return outcome._replace(compile_failure=compile_failure)
 
 
 def _same_number(first: float, second: float) -> bool:

@@ -23,7 +23,7 @@ _KEEPS_STRIDES = (None, torch.preserve_format)
 def moved(tensor: torch.Tensor, options: dict[str, Any]) -> torch.Tensor | None:
     """The result of `_to_copy`, if all that it does is to change the device."""
     place = options.get("device")
-    if place is None or tensor.layout is not torch.strided or tensor.is_nested:
+    if place in (None, tensor.device) or tensor.layout is not torch.strided or tensor.is_nested:
         return None
     layout = layouts.layout_of(tensor)
     is_plain = (

@@ -105,17 +105,26 @@ def _by_kernel(call: Call, op: schemas.Overload) -> Step:
     kernel, types = torch_internals.unwrapped(op), _types_of(call)
     (shape, dtype), is_single = types[0] if types else ((), None), len(types) == 1
 
+    # Most calls take their tensors first, and then only what is fixed or has its default.
+    first_slots = [(at, OperandRef(at)) for at in range(len(slots))]
+    rest = (
+        template[len(slots) : count]
+        if slots == first_slots and len(slots) <= count and not keywords
+        else None
+    )
+
     def run(operands: Tensors, scalars: Sequence[Number]) -> Any:
-        values = template.copy()
-        for at, slot in slots:
-            if type(slot) is OperandRef:
-                values[at] = (scalars if slot.is_scalar else operands)[slot.position]
-            else:
-                values[at] = [each and operands[each.position] for each in slot]
-        if keywords:
-            result = kernel(*values[:count], **{name: values[at] for at, name in keywords})
+        values = template
+        if rest is not None:
+            result = kernel(*operands, *rest)
         else:
-            result = kernel(*values[:count])
+            values = template.copy()
+            for at, slot in slots:
+                if type(slot) is OperandRef:
+                    values[at] = (scalars if slot.is_scalar else operands)[slot.position]
+                else:
+                    values[at] = [each and operands[each.position] for each in slot]
+            result = kernel(*values[:count], **{name: values[at] for at, name in keywords})
         if type(result) is torch.Tensor and result.dtype is dtype and result.shape == shape:
             return result
         results = [each for each in probe.listed_results(op, values, result) if each is not None]

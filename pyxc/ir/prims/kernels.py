@@ -20,7 +20,8 @@ def _view(x: Array, shift: Any = 0, *, offset: int, sizes: Sizes, strides: Sizes
         places = np.add.outer(places, np.arange(size) * stride).reshape(-1)
     places = places + shift
     require(bool(((places >= 0) & (places < x.size)).all()), "a view reads outside its operand")
-    return np.take(x, places)
+    picked: Array = np.take(x, places)
+    return picked
 
 
 @primitive(_view)
