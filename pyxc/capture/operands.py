@@ -74,8 +74,13 @@ def _add_host_tensor(tensor: Tensor, operands: list[Node]) -> Hashable:
 def add_other(value: Any, operands: list[Node]) -> Any:
     """Like `add_tensor`, for an argument of any type."""
     kind = type(value)
+    if kind is Tensor:
+        return add_tensor(value, operands)
     if kind is list or kind is tuple or kind is torch.Size:
-        return list, *[n if type(n) is int else add_other(n, operands) for n in value]
+        parts: list[Any] = [list]
+        for each in value:
+            parts.append(each if type(each) is int else add_other(each, operands))
+        return tuple(parts)
     if kind is bool or kind is str or kind is torch.dtype or (kind is float and value > 0):
         return kind, value
     if isinstance(value, Tensor):

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -20,10 +21,11 @@ from pyxc.lower.aten.promotion import ir_dtype
 from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
 
-NUMBERS = (bool, int, float)
+NUMBERS = frozenset({bool, int, float})
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Result:
     """One tensor that a call returns. `target` is the argument that it is written to, if any."""
 
     position: int
@@ -35,7 +37,8 @@ class Result(NamedTuple):
     conversion: Call | None
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     call: Call
     results: tuple[Result | None, ...]
     first_type: TensorType
@@ -155,7 +158,7 @@ def _result(
     if type_ != computed:
         attributes = {"self": ir.OperandRef(0), "dtype": type_.dtype}
         conversion = intern(Call(ir.ForeignOp("aten._to_copy"), attributes, (type_,)))
-    return new_result(index, computed, layout)._replace(target=target, conversion=conversion)
+    return replace(new_result(index, computed, layout), target=target, conversion=conversion)
 
 
 def new_result(position: int, type_: TensorType, layout: Layout) -> Result:

@@ -21,6 +21,7 @@ from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
 
 _MAX_PLANS = 2048
+_seconds = tally.seconds
 _Tensor, _Parameter, _default_dtype = torch.Tensor, torch.nn.Parameter, torch.get_default_dtype
 
 
@@ -31,9 +32,10 @@ class Recorder:
         self._op = op
         self._lowering = lowering
         listed = schemas.arguments(op)
-        self._defaults = [each.default for each in listed]
+        # By the number of arguments that a call gives.
+        self._defaults = [tuple(e.default for e in listed[n:]) for n in range(len(listed) + 1)]
         self._positions = {each.name: position for position, each in enumerate(listed)}
-        self._may_vary = [position in lowering.inputs for position in range(len(listed))]
+        self._may_vary, self._draws = lowering.inputs, lowering.draws
         # They come last, and their old values are not operands.
         self._outs = sum(each.is_out for each in listed)
         self._writes = any(each.is_written for each in listed)
@@ -43,9 +45,11 @@ class Recorder:
         self._plans: dict[Hashable, Plan | str] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        values = [*args, *self._defaults[len(args) :]]
-        for name in kwargs:
-            values[self._positions[name]] = kwargs[name]
+        values: Any = args + self._defaults[len(args)]
+        if kwargs:
+            values = list(values)
+            for name, value in kwargs.items():
+                values[self._positions[name]] = value
         with lock:
             if step.ended_at:
                 scheduler.cut(wait=False)
@@ -55,28 +59,29 @@ class Recorder:
             except Unsupported as refusal:
                 reason = str(refusal)
             finally:
-                tally.seconds["recording"] += perf_counter() - start
+                _seconds["recording"] += perf_counter() - start
             return fall_back(self._op, values, reason)
 
-    def _record(self, values: list[Any]) -> Any:
+    def _record(self, values: Sequence[Any]) -> Any:
         if self._sees_lazy_bits and lazy_bits.are_set_in(values):
             if any(map(lazy_bits.are_set, arguments.written_tensors(self._op, values))):
                 raise Unsupported("it writes to a conjugated or negated view")
             values = arguments.map_tensors(lazy_bits.resolved, values)
-        key: list[Any] = [_default_dtype()]
+        key: list[Any] = []
         operands: list[Node] = []
-        scalars = []
-        for value, may_vary in zip(values, self._may_vary):  # noqa: B905  (`strict` takes time)
+        scalars: tuple[Any, ...] = ()
+        for value in values:
             kind = type(value)
             if kind is _Tensor or kind is _Parameter:
                 key.append(add_tensor(value, operands))
-            elif may_vary and kind in NUMBERS:
-                scalars.append(value)
+            elif kind in NUMBERS and len(key) in self._may_vary:
+                scalars += (value,)
                 key.append(kind if 0 < value < SMALL else scalar_key(value))
             elif value is None or kind is int:
                 key.append(value)
             else:
                 key.append(add_other(value, operands))
+        key.append(_default_dtype())
         if self._writes:
             if len(operands) > 1:
                 key.append(overlaps(values))
@@ -85,16 +90,15 @@ class Recorder:
         plan = self._plans.get(tuple(key))
         if type(plan) is not Plan:
             plan = self._plan(tuple(key), values)
-        if self._lowering.draws:
+        if self._draws:
             scalars += rng.next_counter(values)
-        call, results, first_type, has_checks = plan
-        node = Node(call, tuple(operands), tuple(scalars), first_type)
-        step.note_call(call)
-        if has_checks:
+        node = Node(plan.call, tuple(operands), scalars, plan.first_type)
+        step.note_call(plan.call)
+        if plan.has_checks:
             pending.checks[node] = threading.current_thread()
-        if len(results) == 1 and not self._returns_list:
-            return _deliver(results[0], node, values)
-        return tuple(_deliver_all(plan, node, values)) if results else None
+        if len(plan.results) == 1 and not self._returns_list:
+            return _deliver(plan.results[0], node, values)
+        return tuple(_deliver_all(plan, node, values)) if plan.results else None
 
     def _plan(self, key: Hashable, values: Sequence[Any]) -> Plan:
         plan = self._plans.get(key)
@@ -132,7 +136,7 @@ def record_body(plan: Plan, tensors: Sequence[torch.Tensor]) -> list[Any]:
         if plan.has_checks:
             pending.checks[node] = threading.current_thread()
         results = _deliver_all(plan, node, ())
-        tally.seconds["recording"] += perf_counter() - start
+        _seconds["recording"] += perf_counter() - start
         return results
 
 
@@ -149,13 +153,13 @@ def _deliver(result: Result | None, node: Node, values: Sequence[Any]) -> torch.
     """Puts a result into a new tensor, or into the argument that the op writes."""
     if result is None:
         return None
-    _, _, layout, size, is_contiguous, position, conversion = result
-    if position is None:
-        return new_tensor(layout, size, is_contiguous, node if size else None)
-    target: torch.Tensor = values[position]
+    layout = result.layout
+    if result.target is None:
+        return new_tensor(layout, result.size, result.is_contiguous, node if result.size else None)
+    target: torch.Tensor = values[result.target]
     if target.shape != layout[0]:
         allocation.resize(target, layout[0], layout[1])
-    if conversion is not None:
-        node = Node(conversion, (node,), (), conversion.result_types[0])
+    if result.conversion is not None:
+        node = Node(result.conversion, (node,), (), result.conversion.result_types[0])
     views.write(target, storage_of(target), layout, node)
     return target

@@ -4,14 +4,15 @@ import _thread
 import math
 import threading
 import weakref
+from _thread import get_ident
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
-from pyxc.capture import torch_internals
 from pyxc.capture.nodes import Node, next_serial
+from pyxc.capture.torch_internals import create_empty_tensor, memory_at, swap_memory
 from pyxc.errors import PyxcError
 
 NAME = "pyxc"
@@ -23,11 +24,14 @@ Layout = tuple[Sequence[int], tuple[int, ...], torch.dtype]
 class _Lock(_thread.RLock):  # type: ignore[misc]
     """Held while recording and while running, so that threads take turns."""
 
-    # Whoever holds the lock may be waiting for the thread that runs programs.
-    program_thread: int | None = None
+    __slots__ = ("program_thread",)
+
+    def __init__(self) -> None:
+        # Whoever holds the lock may be waiting for the thread that runs programs.
+        self.program_thread: int | None = None
 
     def __enter__(self) -> bool:  # type: ignore[override]
-        if _thread.get_ident() == self.program_thread:
+        if get_ident() == self.program_thread:
             raise PyxcError("a finalizer that runs beside a compiled program cannot use the device")
         return self.acquire()
 
@@ -172,18 +176,22 @@ pending = _PendingWork()
 class _Addresses:
     """PyTorch tells storages apart by address, so each gets its own, far from real memory."""
 
-    next = 1 << 56
-    device: torch.device | None = None
+    def __init__(self) -> None:
+        self.next = 1 << 56
+        self.device: torch.device | None = None
+
+
+_addresses = _Addresses()
 
 
 def use_device(device: torch.device) -> None:
-    _Addresses.device = device
+    _addresses.device = device
 
 
 def give_address(memory: Any, size: int) -> None:
-    address = _Addresses.next
-    _Addresses.next = address + (size | 63) + 1
-    torch_internals.swap_memory(memory, torch_internals.memory_at(address, _Addresses.device, size))
+    address = _addresses.next
+    _addresses.next = address + (size | 63) + 1
+    swap_memory(memory, memory_at(address, _addresses.device, size))
 
 
 def new_tensor(
@@ -191,7 +199,7 @@ def new_tensor(
 ) -> torch.Tensor:
     """A device tensor on a new storage of `size` bytes, which holds the pending `node`, if any."""
     shape, strides, dtype = layout
-    tensor = torch_internals.create_empty_tensor(shape, dtype)
+    tensor = create_empty_tensor(shape, dtype)
     memory: Any = tensor.untyped_storage()
     give_address(memory, size)
     memory.pyxc_storage = storage = Storage(size)
@@ -213,4 +221,4 @@ def storage_of(tensor: torch.Tensor) -> Storage:
 
 
 def is_on_device(tensor: torch.Tensor) -> bool:
-    return tensor.device == _Addresses.device
+    return tensor.device == _addresses.device
