@@ -43,7 +43,6 @@ class Side:
         self.process = _context.Process(target=serve, args=(theirs, workload, name, folder))
         self.process.start()
         theirs.close()
-        self.connection.recv()
         self.rounds: list[list[float]] = []
         self.compiles: list[int] = []
 
@@ -65,6 +64,8 @@ class Side:
 
 def measure(workload: str, names: list[str], rounds: int, folder: str) -> dict[str, Any]:
     sides = {name: Side(workload, name, tempfile.mkdtemp(dir=folder)) for name in names}
+    for side in sides.values():
+        side.connection.recv()
 
     def run_all(calls: int) -> None:
         results = {name: side.run(calls) for name, side in sides.items()}

@@ -32,7 +32,7 @@ class Converter:
         self._sizes = sizes
 
     def add_input(self, node: torch.fx.Node) -> None:
-        self.made[node] = Value(self.type_of(node.meta["val"]))
+        self.made[node] = Value(self.type_of(node.meta.get("val")))
         self.graph.inputs.append(self.made[node])
 
     def add_call(self, node: torch.fx.Node) -> None:
@@ -116,7 +116,7 @@ class Converter:
     def type_of(self, example: Any) -> TensorType:
         is_plain = isinstance(example, torch.Tensor) and example.layout is torch.strided
         if not (is_plain and layouts.is_compilable(example.shape, example.dtype)):
-            raise Unsupported(f"{example!r} has no compiled form")
+            raise Unsupported("an operand or a result is not a dense tensor of a compiled dtype")
         return TensorType(ir_dtype(example.dtype), tuple(map(self.dim, example.shape)))
 
     def dim(self, size: Any) -> Dim:

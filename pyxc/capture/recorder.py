@@ -126,10 +126,12 @@ def record_body(plan: Plan, tensors: Sequence[torch.Tensor]) -> list[Any]:
         start = perf_counter()
         operands: list[Node] = []
         for tensor in tensors:
-            add_tensor(
-                lazy_bits.resolved(tensor) if tensor.is_neg() or tensor.is_conj() else tensor,
-                operands,
-            )
+            is_lazy = tensor.is_neg() or tensor.is_conj()
+            try:
+                add_tensor(lazy_bits.resolved(tensor) if is_lazy else tensor, operands)
+            except Unsupported:
+                # It reads its memory as another dtype. The copy falls back.
+                add_tensor(tensor.clone(), operands)
         counters = [n for _ in call.scalar_dtypes[::2] for n in rng.next_counter(())]
         node = Node(call, tuple(operands), tuple(counters), plan.first_type)
         step.note_call(call, len(call.body.nodes))

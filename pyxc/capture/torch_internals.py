@@ -128,9 +128,9 @@ def unwrapped(op: Any) -> Callable[..., Any]:
     return op._op  # type: ignore[no-any-return]
 
 
-def version_of(tensor: torch.Tensor) -> int:
-    """Counts the writes that autograd sees."""
-    return 0 if tensor.is_inference() else int(tensor._version)
+def version_of(tensor: torch.Tensor) -> object:
+    """Changes at each write that autograd sees. It sees none to an inference tensor."""
+    return object() if tensor.is_inference() else tensor._version
 
 
 def core_decompositions() -> dict[Any, Callable[..., Any]]:

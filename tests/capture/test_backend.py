@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import pyxc
 from pyxc import tally
@@ -215,6 +216,52 @@ def test_frozen_weights_belong_to_their_own_module_and_follow_a_load(compiled):
     first.load_state_dict(second.state_dict())
     assert_same(runs[0](x), second(x))
     assert count("compiles") == 1
+
+
+def test_weights_made_in_inference_mode_are_not_frozen(compiled):
+    with torch.inference_mode():
+        model, x = nn.Linear(40, 40), randn(20, 40)
+        run = ours(model, options={"freeze": True})
+        run(x)
+        model.weight.mul_(2)
+        assert_same(run(x), model(x))
+
+
+def test_long_sums_of_any_length_do_not_drift(compiled):
+    def totals(x):
+        return x.mean(0), x.T @ x / len(x), x[:, 0] @ x[:, 1] / len(x), x[2:].mean(0)
+
+    got = ours(totals, dynamic=True)(torch.full([1 << 20, 8], 0.1))
+    for total, wanted in zip(got, (0.1, 0.01, 0.01, 0.1), strict=True):
+        torch.testing.assert_close(total, torch.full_like(total, wanted), rtol=3e-5, atol=0)
+
+
+def test_as_strided_counts_from_the_start_of_the_memory(place):
+    pick, x = ours(lambda x: x.as_strided([2], [1], 1) + 0), torch.arange(20.0).to(place)
+    assert pick(x[:6].clone()).tolist() == pick(x[5:11]).tolist() == [1, 2]
+
+
+def test_ops_that_hold_graphs_are_left_to_pytorch(place, allow_fallback):
+    def choose(x):
+        return torch.cond(x.sum() > 0, torch.sin, lambda x: x * 2, (x,)) + 1
+
+    got = [ours(choose)(sign * torch.ones(2).to(place)) for sign in (1, -1)]
+    assert_same(got, [torch.ones(2).sin() + 1, -torch.ones(2)])
+
+
+def test_a_checkpoint_on_the_cpu_draws_the_same_numbers_twice(allow_fallback):
+    x = torch.ones(8, requires_grad=True)
+    y = ours(lambda x: checkpoint(lambda x: x * torch.rand_like(x), x, use_reentrant=False))(x)
+    y.sum().backward()
+    assert_same(x.grad, y)
+
+
+def test_a_view_of_another_width(place, allow_fallback):
+    assert_like_eager(lambda x: (x + 1).view(torch.int16) + 1, place, [randn(4)])
+
+
+def test_literal_tensors_compile(place):
+    assert_like_eager(lambda x: x[[0, 2, 1]] * x.new_tensor([2.0, 3.0]), place, [randn(3, 2)])
 
 
 def test_the_number_of_threads_may_change(compiled):

@@ -68,6 +68,11 @@ def test_products_of_every_shape_are_right(compiled):
     assert count("compile_retries") == 0
 
 
+def test_a_product_of_prime_depth_does_not_drift(compiled):
+    x = torch.full([300_007, 8], 0.1).to(compiled)
+    assert_same([x.T @ x, x[:, 0] @ x[:, 1]], [torch.full([8, 8], 3000.07), torch.tensor(3000.07)])
+
+
 def test_padding_hides_no_infinity(compiled):
     x, y = torch.full([64, 64], torch.inf), torch.ones(64, 33)
     assert_same(x.to(compiled) @ y.to(compiled), x @ y)

@@ -31,7 +31,7 @@ class _Frozen(NamedTuple):
     """A program bound to some weights, which it was when their memory and versions were these."""
 
     run: Runner
-    state: list[tuple[int, int]]
+    state: list[tuple[int, object]]
     watchers: object
 
 

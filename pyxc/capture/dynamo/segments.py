@@ -43,6 +43,8 @@ def is_view(node: fx.Node) -> bool:
 
 def refusal_of(node: fx.Node, dims: Mapping[str, Dim], sizes: Mapping[str, int]) -> str | None:
     """Why a call cannot be compiled, if it cannot."""
+    if node.target is aten.as_strided.default:
+        return "Dynamo does not check where in its memory an input starts"
     try:
         segment_of([node], [], (), dims, sizes)
         for example in [] if is_view(node) else tensors_in(node.meta.get("val")):

@@ -51,7 +51,11 @@ class Versions:
         sizes = {name: read(arguments) for name, read in self._symbols.items()}
         if self._freeze:
             pairs = zip(self._module.graph.find_nodes(op="placeholder"), arguments, strict=True)
-            self._frozen = {node for node, each in pairs if isinstance(each, torch.nn.Parameter)}
+            self._frozen = {
+                node
+                for node, each in pairs
+                if isinstance(each, torch.nn.Parameter) and not each.is_inference()
+            }
             self._freeze = False
         given = arguments.copy()
         arguments.clear()

@@ -26,6 +26,7 @@ def fill(out: Out, old: Value, new: Operand) -> Value:
     aten.empty_permuted.default,
     aten.empty_like.default,
     aten.new_empty.default,
+    aten.new_empty_strided.default,
 )
 def zeros(out: Out, *how: object) -> Value:
     return ops.full(out.type, 0)
@@ -44,7 +45,7 @@ def full(out: Out, *how: Any) -> Value:
     return ops.broadcast_to(cast(number, out.dtype), out.shape)
 
 
-@lowering(aten.clone.default, aten._to_copy.default)
+@lowering(aten.clone.default, aten.lift_fresh_copy.default, aten._to_copy.default)
 def to_copy(out: Out, x: Value, dtype: DType | None = None) -> Value:
     return cast(x, out.dtype)
 

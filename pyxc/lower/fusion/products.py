@@ -13,6 +13,8 @@ from pyxc.lower.fusion.storing import Store
 
 # Two AVX2 vectors, so that each element of the left operand that is loaded is used twice.
 PANEL_WIDTH = 16
+# A longer running total drifts in f32, and its operands leave the cache before their next use.
+LONGEST_CONTRACTION = 8192
 # Below these, a copy into panels costs more than it saves.
 _LEAST_WORK = 1 << 12
 _FEW_ROWS_TO_TRANSPOSE = 3
@@ -33,10 +35,15 @@ def multiplied(store: Store, node: Node, x: Value, y: Value) -> Value:
         shape = [batch, rows, depth, columns]
         x = store.split(store.computed(x, shape[:3]), shape[:3])
         terms = formulas.broadcast(x, shape, [0, 1, 2]) * formulas.broadcast(y, shape, [0, 2, 3])
-        return store.reduced(prims.reduce_sum, terms, shape, [2])
+        terms = ops.convert(terms, DType.f64) if may_drift(depth) else terms
+        return ops.convert(store.reduced(prims.reduce_sum, terms, shape, [2]), DType.f32)
     left = _left_operand(store, x, batch, rows, depth, columns)
     panels = _panels(store, y, batch, rows, depth, columns)
     return formulas.load(store.schedule.store(prims.panel_matmul(left, panels, columns=columns)))
+
+
+def may_drift(depth: Dim) -> bool:
+    return not isinstance(depth, int) or depth > LONGEST_CONTRACTION
 
 
 def _matrices(store: Store, formula: Value, shape: list[Dim], is_transposed: bool) -> Value:

@@ -11,6 +11,7 @@ from pyxc.ir.graph import Node, Value
 from pyxc.ir.types import static
 from pyxc.lower.fusion.access import Access, Runs, inner_stride
 from pyxc.lower.fusion.formulas import estimate
+from pyxc.lower.fusion.products import may_drift
 from pyxc.lower.loops.code import Index, Register
 from pyxc.lower.loops.memory import Memory, on_stack, place_of
 from pyxc.lower.loops.rows import Rows
@@ -23,6 +24,8 @@ _PANEL_BYTES_IN_TASK = 64 << 10
 _MOST_PANELS = 64
 _MULTIPLICATIONS_IN_TASK = 1 << 20
 _FEWEST_TASKS = 16
+# A sum that may be very long moves to f64 this often. Every unrolling divides it.
+_STEPS_IN_STAGE = 1536
 
 
 def _operand(rows: Rows, value: Value) -> tuple[Memory, Dim, list[Runs]]:
@@ -115,10 +118,23 @@ class _Tile:
                     totals = [self._math.op("vector.fma", x, across, total) for x, total in pairs]
                 return totals
 
+            def stage(first: Index, wide: Sequence[Register]) -> Sequence[Register]:
+                last = code.least(first + _STEPS_IN_STAGE, steps)
+                parts = code.fold(first, last, self._unrolled, zeros(DType.f32), step)
+                pairs = zip(wide, (math_.convert(each, DType.f64) for each in parts), strict=True)
+                return [math_.apply(prims.add, *pair) for pair in pairs]
+
+            if is_staged:
+                return code.fold(0, steps, _STEPS_IN_STAGE, totals, stage)
             return code.fold(0, steps, self._unrolled, totals, step)
 
-        zeros = [self._math.constant(0, DType.f32, width)] * len(row_places)
-        return code.fold(0, code.size(self._depth // self._steps), 1, zeros, run)
+        def zeros(dtype: DType) -> list[Register]:
+            return [math_.constant(0, dtype, width)] * len(row_places)
+
+        math_, is_staged = self._math, may_drift(self._depth)
+        runs = code.size(self._depth // self._steps)
+        totals = code.fold(0, runs, 1, zeros(DType.f64 if is_staged else DType.f32), run)
+        return [math_.convert(each, DType.f32) for each in totals]
 
 
 def product_tasks(rows: Rows, product: Node, task: Index) -> Dim:

@@ -4,9 +4,8 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dims import surely_less
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.lower.fusion.products import LONGEST_CONTRACTION
 
-# The operands of longer sums leave the cache before they are used again.
-_LONGEST_CONTRACTION = 8192
 _CHUNKS = range(1024, 127, -1)
 
 
@@ -21,7 +20,7 @@ def _sum_of_shorter_products(node: Node) -> Replacement:
     x = ops.swap_axes(x) if node.attributes.get("transpose_x") else x
     y = ops.swap_axes(y) if node.attributes.get("transpose_y") else y
     depth, size = x.shape[-1], node.result.size
-    if not (isinstance(depth, int) and depth > _LONGEST_CONTRACTION and x.dtype.is_float):
+    if not (isinstance(depth, int) and depth > LONGEST_CONTRACTION and x.dtype.is_float):
         return None
     chunk = next((each for each in _CHUNKS if depth % each == 0), None)
     # The partial sums must take less memory than the operands.

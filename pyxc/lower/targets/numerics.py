@@ -98,6 +98,9 @@ def _convert_through_i64(node: Node) -> Replacement:
 def _sum_in_stages(node: Node) -> Replacement:
     (x,), axes = node.operands, sorted(node["axes"])
     sizes = [x.shape[axis] for axis in axes]
+    if x.dtype is DType.f32 and not isinstance(product(sizes), int):
+        # Its length is not known, so it cannot be cut into stages.
+        return ops.convert(ops.sum_(ops.convert(x, DType.f64), axes), x.dtype)
     if not x.dtype.is_float or not surely_less(LONGEST_SUM, product(sizes)):
         return None
     inner = [
