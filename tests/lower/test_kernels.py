@@ -73,6 +73,15 @@ def test_a_product_of_prime_depth_does_not_drift(compiled):
     assert_same([x.T @ x, x[:, 0] @ x[:, 1]], [torch.full([8, 8], 3000.07), torch.tensor(3000.07)])
 
 
+def test_an_integer_product_of_symbolic_size():
+    graph = parse("""graph(%x: i64[n, n], %y: i64[3, n]) {
+      %product = matmul %x, %y, transpose_y=true
+      return %product
+    }""")
+    inputs = [np.arange(400).reshape(20, 20), np.arange(60).reshape(3, 20)]
+    assert_agree(run_compiled(graph, inputs), evaluated(graph, inputs))
+
+
 def test_padding_hides_no_infinity(compiled):
     x, y = torch.full([64, 64], torch.inf), torch.ones(64, 33)
     assert_same(x.to(compiled) @ y.to(compiled), x @ y)

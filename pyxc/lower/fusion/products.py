@@ -31,12 +31,13 @@ def multiplied(store: Store, node: Node, x: Value, y: Value) -> Value:
     depth = node.operands[0].size // (batch * rows)
     x = _matrices(store, x, [batch, rows, depth], node.attributes.get("transpose_x", False))
     y = _matrices(store, y, [batch, depth, columns], node.attributes.get("transpose_y", False))
-    if _suits_sums(y, batch, rows, depth, columns):
+    if x.dtype is not DType.f32 or _suits_sums(y, batch, rows, depth, columns):
         shape = [batch, rows, depth, columns]
         x = store.split(store.computed(x, shape[:3]), shape[:3])
         terms = formulas.broadcast(x, shape, [0, 1, 2]) * formulas.broadcast(y, shape, [0, 2, 3])
-        terms = ops.convert(terms, DType.f64) if may_drift(depth) else terms
-        return ops.convert(store.reduced(prims.reduce_sum, terms, shape, [2]), DType.f32)
+        if x.dtype is DType.f32 and may_drift(depth):
+            terms = ops.convert(terms, DType.f64)
+        return ops.convert(store.reduced(prims.reduce_sum, terms, shape, [2]), x.dtype)
     left = _left_operand(store, x, batch, rows, depth, columns)
     panels = _panels(store, y, batch, rows, depth, columns)
     return formulas.load(store.schedule.store(prims.panel_matmul(left, panels, columns=columns)))

@@ -41,6 +41,9 @@ def can_fuse(node: Node) -> bool:
         return len(node.operands) <= _MOST_PARTS
     if op in (prims.constant, prims.dimension):
         return node.result.size == 1
+    if op is prims.matmul and not all(each.type.is_static for each in values):
+        # IREE may ask for an unbounded stack for these.
+        return dtypes.isdisjoint(_HALVES)
     if op is prims.matmul or op in _ON_F32:
         return dtypes == {DType.f32}
     if op in _ON_ANY_NUMBER or (op in _ON_FLOATS and node.result.dtype.is_float):
