@@ -18,6 +18,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 benchmark: $(INSTALLED)
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[benchmark]'
 	$(BIN)/python -m tools.benchmark
 
 install: $(INSTALLED)

@@ -1,6 +1,7 @@
 """Where the layers count events and time, for `pyxc.metrics` to read."""
 
 import contextlib
+import itertools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -31,6 +32,8 @@ seconds: defaultdict[str, float] = defaultdict(float)
 graphs: dict[int, GraphRecord] = {}
 # By the counter's name and the user's line.
 counts_by_line: Counter[tuple[str, str]] = Counter()
+
+next_graph_number = itertools.count(1).__next__
 
 
 def count_at(name: str, line: str) -> None:

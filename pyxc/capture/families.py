@@ -5,7 +5,6 @@ and so can be parameters.
 """
 
 import functools
-import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
@@ -35,13 +34,11 @@ _RUNS_WORTH_BINDING = 8
 _RARE_SHARE = 0.1
 _HITS_OF_A_RARE_GRAPH = 8
 
-_next_number = itertools.count(1).__next__
-
 
 class Family:
     def __init__(self, trace: Trace, hyperparameters: Sequence[range], line: str) -> None:
         ops = sum(type(node.call) is not int for node in trace.nodes)
-        self.record = tally.GraphRecord(_next_number(), ops, line)
+        self.record = tally.GraphRecord(tally.next_graph_number(), ops, line)
         self.key = trace.key
         self.size = self._size_alone = _BYTES_PER_FAMILY + _BYTES_PER_NODE * len(trace.nodes)
         self._has_run = False

@@ -37,11 +37,9 @@ def moved(tensor: torch.Tensor, options: dict[str, Any]) -> torch.Tensor | None:
     )
     if is_plain and tensor.is_cpu and place.type == NAME:
         return _upload(tensor, layout)
-    return (
-        _download(tensor, layout)
-        if is_plain and place.type == "cpu" and is_on_device(tensor)
-        else None
-    )
+    if is_plain and place.type == "cpu" and is_on_device(tensor):
+        return _download(tensor, layout)
+    return None
 
 
 def _upload(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:

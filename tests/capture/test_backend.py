@@ -264,6 +264,12 @@ def test_literal_tensors_compile(place):
     assert_like_eager(lambda x: x[[0, 2, 1]] * x.new_tensor([2.0, 3.0]), place, [randn(3, 2)])
 
 
+def test_graphs_on_cpu_tensors_are_saved(dev, monkeypatch, tmp_path):
+    monkeypatch.setenv("PYXC_DUMP_DIR", str(tmp_path))
+    ours(lambda x: x.cosh())(torch.ones(2))
+    assert "aten.cosh" in next(tmp_path.glob("*/1.recorded.pxir")).read_text()
+
+
 def test_the_number_of_threads_may_change(compiled):
     x, threads = randn(200, 200), torch.get_num_threads()
     square = ours(lambda x: x @ x / 16)

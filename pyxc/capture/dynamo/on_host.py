@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from pyxc import pipeline, tally
-from pyxc.capture import layouts, lazy_bits, torch_internals
+from pyxc.capture import layouts, lazy_bits, stage_files, torch_internals
 from pyxc.capture.dynamo.segments import Segment
 from pyxc.capture.storage import Layout
 from pyxc.ir import ops
@@ -45,8 +45,11 @@ class HostCall:
         self._symbols = _symbols_to_pass(segment.graph)
         self._weights = [at for at, node in enumerate(segment.inputs) if node in frozen]
         self._others = [at for at in range(len(segment.inputs)) if at not in self._weights]
+        recorded = self._wrapped()
+        if config.dump_dir:
+            stage_files.save(tally.next_graph_number(), recorded)
         with tally.timing("passes"):
-            optimized = pipeline.optimize(self._wrapped())
+            optimized = pipeline.optimize(recorded)
         self._program = Program(optimized, None if config.execution == "reference" else "cpu")
         self._run = None if self._weights else self._program.bind()
         self._frozen: dict[tuple[int, ...], _Frozen] = {}

@@ -83,9 +83,8 @@ class Versions:
         """None if fixed sizes would let more of the graph be compiled."""
         symbols = {name: symbol(name) for name in sizes}
         plan = splitting.plan(self._module, self._place, symbols, sizes)
-        if len(plan.refusals) <= len(
-            splitting.plan(self._module, self._place, sizes, sizes).refusals
-        ):
+        fixed = splitting.plan(self._module, self._place, sizes, sizes) if plan.refusals else plan
+        if len(plan.refusals) <= len(fixed.refusals):
             with contextlib.suppress(CompileError, Unsupported):
                 return self._split(plan)
         return None

@@ -90,10 +90,8 @@ class Rows:
         return down if self.is_across else along
 
     def _gathers(self, view: Node) -> bool:
-        return view.operands[0] in self.memory and inner_stride(self._vector_runs(view)) not in (
-            0,
-            1,
-        )
+        stride = inner_stride(self._vector_runs(view))
+        return view.operands[0] in self.memory and stride not in (0, 1)
 
     def _choose_lanes(self) -> int:
         """The most that no view's strides change within."""

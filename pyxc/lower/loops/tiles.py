@@ -50,10 +50,8 @@ def _task_shape(rows: Rows, product: Node, height: int) -> tuple[int, int]:
     """How many rows and panels a task takes."""
     batch, count, depth, width = map(estimate, product.operands[1].shape)
     tiles = -(-estimate(product.operands[0].shape[1]) // height)
-    panels = (
-        count if rows.reduces else min(_PANEL_BYTES_IN_TASK // (4 * depth * width), _MOST_PANELS)
-    )
-    panels = max(1, min(panels, count))
+    cached = max(1, _PANEL_BYTES_IN_TASK // (4 * depth * width))
+    panels = count if rows.reduces else min(count, cached, _MOST_PANELS)
     tile_work = height * depth * width
     total = batch * count * tiles * tile_work
     work = max(1, min(_MULTIPLICATIONS_IN_TASK, total // _FEWEST_TASKS))
@@ -102,6 +100,10 @@ class _Tile:
         x_stride, y_stride = (code.size(inner_stride(r)) for r in (self._x_steps, self._y_steps))
         panel_place = self._y_start + place_of(code, self._y_panels, panel)
         ahead = code.size(self._depth * width * lead) + turn % self._unrolled * width
+        math_, is_staged = self._math, may_drift(self._depth)
+
+        def zeros(dtype: DType) -> list[Register]:
+            return [math_.constant(0, dtype, width)] * len(row_places)
 
         def run(number: Index, totals: Sequence[Register]) -> Sequence[Register]:
             x_shift = place_of(code, self._x_steps, number * steps)
@@ -115,7 +117,7 @@ class _Tile:
                     across = self._y.load(y_first + at * y_stride, width)
                     factors = (self._x.load(each + at * x_stride) for each in x_firsts)
                     pairs = zip(factors, totals, strict=True)
-                    totals = [self._math.op("vector.fma", x, across, total) for x, total in pairs]
+                    totals = [math_.op("vector.fma", x, across, total) for x, total in pairs]
                 return totals
 
             def stage(first: Index, wide: Sequence[Register]) -> Sequence[Register]:
@@ -128,10 +130,6 @@ class _Tile:
                 return code.fold(0, steps, _STEPS_IN_STAGE, totals, stage)
             return code.fold(0, steps, self._unrolled, totals, step)
 
-        def zeros(dtype: DType) -> list[Register]:
-            return [math_.constant(0, dtype, width)] * len(row_places)
-
-        math_, is_staged = self._math, may_drift(self._depth)
         runs = code.size(self._depth // self._steps)
         totals = code.fold(0, runs, 1, zeros(DType.f64 if is_staged else DType.f32), run)
         return [math_.convert(each, DType.f32) for each in totals]
