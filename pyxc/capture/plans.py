@@ -10,13 +10,13 @@ import torch
 from pyxc.capture import layouts, probe
 from pyxc.capture.nodes import Call, intern
 from pyxc.capture.storage import Layout
-from pyxc.capture.trace import graph_of_call
+from pyxc.capture.trace import lowered_call
 from pyxc.errors import Unsupported
 from pyxc.ir import graph as ir
 from pyxc.ir.dtypes import DType
 from pyxc.ir.passes.checks import checks_in
 from pyxc.ir.types import TensorType
-from pyxc.lower.aten import lower_aten, schemas
+from pyxc.lower.aten import schemas
 from pyxc.lower.aten.promotion import ir_dtype
 from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
@@ -88,9 +88,8 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> Plan:
         )
     # The node of a call that only checks has a type that nothing reads.
     first_type = types[0] if types else TensorType(DType.i1, ())
-    return Plan(
-        intern(call), tuple(results), first_type, trial_lowering_has_checks(call, operand_types)
-    )
+    call = intern(call)
+    return Plan(call, tuple(results), first_type, trial_lowering_has_checks(call, operand_types))
 
 
 def type_of(tensor: torch.Tensor) -> TensorType:
@@ -169,4 +168,4 @@ def new_result(position: int, type_: TensorType, layout: Layout) -> Result:
 
 def trial_lowering_has_checks(call: Call, operand_types: Sequence[TensorType]) -> bool:
     """Lowers the call alone, so that a lowering can decline before anything is recorded."""
-    return bool(checks_in(lower_aten(graph_of_call(call, operand_types))))
+    return bool(checks_in(lowered_call(call, tuple(operand_types))))

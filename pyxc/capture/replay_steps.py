@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 
-from pyxc import pipeline
 from pyxc.capture import arguments, callers, probe, torch_internals
 from pyxc.capture.nodes import Call
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
-from pyxc.capture.trace import call_of, graph_of_call
+from pyxc.capture.trace import call_of, lowered_call
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Graph, OperandRef
 from pyxc.ir.types import TensorType, static
@@ -88,7 +87,7 @@ def evaluate(call: Call, operands: Tensors, scalars: Sequence[Number]) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _evaluator(call: Call, operand_types: tuple[TensorType, ...]) -> Runner:
-    return Program(pipeline.lower_aten(graph_of_call(call, operand_types))).bind()
+    return Program(lowered_call(call, operand_types)).bind()
 
 
 def _by_kernel(call: Call, op: schemas.Overload) -> Step:

@@ -1,5 +1,6 @@
 """The pending nodes that some roots depend on: their structural key, and their IR graph."""
 
+import functools
 import operator
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from pyxc.ir.builder import building, emit
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.passes.editing import splice
 from pyxc.ir.types import TensorType
+from pyxc.lower.aten import lower_aten
 from pyxc.runtime.buffers import Buffer
 
 _by_serial = operator.attrgetter("serial")
@@ -134,12 +136,14 @@ def call_of(node: ir.Node) -> Call:
     return intern(Call(node.op, {**node.attributes, **renumbered}, node.result_types, dtypes))
 
 
-def graph_of_call(call: Call, operand_types: Sequence[TensorType]) -> ir.Graph:
-    """The call alone. Its inputs are the operands, and then all the scalars."""
+# A new call is lowered on trial, and its replay may soon need the same graph.
+@functools.lru_cache(maxsize=16)
+def lowered_call(call: Call, operand_types: tuple[TensorType, ...]) -> ir.Graph:
+    """The call alone, as primitives. Its inputs are the operands, and then all the scalars."""
     operands = [ir.Value(type_) for type_ in operand_types]
     scalars = [ir.Value(TensorType(dtype, ())) for dtype in call.scalar_dtypes]
     node = instantiate(call, operands, scalars)
-    return ir.Graph(operands + scalars, [node], list(node.results))
+    return lower_aten(ir.Graph(operands + scalars, [node], list(node.results)))
 
 
 def _pending_ancestors(roots: Sequence[Node]) -> set[Node]:
