@@ -25,8 +25,11 @@ def eager(workload: Workload) -> Step:
 
 
 def inductor(workload: Workload) -> Step:
-    options = {"freezing": workload.kind != "training"}
-    return workload.step_on(CPU, functools.partial(torch.compile, options=options), torch.compile)
+    from torch._inductor import config
+
+    # As an option of `torch.compile` it comes too late: Dynamo has made the weights inputs.
+    config.freezing = workload.kind != "training"
+    return workload.step_on(CPU, torch.compile, torch.compile)
 
 
 def onnx_runtime(workload: Workload) -> Step:
