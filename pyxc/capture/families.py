@@ -31,6 +31,7 @@ _BYTES_PER_NODE = 512
 _BYTES_PER_FAMILY = 64 << 10
 # Packing weights pays off only if the program then runs a few times before they change.
 _RUNS_WORTH_BINDING = 8
+# A graph with less of the replays than this is not prepared for a compile until it has more hits.
 _RARE_SHARE = 0.1
 _HITS_OF_A_RARE_GRAPH = 8
 

@@ -14,7 +14,7 @@ from pyxc.lower.aten import schemas
 from pyxc.lower.aten.registry import aten, required_lowering
 from pyxc.lower.aten.schemas import Overload
 
-# What the usual optimizers call for each tensor. These skip the dispatcher, which saves a third.
+# What the usual optimizers call for each tensor. These are recorded without the dispatcher.
 _FOR_EACH_TENSOR = {
     aten._foreach_add_.Scalar: aten.add_.Scalar,
     aten._foreach_add_.List: aten.add_.Tensor,

@@ -113,7 +113,7 @@ class Arithmetic:
         return self._select(is_beyond, limit, x)
 
     def _erf(self, x: Register) -> Register:
-        """IREE's own picks among three such ratios, which takes three times as long."""
+        """IREE's own picks among three such ratios, which is slower."""
         square, one = self.apply(prims.mul, x, x), self.constant(1, x.dtype)
         top, bottom = (self._polynomial(square, each) for each in (_ERF_TOP, _ERF_BOTTOM))
         y = self.apply(prims.div, self.apply(prims.mul, x, top), bottom)

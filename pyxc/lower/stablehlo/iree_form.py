@@ -79,7 +79,7 @@ class IreeEmitter(Emitter):
             self.function_body(graph, inputs)
 
     def _at_load(self, call: Node, parameters: dict[Value, str]) -> dict[Value, str]:
-        """Runs the work on parameters once, into globals. IREE moves no dispatch there itself."""
+        """Runs the work on parameters once, into globals."""
         names = {result: f"fixed{n}" for n, result in enumerate(call.results)}
         for value, name in names.items():
             _declare_global(name, value.type)
