@@ -146,7 +146,7 @@ def _deliver_all(plan: Plan, node: Node, values: Sequence[Any]) -> list[torch.Te
     if len(plan.call.result_types) == 1:
         return [_deliver(each, node, values) for each in plan.results]
     return [
-        each and _deliver(each, Node(each.position, (node,), (), each.type), values)
+        _deliver(each, Node(each.position, (node,), (), each.type), values) if each else None
         for each in plan.results
     ]
 
