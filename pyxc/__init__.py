@@ -3,7 +3,10 @@
 Importing this package loads neither torch nor IREE; the functions here load them when called.
 """
 
-from typing import TYPE_CHECKING, Literal
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from pyxc import metrics
 from pyxc.errors import PyxcError
@@ -12,7 +15,9 @@ from pyxc.settings import config
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["PyxcError", "config", "device", "dump", "metrics", "sync"]
+    from pyxc.runtime.modules.module import Module
+
+__all__ = ["PyxcError", "config", "device", "dump", "export", "load", "metrics", "sync"]
 
 
 def device(target: str | None = None) -> "torch.device":
@@ -49,3 +54,37 @@ def dump(
     from pyxc.capture import dumping
 
     return dumping.dump(tensors, stage)
+
+
+def export(
+    model: Any,
+    args: Any,
+    path: str | os.PathLike[str],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    targets: Sequence[str] = ("cpu",),
+    check: bool = True,
+) -> None:
+    """Compiles a module, a function or an `ExportedProgram` into a folder that `load` reads.
+
+    `args`, `kwargs` and `dynamic_shapes` are those of `torch.export.export`. For several entry
+    points, `model` and these three are dicts by the entry points' names. With `check`, results on
+    the example inputs must match PyTorch's.
+    """
+    from pyxc import versions
+
+    versions.require_accepted()
+    from pyxc.capture import exporting
+
+    exporting.export(model, args, kwargs, dynamic_shapes, Path(path), targets, check)
+
+
+def load(path: str | os.PathLike[str], target: str | None = None) -> "Module":
+    """An exported module, on `target` or else the first of its targets that runs here.
+
+    It holds native code: load only what you would trust as a shared library.
+    """
+    from pyxc.runtime.modules.module import Module
+
+    return Module(Path(path), target)

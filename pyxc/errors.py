@@ -19,3 +19,15 @@ class Unsupported(PyxcError):
 
 class CompileError(PyxcError):
     """IREE failed to compile a graph."""
+
+
+class ExportError(PyxcError):
+    """A model could not be exported."""
+
+
+class ModuleError(PyxcError):
+    """A folder is not an exported module, or it cannot be used here."""
+
+
+class ArgumentError(PyxcError, TypeError, ValueError):
+    """An exported module was called with arguments that it does not take."""

@@ -13,7 +13,7 @@ from pyxc.ir.prims.control import CHECK_ERRORS
 from pyxc.ir.types import TensorType, bind_symbols
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.compiler import compile_module
-from pyxc.runtime.executable import Executable
+from pyxc.runtime.executable import Executable, Instance, index_of
 from pyxc.runtime.targets import TARGETS
 
 
@@ -53,11 +53,11 @@ def compile_graph(
         target,
         [type_ for position, type_ in inputs if position not in optimized.parameters],
         passes.report_checks(optimized).output_types,
-        _failures_of(optimized),
+        failures_of(optimized),
     )
 
 
-def _failures_of(graph: Graph) -> _Failures:
+def failures_of(graph: Graph) -> _Failures:
     return [(check["error"], check["message"]) for check in checks_in(graph)]
 
 
@@ -72,7 +72,7 @@ class Program:
             self._failures, self._bind = source.failures, _loaded(source)
             self.size = len(source.code)
         else:
-            self._failures, self._bind = _failures_of(source), _evaluated(source)
+            self._failures, self._bind = failures_of(source), _evaluated(source)
             self.size = 0
 
     def bind(self, parameters: Sequence[Buffer] = ()) -> Runner:
@@ -112,7 +112,7 @@ def _evaluated(optimized: Graph) -> Callable[[Sequence[Buffer]], _Function]:
 
 def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
     executable = Executable(binary.code, TARGETS[binary.target])
-    passed, results = binary.passed_types, binary.output_types
+    main, passed, results = executable.function(), binary.passed_types, binary.output_types
 
     def allocations(sizes: dict[str, int]) -> list[tuple[tuple[int, ...], Any]]:
         return [(each.resolved_shape(sizes), each.dtype.numpy) for each in results]
@@ -120,13 +120,14 @@ def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
     fixed = allocations({}) if all(type_.is_static for type_ in passed) else None
 
     def bind(parameters: Sequence[Buffer]) -> _Function:
-        call = executable.bind(parameters)
+        named = {f"p{number}": each.block.bytes for number, each in enumerate(parameters)}
+        instance = Instance(executable, index_of(named), parameters)
 
         def run(inputs: Sequence[Buffer], given: Sequence[Buffer]) -> list[Buffer]:
             # IREE checks fixed sizes itself, but not that the uses of a symbol agree.
             wanted = fixed or allocations(bind_symbols(passed, [each.shape for each in inputs]))
             outputs = [*given, *(Buffer(shape, dtype) for shape, dtype in wanted[len(given) :])]
-            call(inputs, outputs)
+            instance.call(main, inputs, outputs)
             return outputs
 
         return run

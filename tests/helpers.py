@@ -3,10 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
 import pyxc
+from pyxc.capture.exporting import lower
+from pyxc.capture.exporting.tensors import array_of, tensor_of
+from pyxc.runtime.buffers import Buffer
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
@@ -67,3 +71,14 @@ def run_python(*arguments, **variables):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def as_tensors(arrays):
+    return tree_map_only(np.ndarray, tensor_of, arrays)
+
+
+def lowered_export(model, *args, dynamic_shapes=None):
+    """The graph that an export would compile, and its weights as buffers."""
+    points, store = lower(model, args, shapes=dynamic_shapes)
+    weights = (store.by_name[name].tensor for name in points["forward"].entry["weights"])
+    return points["forward"].graph, [Buffer.copy_of(array_of(each)) for each in weights]

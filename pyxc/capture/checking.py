@@ -18,6 +18,7 @@ from pyxc.tally import GraphRecord
 
 # Relative to a tensor's largest finite element, since sums that cancel keep their terms' error.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+_LOOSEST = 0.1
 
 
 def checked(
@@ -39,9 +40,9 @@ def _compare(trace: Trace, compiled: Outcome, replayed: Outcome) -> str | None:
         agree = bool(compiled.error) == bool(replayed.error)
         return None if agree else f"it gave {compiled.error!r}, and the replay {replayed.error!r}"
     for node, buffer in compiled.buffers.items():
-        if gap := _gap(tensor_of(buffer), tensor_of(replayed.buffers[node])):
+        if found := gap(tensor_of(buffer), tensor_of(replayed.buffers[node])):
             return _first_wrong_op(trace) or (
-                f"{_describe(trace, node)} {gap}. Each op alone agrees, so this is rounding that "
+                f"{_describe(trace, node)} {found}. Each op alone agrees, so this is rounding that "
                 "later ops magnify, or a fault in how they are fused"
             )
     return None
@@ -62,8 +63,8 @@ def _first_wrong_op(trace: Trace) -> str | None:
         expected = replay.run_node(node, [values[operand] for operand in node.operands])
         if node not in compiled:
             values[node] = expected
-        elif gap := _gap(compiled[node], expected):
-            return f"first at {_describe(trace, node)}, which {gap}"
+        elif found := gap(compiled[node], expected):
+            return f"first at {_describe(trace, node)}, which {found}"
     return None
 
 
@@ -73,10 +74,11 @@ def _describe(trace: Trace, node: Node) -> str:
     return f"op {position}, {maker.call.op.name} : {node.type}"
 
 
-def _gap(got: torch.Tensor, wanted: torch.Tensor) -> str | None:
+def gap(got: torch.Tensor, wanted: torch.Tensor, slack: float = 1) -> str | None:
+    """Describes the first element that differs by more than rounding."""
     if not wanted.numel():
         return None
-    tolerance = _TOLERANCES.get(wanted.dtype.to_real(), 0)
+    tolerance = min(_TOLERANCES.get(wanted.dtype.to_real(), 0) * slack, _LOOSEST)
     peak = float(wanted.abs().nan_to_num(0, 0, 0).max()) if tolerance else 0
     agree = torch.isclose(got, wanted, 0, tolerance * peak, True) if tolerance else got == wanted
     if agree.all():

@@ -1,8 +1,7 @@
 """Turns the nodes of an FX graph of ATen calls into IR nodes."""
 
-import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -10,8 +9,9 @@ import torch
 
 from pyxc.capture import layouts
 from pyxc.capture.plans import plain_attribute
+from pyxc.capture.symbolic_sizes import as_dim
 from pyxc.errors import Unsupported
-from pyxc.ir.dims import Dim, product, symbol
+from pyxc.ir.dims import Dim
 from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten import lowering_for, schemas
@@ -41,12 +41,15 @@ class Converter:
             return
         example = node.meta.get("val")
         is_strided = node.target is torch.ops.aten.as_strided.default
-        self.graph.nodes.append(self._strided_view(node) if is_strided else self._call(node))
-        results = iter(self.graph.nodes[-1].results)
+        results = iter(self.place(self._strided_view(node) if is_strided else self._call(node)))
         if isinstance(example, torch.Tensor):
             self.made[node] = next(results)
         else:
             self.made[node] = [None if each is None else next(results) for each in example or ()]
+
+    def place(self, call: Node) -> Sequence[Value]:
+        self.graph.nodes.append(call)
+        return call.results
 
     def _call(self, node: torch.fx.Node) -> Node:
         op, example, found = node.target, node.meta.get("val"), lowering_of(node)
@@ -139,22 +142,4 @@ def dim_of(size: Any, sizes: Mapping[str, Dim] | None) -> Dim:
             raise Unsupported(f"the size {expression} depends on data")
         fixed = {each: sympy.Integer(n) for each, n in values.items() if isinstance(n, int)}
         expression = expression.xreplace(fixed)
-    return _expression(expression)
-
-
-def _expression(expression: Any) -> Dim:
-    if isinstance(expression, sympy.Integer):
-        return int(expression)
-    if isinstance(expression, sympy.Symbol):
-        return symbol(expression.name)
-    parts = [_expression(each) for each in expression.args]
-    match type(expression).__name__, parts:
-        case "Add", _:
-            return functools.reduce(lambda total, part: total + part, parts)
-        case "Mul", _:
-            return product(parts)
-        case "Pow", [base, int(exponent)] if exponent > 0:
-            return product([base] * exponent)
-        case "FloorDiv" | "CleanDiv", [top, bottom]:
-            return top // bottom
-    raise Unsupported(f"the size {expression} is not made of sums, products and floor divisions")
+    return as_dim(expression)

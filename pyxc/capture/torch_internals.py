@@ -1,7 +1,10 @@
 """Every private PyTorch name that pyxc uses, so that a new release breaks in one place."""
 
 import contextlib
+import copy
+import dataclasses
 import functools
+import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -172,3 +175,55 @@ def example_layout(tensor: torch.Tensor) -> Any:
         for each in (tensor.shape, tensor.stride())
     )
     return *map(tuple, parts), tensor.dtype
+
+
+@contextlib.contextmanager
+def tracing_frames(keep: Callable[[str], bool]) -> Iterator[None]:
+    """Has a traced call remember the frames in these files. PyTorch keeps only `forward`s."""
+    tracer: Any = torch.fx.proxy.TracerBase
+    original = tracer._filter_traceback_frames
+    tracer._filter_traceback_frames = lambda _, frames: traceback.StackSummary.from_list(
+        [frame for frame in frames if keep(frame.filename)]
+    )
+    try:
+        yield
+    finally:
+        tracer._filter_traceback_frames = original
+
+
+def size_facts(program: Any, inputs: list[Any]) -> tuple[dict[str, str], list[Any]]:
+    """What the user called an exported program's symbols, and what its trace assumed of them."""
+    sizes = [n for each in inputs for n in getattr(each, "shape", ()) if not isinstance(n, int)]
+    if not sizes:
+        return {}, []
+    facts = sizes[0].node.shape_env
+    if program._guards_code and not facts.guards:
+        # One that was loaded from a file has them only as code.
+        program.module()._guards_fn(*inputs)
+    names = {
+        symbol.name: name
+        for symbol, sources in facts.var_to_sources.items()
+        for source in sources
+        if (name := facts.source_name_to_debug_name.get(source.name, source.name)).isidentifier()
+    }
+    return names, [facts.replace(guard.expr) for guard in facts.guards]
+
+
+def children_of(container: Any) -> list[tuple[Any, Any]] | None:
+    """Each part of a container that `torch.export` takes apart, with its index, key or name."""
+    trees: Any = torch.utils._pytree
+    kind = trees.SUPPORTED_NODES.get(trees._get_node_type(container))
+    if kind is None:
+        return None
+    if kind.flatten_with_keys_fn is None:
+        return list(enumerate(kind.flatten_fn(container)[0]))
+    parts, _ = kind.flatten_with_keys_fn(container)
+    return [(dataclasses.astuple(key)[0], part) for key, part in parts]
+
+
+def editable_copy(program: Any) -> Any:
+    """An exported program with a graph and tables of its own, over the same tensors."""
+    clone = copy.copy(program)
+    clone._graph_module = copy.deepcopy(program.graph_module)
+    clone._state_dict, clone._constants = dict(program.state_dict), dict(program.constants)
+    return clone

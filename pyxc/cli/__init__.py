@@ -2,28 +2,63 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
-from pyxc.cli import caches, doctor, profile
+from pyxc.cli import caches, doctor, modules, profile, run
 from pyxc.errors import PyxcError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="pyxc", description="Looks after a pyxc installation, and profiles its programs."
-    )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("doctor", help=doctor.run.__doc__).set_defaults(run=doctor.run)
-    cache = commands.add_parser("cache", help="Shows or empties the compile cache.")
-    actions = cache.add_subparsers(required=True, metavar="ACTION")
-    for action in (caches.info, caches.clear):
-        actions.add_parser(action.__name__, help=action.__doc__).set_defaults(run=action)
-    timed = commands.add_parser("profile", help=profile.run.__doc__)
-    timed.add_argument("file", help="a .pxir file, such as PYXC_DUMP_DIR saves")
-    timed.set_defaults(run=profile.run)
-    options = vars(parser.parse_args(arguments))
+    options = vars(_parser().parse_args(arguments))
     try:
         return int(options.pop("run")(**options))
     except (PyxcError, OSError) as error:
         print(f"pyxc: error: {error}", file=sys.stderr)
         return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pyxc", description="Works with exported modules, and looks after an installation."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    inspect, running, rebuild = (
+        _add(commands, each.__name__, each) for each in (modules.inspect, run.run, modules.rebuild)
+    )
+    for command in (inspect, running, rebuild):
+        command.add_argument("module", type=Path, help="a folder that pyxc.export wrote")
+    for side in ("input", "output"):
+        running.add_argument(
+            f"--{side}",
+            dest=f"{side}s",
+            type=Path,
+            action="append",
+            default=[],
+            metavar="FILE",
+            help=f"a .npy file; once for each {side} tensor",
+        )
+    running.add_argument("--entry", help="the entry point, if there are several")
+    running.add_argument("--target", help="by default, the first that runs here")
+    running.add_argument("--seed", type=int, help="for a model that draws random numbers")
+    running.add_argument("--benchmark", action="store_true", help="time repeated calls")
+    rebuild.add_argument(
+        "--target", action="append", default=[], help="a further target to build for"
+    )
+    _add(commands, "doctor", doctor.run)
+    cache = commands.add_parser("cache", help="Shows or empties the compile cache.")
+    actions = cache.add_subparsers(required=True, metavar="ACTION")
+    for action in (caches.info, caches.clear):
+        _add(actions, action.__name__, action)
+    timed = _add(commands, "profile", profile.run)
+    timed.add_argument("file", help="a .pxir file, such as PYXC_DUMP_DIR saves")
+    return parser
+
+
+def _add(commands: Any, name: str, action: Callable[..., int]) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(
+        name, help=action.__doc__, description=action.__doc__
+    )
+    command.set_defaults(run=action)
+    return command

@@ -5,7 +5,6 @@ import math
 from collections import defaultdict, deque
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,17 +18,22 @@ _POOL_BYTES = 1 << 30
 _POOL_RUNS = 16
 
 _ELEMENT_TYPES = {
-    np.dtype(np.bool_): rt.HalElementType.BOOL_8,
-    np.dtype(np.uint8): rt.HalElementType.UINT_8,
-    np.dtype(np.int8): rt.HalElementType.INT_8,
-    np.dtype(np.int16): rt.HalElementType.INT_16,
-    np.dtype(np.int32): rt.HalElementType.INT_32,
-    np.dtype(np.int64): rt.HalElementType.INT_64,
-    np.dtype(np.float16): rt.HalElementType.FLOAT_16,
-    np.dtype(ml_dtypes.bfloat16): rt.HalElementType.BFLOAT_16,
-    np.dtype(np.float32): rt.HalElementType.FLOAT_32,
-    np.dtype(np.float64): rt.HalElementType.FLOAT_64,
+    "bool": rt.HalElementType.BOOL_8,
+    "uint8": rt.HalElementType.UINT_8,
+    "int8": rt.HalElementType.INT_8,
+    "int16": rt.HalElementType.INT_16,
+    "int32": rt.HalElementType.INT_32,
+    "int64": rt.HalElementType.INT_64,
+    "float16": rt.HalElementType.FLOAT_16,
+    "bfloat16": rt.HalElementType.BFLOAT_16,
+    "float32": rt.HalElementType.FLOAT_32,
+    "float64": rt.HalElementType.FLOAT_64,
 }
+
+
+@functools.cache
+def _element_type(dtype: np.dtype[Any]) -> Any:
+    return _ELEMENT_TYPES[dtype.name]
 
 
 class Block:
@@ -128,6 +132,11 @@ class Buffer:
         buffer.array[...] = array
         return buffer
 
+    @classmethod
+    def unpooled(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Buffer":
+        """Its memory lives as long as any array over it."""
+        return cls(shape, dtype, Block(max(1, math.prod(shape)) * dtype.itemsize))
+
     @staticmethod
     def scalar(number: float, dtype: np.dtype[Any]) -> "Buffer":
         # The two zeros are equal as keys.
@@ -143,7 +152,7 @@ class Buffer:
             if dtype.kind == "c":
                 # Programs take a complex number as a pair of floats.
                 shape, dtype = (*shape, 2), np.finfo(dtype).dtype
-            self._view = rt.HalBufferView(self.block.handle(device), shape, _ELEMENT_TYPES[dtype])
+            self._view = rt.HalBufferView(self.block.handle(device), shape, _element_type(dtype))
         return self._view
 
 

@@ -2,18 +2,17 @@
 
 import functools
 import importlib.metadata
-import importlib.util
 import re
 import shlex
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from pyxc import tally
 from pyxc.errors import CompileError
-from pyxc.runtime import cache
-from pyxc.runtime.targets import Target, host_processor
+from pyxc.runtime import cache, processors
+from pyxc.runtime.binaries import bundled
+from pyxc.runtime.targets import Target
 from pyxc.settings import config
 
 _COMMON_FLAGS = (
@@ -34,12 +33,12 @@ class _AttemptFailed(Exception):
 
 def compile_module(source: str, target: Target) -> bytes:
     """The compiled program, from the disk cache if it is there."""
-    key = cache.key_of(source, repr(target), *_COMMON_FLAGS, _versions(), host_processor())
+    key = cache.key_of(source, repr(target), *_COMMON_FLAGS, _versions(), processors.identity())
     if (program := cache.load(key)) is not None:
         tally.counts["cache_hits"] += 1
         return program
     failures: list[tuple[list[str], str]] = []
-    linking = _system_linking_flags() if _NEEDS_LIBM.search(source) else []
+    linking = _system_linking_flags() if needs_libm(source, target) else []
     for tuning in target.tunings:
         flags = [*_COMMON_FLAGS, *target.flags, *tuning, *linking]
         tally.counts["compiles"] += 1
@@ -57,6 +56,10 @@ def compile_module(source: str, target: Target) -> bytes:
         f"IREE could not compile a graph for {target.name}: {reason}\n"
         f"A reproducer is saved at {_save_reproducer(key, source, failures)}"
     )
+
+
+def needs_libm(source: str, target: Target) -> bool:
+    return target.name == "cpu" and bool(_NEEDS_LIBM.search(source))
 
 
 def _run_compiler(source: str, flags: list[str]) -> bytes:
@@ -77,22 +80,12 @@ def _run_compiler(source: str, flags: list[str]) -> bytes:
 
 def _system_linking_flags() -> list[str]:
     """Builds a shared library, which takes math functions from the process's C library."""
-    linker = shlex.join([_bundled_tool("iree-lld"), "-flavor", "gnu"])
+    linker = shlex.join([bundled("iree-lld"), "-flavor", "gnu"])
     return ["--iree-llvmcpu-link-embedded=false", f"--iree-llvmcpu-system-linker-path={linker}"]
 
 
 def compiler_path() -> str:
-    """The native binary. The console script of the same name starts 0.3 s later."""
-    return _bundled_tool("iree-compile")
-
-
-@functools.cache
-def _bundled_tool(name: str) -> str:
-    package = importlib.util.find_spec("iree.compiler")
-    for folder in (package.submodule_search_locations or []) if package else []:
-        if found := shutil.which(name, path=Path(folder, "_mlir_libs")):
-            return found
-    raise CompileError(f"{name} was not found; install the iree-base-compiler package")
+    return bundled("iree-compile")
 
 
 @functools.cache

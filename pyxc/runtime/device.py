@@ -6,19 +6,19 @@ import os
 import threading
 from typing import Any
 
-import iree.runtime
+from iree._runtime.libs import _runtime
 
 from pyxc.errors import PyxcError
 from pyxc.runtime import threads
 
-# The bindings' type stubs are incomplete.
-rt: Any = iree.runtime
+# The bindings themselves: `iree.runtime` also imports ml_dtypes, which takes over half a second.
+rt: Any = _runtime
 
 
 class Device:
     def __init__(self, driver: str) -> None:
         # Buffers may outlive the interpreter's last clean-up, which the checker would report.
-        rt._binding.disable_leak_checker()
+        rt.disable_leak_checker()
         self.instance = rt.VmInstance()
         self._driver = driver
         self._executors: dict[int, tuple[Any, Any]] = {}
@@ -37,12 +37,12 @@ class Device:
     def _executor(self, thread_count: int) -> tuple[Any, Any]:
         if thread_count not in self._executors:
             # IREE takes this only as a flag of the whole process, so it is put back.
-            rt.flags.parse_flags(f"--task_topology_group_count={thread_count}")
+            rt.parse_flags(f"--task_topology_group_count={thread_count}")
             try:
                 name = "local-sync" if thread_count == 1 else self._driver
-                hal = rt._binding.create_hal_driver(name).create_default_device()
+                hal = rt.create_hal_driver(name).create_default_device()
             finally:
-                rt.flags.parse_flags("--task_topology_group_count=0")
+                rt.parse_flags("--task_topology_group_count=0")
             self._executors[thread_count] = hal, rt.create_hal_module(self.instance, hal)
         return self._executors[thread_count]
 

@@ -1,6 +1,5 @@
 """Times each kernel of a compiled program. Only IREE's own tool can read its device's counters."""
 
-import importlib.util
 import re
 import subprocess
 import tempfile
@@ -9,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyxc.errors import PyxcError
-from pyxc.runtime.device import rt
-from pyxc.runtime.executable import Executable
+from pyxc.runtime.binaries import bundled
+from pyxc.runtime.executable import Executable, index_of
 from pyxc.runtime.targets import Target
 
 _ROW = re.compile(r"host_execute (\S+) +count=(\d+) total=(\S+) (\w+)")
@@ -42,11 +41,10 @@ def kernel_times(
     runs: int,
 ) -> list[KernelTime]:
     """The slowest comes first. Every operand is zero, which costs what other numbers do."""
-    index = rt.ParameterIndex()
-    for number, each in enumerate(parameters):
-        index.add_buffer(f"p{number}", bytes(max(1, each.size_in_bytes)))
+    sizes = (max(1, each.size_in_bytes) for each in parameters)
+    index = index_of({f"p{number}": bytes(size) for number, size in enumerate(sizes)})
     buffers = [each.size_in_bytes for each in outputs]
-    if (workspace := Executable(code, target).workspace_size) is not None:
+    if (workspace := Executable(code, target).function().workspace_size) is not None:
         buffers.append(workspace)
     flags = [f"--input={'x'.join([*map(str, each.shape), each.element])}=0" for each in inputs]
     flags += [f"--input=&{max(size, 16)}xi8=0" for size in buffers]
@@ -58,7 +56,11 @@ def kernel_times(
         flags += ["--module=program.vmfb", "--function=main", f"--device={target.driver}"]
         flags += ["--print_device_statistics=true", f"--benchmark_min_time={runs}x"]
         done = subprocess.run(
-            [_tool(), *flags], cwd=folder, capture_output=True, text=True, check=False
+            [bundled("iree-benchmark-module"), *flags],
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            check=False,
         )
     if done.returncode:
         raise PyxcError(f"IREE could not run the program: {done.stderr.strip()[-500:]}")
@@ -67,10 +69,3 @@ def kernel_times(
         for name, count, total, unit in _ROW.findall(done.stdout + done.stderr)
     ]
     return sorted((each for each in times if each.calls), key=lambda each: -each.seconds)
-
-
-def _tool() -> Path:
-    package = importlib.util.find_spec("iree._runtime_libs")
-    assert package is not None
-    assert package.submodule_search_locations is not None
-    return Path(package.submodule_search_locations[0], "iree-benchmark-module")

@@ -4,7 +4,10 @@ import os
 
 
 class _Wanted:
-    count = os.cpu_count() or 1
+    # A container may allow fewer cores than its machine has.
+    count = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
 
 
 def use(count: int) -> None:

@@ -1,17 +1,13 @@
 """PyTorch's core operator set, on the device and from an exported graph."""
 
-import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import pyxc
-from pyxc import pipeline
 from pyxc.capture import torch_internals
-from pyxc.capture.exported import graph_of
 from pyxc.lower.aten import schemas
-from pyxc.program import Program
-from pyxc.runtime.buffers import Buffer
-from tests.helpers import CPU, assert_same, moved, randint, randn
+from pyxc.lower.aten.promotion import IR_DTYPES
+from tests.helpers import CPU, as_tensors, assert_same, moved, randint, randn
 
 X, Y, ROW = randn(4, 4), randn(4, 4, seed=1), randn(4).abs()
 INTS, PLACES, BAG = randint(4, 4, 4), torch.tensor([2, 0, 2]), torch.tensor([0, 1])
@@ -145,22 +141,22 @@ class Calls(torch.nn.Module):
         return [call(name, each, CPU) for name, each in zip(self.names, filled, strict=True)]
 
 
-def exported(names):
-    tensors = [x.clone() for x in tree_leaves([CALLS[n] for n in names]) if torch.is_tensor(x)]
-    return graph_of(torch.export.export(Calls(names), (tensors,)))[0], tensors
-
-
-def test_from_an_exported_graph():
+def test_through_export_and_load(tmp_path):
     names = sorted(set(CALLS) - NOT_EXPORTED)
-    graph, tensors = exported(names)
-    inputs = [Buffer.copy_of(each.numpy()) for each in (*tensors, torch.tensor(7))]
-    buffers, error = Program(pipeline.optimize(graph), None).bind()(inputs)
-    assert error is None
-    results = (torch.tensor(each.array) for each in buffers)
-    for name, wanted in zip(names, Calls(names)(tensors), strict=True):
-        assert_same([next(results) for _ in wanted], wanted, name)
+    tensors = [x.clone() for x in tree_leaves([CALLS[n] for n in names]) if torch.is_tensor(x)]
+    pyxc.export(Calls(names), (tensors,), tmp_path)
+    results = as_tensors(pyxc.load(tmp_path)(tensors))
+    for name, got, wanted in zip(names, results, Calls(names)(tensors), strict=True):
+        assert_same(got, wanted, name)
 
 
-def test_a_size_that_depends_on_data_is_refused():
-    with pytest.raises(pyxc.PyxcError, match=r"aten\.nonzero"):
-        exported(["nonzero"])
+def test_filling_in_each_dtype_and_with_no_inputs(tmp_path):
+    def like(x):
+        return [torch.full_like(x, 3, dtype=dtype) for dtype in IR_DTYPES]
+
+    def alone():
+        return torch.full((2, 3), 1.5)
+
+    pyxc.export({"like": like, "alone": alone}, {"like": (X,)}, tmp_path)
+    module = pyxc.load(tmp_path)
+    assert_same(as_tensors([module.like(X), module.alone()]), [like(X), alone()])

@@ -4,11 +4,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from pyxc import pipeline
-from pyxc.capture.exported import graph_of
 from pyxc.program import Program
 from pyxc.runtime.buffers import Buffer
-from tests.helpers import assert_same, randn
+from tests.helpers import assert_same, lowered_export, randn
 
 
 class Layers(nn.Module):
@@ -33,11 +31,8 @@ class Layers(nn.Module):
 def test_image_layers_run_at_any_batch_size():
     sizes = ({0: torch.export.Dim("batch", max=64)},)
     model = Layers()
-    graph, weights = graph_of(
-        torch.export.export(model, (randn(2, 4, 5, 6),), dynamic_shapes=sizes)
-    )
-    buffers = [Buffer.copy_of(each.numpy()) for each in weights]
-    run = Program(pipeline.optimize(graph), None).bind(buffers)
+    graph, weights = lowered_export(model, randn(2, 4, 5, 6), dynamic_shapes=sizes)
+    run = Program(graph, None).bind(weights)
     for batch in (1, 3):
         x = randn(batch, 4, 5, 6)
         results, _ = run([Buffer.copy_of(x.numpy())])

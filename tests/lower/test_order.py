@@ -3,11 +3,9 @@
 import pytest
 import torch
 
-from pyxc import pipeline
-from pyxc.capture.exported import graph_of
 from pyxc.program import Program
 from pyxc.runtime.buffers import Buffer
-from tests.helpers import assert_same, randn
+from tests.helpers import assert_same, lowered_export, randn
 
 
 def test_randperm_is_a_fair_permutation(dev):
@@ -52,6 +50,6 @@ class Views(torch.nn.Module):
 @pytest.mark.parametrize("target", [None, "cpu"])
 def test_the_views_of_an_exported_graph(target, compiled):
     x = randn(3, 4, 5)
-    graph, _ = graph_of(torch.export.export(Views(), (x,)))
-    results, _ = Program(pipeline.optimize(graph), target).bind([])([Buffer.copy_of(x.numpy())])
+    graph, _ = lowered_export(Views(), x)
+    results, _ = Program(graph, target).bind([])([Buffer.copy_of(x.numpy())])
     assert_same([torch.tensor(each.array) for each in results], Views()(x))

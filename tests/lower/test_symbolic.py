@@ -2,12 +2,11 @@ import pytest
 import torch
 
 from pyxc import pipeline
-from pyxc.capture.exported import graph_of
 from pyxc.errors import IRError
 from pyxc.ir.dtypes import DType
 from pyxc.program import Program
 from pyxc.runtime.buffers import Buffer
-from tests.helpers import assert_same, count, randn
+from tests.helpers import assert_same, count, lowered_export, randn
 from tools.models import Block
 
 
@@ -16,9 +15,7 @@ def block():
     torch.manual_seed(0)
     model = Block(width=32, heads=4).eval()
     sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("sequence")}
-    exported = torch.export.export(model, (randn(2, 5, 32),), dynamic_shapes=(sizes,))
-    graph, weights = graph_of(exported)
-    return model, pipeline.optimize(graph), [Buffer.copy_of(each.numpy()) for each in weights]
+    return model, *lowered_export(model, randn(2, 5, 32), dynamic_shapes=(sizes,))
 
 
 @pytest.mark.parametrize("target", [None, "cpu"])

@@ -9,7 +9,7 @@ import torch
 import pyxc
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.compiler import compiler_path
-from pyxc.runtime.executable import Executable
+from pyxc.runtime.executable import Executable, Instance, index_of
 from pyxc.runtime.targets import TARGETS
 from tests.opt.commands import pyxc_opt
 from tools import models
@@ -68,7 +68,8 @@ def test_iree_compiles_a_gpts_training_step(gpt_step):
 def test_an_emitted_vmfb_runs(tmp_path):
     text = "graph(%x: f32[3]) {\n  %y = mul %x, %x\n  return %y\n}"
     assert pyxc_opt("--emit=vmfb", "-o", tmp_path / "square.vmfb", stdin=text) == (0, "", "")
-    run = Executable((tmp_path / "square.vmfb").read_bytes(), TARGETS["cpu"]).bind([])
+    program = Executable((tmp_path / "square.vmfb").read_bytes(), TARGETS["cpu"])
     result = Buffer((3,), np.dtype(np.float32))
-    run([Buffer.copy_of(np.float32([1, -2, 3]))], [result])
+    x = Buffer.copy_of(np.float32([1, -2, 3]))
+    Instance(program, index_of({})).call(program.function(), [x], [result])
     assert result.array.tolist() == [1, 4, 9]

@@ -9,14 +9,22 @@ from pyxc.lower.stablehlo import (  # noqa: F401  (registering)
     rules,
 )
 from pyxc.lower.stablehlo.emitter import Emitter
+from pyxc.lower.stablehlo.globals import Functions, share_globals
 from pyxc.lower.stablehlo.iree_form import IreeEmitter
 
 
 def emit_portable(graph: Graph) -> str:
     """A module that holds only `stablehlo`, `chlo` and `func` ops."""
-    return Emitter().module_text(graph)
+    emitter = Emitter()
+    return emitter.module_text(lambda: emitter.main(graph))
 
 
 def emit_for_iree(graph: Graph) -> str:
     """A module with the calling convention of `pyxc.runtime.executable`."""
-    return IreeEmitter().module_text(graph)
+    names = [f"p{number}" for number in range(len(graph.parameters))]
+    return emit_functions_for_iree({"main": (graph, names)})
+
+
+def emit_functions_for_iree(graphs: Functions) -> str:
+    emitter, plan = IreeEmitter(), share_globals(graphs)
+    return emitter.module_text(lambda: emitter.program(plan))

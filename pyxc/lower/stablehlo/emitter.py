@@ -37,11 +37,11 @@ class Emitter:
         # Where each symbol can be read: an input, its type and its axis.
         self._symbols: dict[str, tuple[Handle, TensorType, int]] = {}
 
-    def module_text(self, graph: Graph) -> str:
+    def module_text(self, fill: Callable[[], None]) -> str:
         with ir.Context(), ir.Location.unknown():
             module = ir.Module.create()
             with ir.InsertionPoint(module.body):
-                self.main(graph)
+                fill()
             try:
                 module.operation.verify()
             except ir.MLIRError as error:
@@ -49,19 +49,22 @@ class Emitter:
             return str(module.operation.get_asm(assume_verified=True))
 
     def main(self, graph: Graph) -> None:
-        block = self.function([mlir.tensor_type(each) for each in graph.input_types], graph)
+        block = self.function("main", [mlir.tensor_type(each) for each in graph.input_types], graph)
         with ir.InsertionPoint(block):
             self.function_body(graph, list(block.arguments))
 
-    def function(self, argument_types: list[Handle], graph: Graph, **attributes: Handle) -> Handle:
-        """Declares `main`, and returns its entry block."""
+    def function(
+        self, name: str, argument_types: list[Handle], graph: Graph, **attributes: Handle
+    ) -> Handle:
+        """Declares a function, and returns its entry block."""
         results = [mlir.tensor_type(each) for each in graph.output_types]
         signature = ir.TypeAttr.get(ir.FunctionType.get(argument_types, results))
-        attributes |= {"sym_name": ir.StringAttr.get("main"), "function_type": signature}
+        attributes |= {"sym_name": ir.StringAttr.get(name), "function_type": signature}
         function = ir.Operation.create("func.func", attributes=attributes, regions=1)
         return function.regions[0].blocks.append(*argument_types)
 
     def function_body(self, graph: Graph, inputs: list[Handle]) -> None:
+        self._symbols.clear()
         for value, handle in zip(graph.inputs, inputs, strict=True):
             for axis, dim in enumerate(value.shape):
                 if isinstance(dim, SymbolicDim) and dim.name:

@@ -9,6 +9,7 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType
 from pyxc.lower.stablehlo import mlir
 from pyxc.lower.stablehlo.emitter import Emitter, Rules
+from pyxc.lower.stablehlo.globals import Plan
 from pyxc.lower.stablehlo.mlir import Handle, attribute, ir
 
 # `iree_rules` fills this in. A rule there may return None, to leave a node to the portable rule.
@@ -51,20 +52,22 @@ class IreeEmitter(Emitter):
         tied = self.op("flow.tensor.tie_shape", signless(type_), self.to_signless(x, type_), *sizes)
         return self.from_signless(tied, type_)
 
-    def main(self, graph: Graph) -> None:
-        names = {graph.inputs[at]: f"p{n}" for n, at in enumerate(sorted(graph.parameters))}
-        for value, name in names.items():
-            source = f'#flow.parameter.named<"weights"::"{name}">'
-            _declare_global(name, value.type, source)
+    def program(self, plan: Plan) -> None:
+        for key, value in plan.parameters.items():
+            source = f'#flow.parameter.named<"weights"::{ir.StringAttr.get(key)}>'
+            _declare_global(plan.names[value], value.type, source)
+        if plan.at_load.outputs:
+            self._initializer(plan.at_load, plan.names)
+        for title, graph in plan.functions.items():
+            self._entry_point(title, graph, plan.names)
+
+    def _entry_point(self, title: str, graph: Graph, names: dict[Value, str]) -> None:
         passed = [each for each in graph.inputs if each not in names]
-        first = graph.nodes[0] if graph.nodes else None
-        if first and first.op is prims.call and names.keys() >= set(first.operands):
-            names |= self._at_load(first, names)
-            graph = Graph([*graph.inputs, *first.results], graph.nodes[1:], graph.outputs)
         roles = [f"iree.abi.output = {n} : index" for n in range(len(graph.outputs))]
         roles += ["iree.abi.transients"] if _has_fixed_workspace(graph) else []
         types = [mlir.tensor_type(each.type) for each in passed]
         block = self.function(
+            title,
             types + [ir.Type.parse("!hal.buffer")] * len(roles),
             graph,
             arg_attrs=ir.ArrayAttr.get([attribute(f"{{{r}}}") for r in [""] * len(passed) + roles]),
@@ -78,23 +81,21 @@ class IreeEmitter(Emitter):
             ]
             self.function_body(graph, inputs)
 
-    def _at_load(self, call: Node, parameters: dict[Value, str]) -> dict[Value, str]:
+    def _initializer(self, graph: Graph, names: dict[Value, str]) -> None:
         """Runs the work on parameters once, into globals."""
-        names = {result: f"fixed{n}" for n, result in enumerate(call.results)}
-        for value, name in names.items():
-            _declare_global(name, value.type)
+        for value in graph.outputs:
+            _declare_global(names[value], value.type)
         signature = ir.TypeAttr.get(ir.FunctionType.get([], []))
         self._first = ir.Operation.create(
             "util.initializer", attributes={"function_type": signature}, regions=1
         )
         with ir.InsertionPoint(self._first.regions[0].blocks.append()):
-            operands = [self._load(parameters[each], each.type) for each in call.operands]
-            for value, result in zip(names, self.nodes(call["body"], operands), strict=True):
+            operands = [self._load(names[each], each.type) for each in graph.inputs]
+            for value, result in zip(graph.outputs, self.nodes(graph, operands), strict=True):
                 target = {"global": ir.FlatSymbolRefAttr.get(names[value])}
                 stored = [self.to_signless(result, value.type)]
                 ir.Operation.create("util.global.store", operands=stored, attributes=target)
             ir.Operation.create("util.return")
-        return names
 
     def _load(self, name: str, type_: TensorType) -> Handle:
         target = {"global": ir.FlatSymbolRefAttr.get(name), "is_immutable": ir.UnitAttr.get()}

@@ -67,7 +67,12 @@ def compare(e: Emitter, node: Node, x: Handle, y: Handle) -> Handle:
 
 @emits(prims.constant)
 def constant(e: Emitter, node: Node) -> Handle:
-    return e.op("constant", node.result.type, value=elements(node["value"]))
+    value, dtype = node["value"], node.result.dtype
+    if not dtype.is_complex:
+        return e.constant(value, dtype)
+    # The bindings cannot hold a complex literal.
+    parts = (e.constant(part, dtype.part) for part in (value.real, value.imag))
+    return e.op("complex", node.result.type, *parts)
 
 
 @emits(prims.iota)

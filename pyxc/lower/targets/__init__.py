@@ -37,11 +37,18 @@ from pyxc.lower.targets.numerics import (
     split_long_sums,
 )
 from pyxc.lower.targets.pairs import pass_complex_as_pairs
+from pyxc.lower.targets.scans import expand_symbolic_scans, expand_symbolic_sums
 from pyxc.lower.targets.scatters import select_single_rows
 from pyxc.lower.targets.sorting import expand_long_sorts
 
 # What any StableHLO consumer needs: it has no op for these primitives.
-PORTABLE: tuple[Pass, ...] = (expand_attention, expand_filter_gradient, expand_max_pool)
+PORTABLE: tuple[Pass, ...] = (
+    expand_attention,
+    expand_filter_gradient,
+    expand_max_pool,
+    expand_symbolic_scans,
+    expand_symbolic_sums,
+)
 
 _CPU: tuple[Pass, ...] = (
     pass_complex_as_pairs,
@@ -52,6 +59,7 @@ _CPU: tuple[Pass, ...] = (
     passes.remove_empty_tensors,
     passes.eliminate_dead_code,
     expand_long_sorts,
+    expand_symbolic_scans,
     widen_byte_scans,
     sink_transposes,
     multiply_whole_powers,

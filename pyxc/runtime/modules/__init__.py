@@ -1,0 +1,1 @@
+"""Exported modules. Loading and calling one needs only numpy and IREE's runtime."""

@@ -1,0 +1,31 @@
+"""Reading a module's files. IREE may load a damaged one, so each is checked first."""
+
+import hashlib
+import mmap
+from pathlib import Path
+
+from pyxc.errors import ModuleError
+from pyxc.runtime.modules.manifest import Manifest
+
+
+def mapped(folder: Path, manifest: Manifest, name: str) -> mmap.mmap:
+    path, facts = folder / name, manifest["files"][name]
+    if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
+        raise ModuleError(f"{path} is a link to a place outside its module")
+    if not path.is_file():
+        raise ModuleError(f"{path} is missing")
+    if (size := path.stat().st_size) != facts["bytes"]:
+        raise ModuleError(f"{path} is damaged: it has {size} bytes, not {facts['bytes']}")
+    try:
+        with path.open("rb") as file:
+            # Through a small buffer, so that checking leaves none of it in this process's memory.
+            if hashlib.file_digest(file, "sha256").hexdigest() != facts["sha256"]:
+                raise ModuleError(f"{path} is damaged: it does not match its checksum")
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise ModuleError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def contents(folder: Path, manifest: Manifest, name: str) -> bytes:
+    with mapped(folder, manifest, name) as memory:
+        return memory[:]
