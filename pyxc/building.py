@@ -35,7 +35,10 @@ def add_programs(
         passes = pipeline.passes_for(target)
         return emit_functions_for_iree(
             {
-                name: (pipeline.run_passes(graphs[name], passes), entry["weights"])
+                name: (
+                    pipeline.run_passes(graphs[name], passes),
+                    [each["name"] for each in entry["weights"]],
+                )
                 for name, entry in entries.items()
             }
         )

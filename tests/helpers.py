@@ -80,5 +80,5 @@ def as_tensors(arrays):
 def lowered_export(model, *args, dynamic_shapes=None):
     """The graph that an export would compile, and its weights as buffers."""
     points, store = lower(model, args, shapes=dynamic_shapes)
-    weights = (store.by_name[name].tensor for name in points["forward"].entry["weights"])
+    weights = (store.by_name[each["name"]].tensor for each in points["forward"].entry["weights"])
     return points["forward"].graph, [Buffer.copy_of(array_of(each)) for each in weights]

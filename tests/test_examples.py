@@ -3,6 +3,7 @@ import re
 from examples import pretrained
 from tests.helpers import run_python
 from tests.test_models import bert
+from tools import benchmark, benchmark_export
 
 
 def test_the_demo_trains_samples_and_reports():
@@ -27,3 +28,10 @@ def test_the_benchmark_prints_a_row():
 def test_the_benchmark_of_waiting_times_prints_a_line():
     output = run_python("-m", "tools.benchmark_auto", "expressions")
     assert re.fullmatch(r"expressions: the first takes [\d.]+ s; 11 more .*\n", output)
+
+
+def test_the_export_benchmark_prints_a_row(monkeypatch):
+    rounds = {"eager": [4], "on_device": [2], "on_cpu_tensors": [3], "static": [1], "dynamic": [4]}
+    results = {side: {"rounds": each} for side, each in rounds.items()}
+    monkeypatch.setattr(benchmark, "measure", lambda *_: results)
+    assert benchmark_export.speed_row("minilm", 1).endswith("| 4.00 | 2.00 | 0.50 |")

@@ -64,7 +64,29 @@ def lazy(workload: Workload) -> Step:
     return workload.step_on(pyxc.device())
 
 
+def export(model: nn.Module, x: torch.Tensor, folder: Path, dynamic: bool) -> None:
+    import pyxc
+
+    # The batch varies, and for tokens the length too. An example of size 1 would fix its axis.
+    varying = dict.fromkeys([0] if x.is_floating_point() else [0, 1], torch.export.Dim.DYNAMIC)
+    example = torch.cat([x, x]) if dynamic else x
+    pyxc.export(model, (example,), folder, dynamic_shapes=(varying,) if dynamic else None)
+
+
+def exported(workload: Workload, dynamic: bool = False) -> Step:
+    import pyxc
+
+    def load(model: nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+        folder = Path(tempfile.gettempdir(), "model.pyxc")
+        export(model, workload.make_batch()[0], folder, dynamic)
+        module = pyxc.load(folder)
+        return lambda x: torch.from_numpy(module(x.numpy()))
+
+    return workload.step_on(CPU, load)
+
+
 SIDES = {f.__name__: f for f in (eager, inductor, onnx_runtime, on_device, on_cpu_tensors, lazy)}
+EXPORTS = {"static": exported, "dynamic": functools.partial(exported, dynamic=True)}
 
 
 def serve(connection: Connection, name: str, side: str, folder: str) -> None:
@@ -74,7 +96,7 @@ def serve(connection: Connection, name: str, side: str, folder: str) -> None:
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, PYXC_CACHE_DIR=folder)
     os.environ.update(PYXC_EXECUTION="compiled", PYXC_FALLBACK="error")
     warnings.simplefilter("ignore")
-    step = SIDES[side](WORKLOADS[name])
+    step = (SIDES | EXPORTS)[side](WORKLOADS[name])
     connection.send("ready")
     while calls := connection.recv():
         answers = []

@@ -92,9 +92,7 @@ def _write(
         portable = pipeline.portable_stablehlo(point.graph)
         point.entry["stablehlo"] = draft.add(name, "mlir", portable.encode())
     state = [name for name, stored in store.by_name.items() if stored.is_state]
-    names = dict.fromkeys(
-        [*(name for each in entries.values() for name in each["weights"]), *state]
-    )
+    names = [*(slot["name"] for each in entries.values() for slot in each["weights"]), *state]
     arrays = {name: tensors.array_of(store.by_name[name].tensor) for name in names}
     index = index_of({name: each.reshape(-1).view(np.uint8) for name, each in arrays.items()})
     graphs = {name: point.graph for name, point in points.items()}

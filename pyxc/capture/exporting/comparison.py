@@ -102,11 +102,11 @@ def _fault_at(
 def _evaluated(
     point: EntryPoint, given: Mapping[str, torch.Tensor], found: Mapping[str, int], store: Store
 ) -> dict[tuple[str, str], Array]:
-    inputs = [tensors.array_of(store.by_name[name].tensor) for name in point.entry["weights"]]
-    for slot in point.entry["inputs"]:
+    inputs = []
+    for slot in [*point.entry["weights"], *point.entry["inputs"]]:
         if slot["kind"] == "argument":
             inputs.append(tensors.array_of(given[slot["name"]]))
-        elif slot["kind"] == "state":
+        elif slot["kind"] in ("weight", "state"):
             inputs.append(tensors.array_of(store.by_name[slot["name"]].tensor))
         else:
             inputs.append(np.zeros(sizes.resolve(slot["shape"], found), slot["dtype"]))

@@ -89,7 +89,7 @@ class Builder:
             results=tree,
             sizes=self._symbols.bounds,
             conditions=self._symbols.conditions,
-            weights=list(self._weights),
+            weights=_slots({("weight", name): x for name, x in self._weights.items()}),
             inputs=_slots(self._inputs),
             outputs=_slots(self._outputs) + failed,
             checks=checks,

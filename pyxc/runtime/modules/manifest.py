@@ -25,7 +25,7 @@ class Type(TypedDict):
 class Slot(Type):
     """One input or output of a program."""
 
-    kind: Literal["argument", "state", "size", "seed", "result", "check"]
+    kind: Literal["weight", "argument", "state", "size", "seed", "result", "check"]
     name: str
 
 
@@ -50,7 +50,7 @@ class Entry(TypedDict):
     results: Tree
     sizes: dict[str, Bounds]
     conditions: list[Expression]
-    weights: list[str]
+    weights: list[Slot]
     inputs: list[Slot]
     outputs: list[Slot]
     checks: list[Check]

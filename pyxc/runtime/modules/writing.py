@@ -29,6 +29,8 @@ class Draft:
         """Stores the bytes, or what the function writes, and returns the file's name."""
         path = self.folder / _SCRATCH / f"file.{suffix}"
         path.write_bytes(content) if isinstance(content, bytes) else content(path)
+        # IREE keeps its archives from other users, whatever the umask says.
+        path.chmod(path.parent.stat().st_mode & 0o666)
         with path.open("r+b") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
             os.fsync(file.fileno())
