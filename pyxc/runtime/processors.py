@@ -1,6 +1,7 @@
 """This machine's processor. A program built for one with more instructions dies with SIGILL."""
 
 import functools
+import importlib
 import platform
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,9 +15,7 @@ def architecture() -> str:
 def lacking(features: Iterable[str]) -> list[str]:
     """Those of the features, by LLVM's names, that this processor does not have."""
     # numpy asks the processor itself, which works on every system and under an emulator.
-    from numpy._core import _multiarray_umath
-
-    found = vars(_multiarray_umath)["__cpu_features__"]
+    found = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     spelled = {"fma": "FMA3", "sse4.1": "SSE41", "sse4.2": "SSE42"}
     return [name for name in features if not found.get(spelled.get(name, name.upper()))]
 

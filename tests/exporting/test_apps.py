@@ -18,7 +18,7 @@ def saved(model, folder):
     tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[PAD]")
     for part in (model.eval(), tokenizer):
         part.save_pretrained(folder)
-    return words
+    return tokenizer.backend_tokenizer
 
 
 def test_search(tmp_path, one_build, capsys):

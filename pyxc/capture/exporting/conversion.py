@@ -102,7 +102,7 @@ class Lowerer(Converter):
             self._refuse(node, "it needs fixed sizes")
         try:
             example = node.meta.get("val")
-            self.made[node] = tree_map_only((torch.Tensor, numbers.Symbolic), self._blank, example)
+            self.made[node] = tree_map_only(torch.Tensor | numbers.Symbolic, self._blank, example)
         except Unsupported:
             self._lost.add(node)
 
@@ -125,7 +125,7 @@ class Lowerer(Converter):
             if schemas.overload_named(str(op)) and _has_tensors(node) and not lowering_of(node):
                 raise Unsupported("it has no lowering")
             raise _Tainted
-        arguments = fx.node.map_arg(node.args, self.made.__getitem__)
+        arguments: Any = fx.node.map_arg(node.args, self.made.__getitem__)
         if op is operator.getitem:
             self.add_call(node)
         elif op is torch.ops.higher_order.cond:
@@ -173,9 +173,9 @@ class Lowerer(Converter):
             results = inner.run(module, _refilled(operands, given))
             return [*inner.random, *inner.values(results)]
 
-        bodies = (functools.partial(body, each) for each in (then, otherwise))
+        first, second = (functools.partial(body, each) for each in (then, otherwise))
         passed = [*self.random, *map(as_value, filter(_is_passed, operands))]
-        return self._results(node, control_flow.branch(_as_flag(flag), *bodies, passed))
+        return self._results(node, control_flow.branch(_as_flag(flag), first, second, passed))
 
     def _while_loop(self, node: fx.Node, test: Any, body: Any, carried: Any, fixed: Any) -> Any:
         carried = [x if isinstance(x, Value) else RuntimeScalar(as_value(x)) for x in carried]

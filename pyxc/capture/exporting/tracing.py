@@ -78,7 +78,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         del table[op]
     try:
         with torch.no_grad():
-            return program.run_decompositions(table)
+            return program.run_decompositions(table)  # type: ignore[no-any-return]
     except AssertionError as error:
         if "expected compiled_fn to be GraphModule" not in str(error):
             raise
