@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from pyxc import pipeline, versions
 from pyxc.errors import SettingError
@@ -15,7 +16,12 @@ from pyxc.runtime.executable import workspace_sizes
 from pyxc.runtime.modules import files, writing
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.modules.manifest import Build, Entry
-from pyxc.runtime.targets import BUILDS, full_name
+from pyxc.runtime.targets import EXPORTED, Variant, full_name
+
+
+class _Source(NamedTuple):
+    text: str
+    dtypes: set[str]
 
 
 def target_names(targets: str | Iterable[str]) -> list[str]:
@@ -31,34 +37,37 @@ def add_programs(
     graphs: Mapping[str, Graph],
     targets: Sequence[str],
 ) -> list[Build]:
-    def source_for(target: str) -> str:
-        passes = pipeline.passes_for(target)
-        return emit_functions_for_iree(
-            {
-                name: (
-                    pipeline.run_passes(graphs[name], passes),
-                    [each["name"] for each in entry["weights"]],
-                )
-                for name, entry in entries.items()
-            }
-        )
+    def emitted(kind: str) -> _Source:
+        lowered = {
+            name: pipeline.run_passes(g, pipeline.passes_for(kind)) for name, g in graphs.items()
+        }
+        weights = {name: [each["name"] for each in entries[name]["weights"]] for name in graphs}
+        text = emit_functions_for_iree({name: (lowered[name], weights[name]) for name in graphs})
+        return _Source(text, {dtype.numpy_name for g in lowered.values() for dtype in g.dtypes()})
 
-    wanted = [(name, target) for name in targets for target in BUILDS[name]]
-    sources = {kind: source_for(kind) for kind in {target.name for _, target in wanted}}
-    with ThreadPoolExecutor(threads.count()) as pool:
-        codes = list(pool.map(lambda each: compile_module(sources[each[1].name], each[1]), wanted))
-    return [
-        Build(
+    sources = {kind: emitted(kind) for kind in {EXPORTED[name].name for name in targets}}
+
+    def compiled(name: str, variant: Variant) -> tuple[Build, bytes]:
+        target = EXPORTED[name]
+        source = sources[target.name]
+        code = compile_module(source.text, target, variant)
+        build = Build(
             target=name,
-            variant=target.variant,
-            features=list(target.features),
-            system="linux" if needs_libm(sources[target.name], target) else None,
+            variant=variant.name,
+            features=[*variant.features, *target.features_for(source.dtypes)],
+            system="linux" if needs_libm(source.text, target) else None,
             iree=str(versions.installed("iree-base-compiler")),
             workspaces=workspace_sizes(code, entries),
-            file=draft.add(f"{name}-{target.variant}", "vmfb", code),
+            file="",
         )
-        for (name, target), code in zip(wanted, codes, strict=True)
-    ]
+        return build, code
+
+    wanted = [(name, variant) for name in targets for variant in EXPORTED[name].exports[name]]
+    with ThreadPoolExecutor(threads.count()) as pool:
+        built = list(pool.map(compiled, *zip(*wanted, strict=True)))
+    for build, code in built:
+        build["file"] = draft.add(f"{build['target']}-{build['variant']}", "vmfb", code)
+    return [build for build, _ in built]
 
 
 def rebuild(folder: Path, more_targets: Sequence[str]) -> list[Build]:

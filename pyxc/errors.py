@@ -31,3 +31,11 @@ class ModuleError(PyxcError):
 
 class ArgumentError(PyxcError, TypeError, ValueError):
     """An exported module was called with arguments that it does not take."""
+
+
+class DeviceError(PyxcError):
+    """A GPU or its driver is missing, or lacks what pyxc needs."""
+
+
+class OutOfDeviceMemory(DeviceError, MemoryError):
+    """The GPU's memory is full."""

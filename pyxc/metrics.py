@@ -11,6 +11,8 @@ _ALWAYS_PRESENT = (
     "executions",
     "replays",
     "host_reads",
+    "uploads",
+    "downloads",
 )
 _PHASES = ("recording", "passes", "compiling", "loading", "running", "replaying", "transfers")
 _MOST_ROWS = 40

@@ -53,8 +53,7 @@ OPTIMIZE: tuple[Pass, ...] = (
 
 def passes_for(target: str | None) -> tuple[Pass, ...]:
     """What an optimized graph needs before it is emitted for a target, or else in portable form."""
-    rewrites = targets.PORTABLE if target is None else targets.REWRITES[target]
-    fusion = () if target is None else targets.FUSION[target]
+    rewrites, fusion = (targets.PORTABLE, ()) if target is None else targets.REWRITES[target]
     first = (passes.inline_calls, passes.split_complex, passes.report_checks)
     return (*first, *rewrites, *_CLEAN_UP, *fusion, passes.hoist_parameter_work)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pyxc import emission, pipeline, tally
+from pyxc.errors import CompileError, Unsupported
 from pyxc.ir import passes
 from pyxc.ir.evaluator import evaluate
 from pyxc.ir.graph import Graph
@@ -45,16 +46,29 @@ class Binary(NamedTuple):
 def compile_graph(
     optimized: Graph, target: str, emit: Callable[[Graph, str], str] = pipeline.iree_stablehlo
 ) -> Binary:
+    variant = TARGETS[target].here()
+    try:
+        require_dtypes(optimized, target)
+    except Unsupported as error:
+        raise CompileError(f"a graph cannot be compiled: {error}") from None
     with tally.timing("passes"):
         source = emit(optimized, target)
     inputs = enumerate(optimized.input_types)
     return Binary(
-        compile_module(source, TARGETS[target]),
+        compile_module(source, TARGETS[target], variant),
         target,
         [type_ for position, type_ in inputs if position not in optimized.parameters],
         passes.report_checks(optimized).output_types,
         failures_of(optimized),
     )
+
+
+def require_dtypes(graph: Graph, target: str) -> None:
+    """IREE would quietly compute in a narrower dtype than a device lacks, or lose elements."""
+    described = TARGETS[target]
+    for dtype in graph.dtypes() if described.needs else ():
+        if missing := described.lacking(described.features_for([dtype.numpy_name])):
+            raise Unsupported(f"it computes in {dtype.numpy_name}, and the GPU lacks {missing[0]}")
 
 
 def failures_of(graph: Graph) -> _Failures:
@@ -126,7 +140,7 @@ def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
         def run(inputs: Sequence[Buffer], given: Sequence[Buffer]) -> list[Buffer]:
             # IREE checks fixed sizes itself, but not that the uses of a symbol agree.
             wanted = fixed or allocations(bind_symbols(passed, [each.shape for each in inputs]))
-            outputs = [*given, *(Buffer(shape, dtype) for shape, dtype in wanted[len(given) :])]
+            outputs = [*given, *(executable.device.new(*each) for each in wanted[len(given) :])]
             instance.call(main, inputs, outputs)
             return outputs
 

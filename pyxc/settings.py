@@ -34,10 +34,20 @@ class _Setting(Generic[T]):
         return self._parsed(text, self._variable) if text else self._default()
 
     def __set__(self, config: "Config", value: T | str) -> None:
-        config._assigned[self._name] = self._parsed(value, f"pyxc.config.{self._name}")
+        config._assigned[self._name] = self._accepted_in(config, value)
 
     def __delete__(self, config: "Config") -> None:
-        config._assigned.pop(self._name, None)
+        if self._name not in config._fixed:
+            config._assigned.pop(self._name, None)
+
+    def _accepted_in(self, config: "Config", value: object) -> T:
+        parsed = self._parsed(value, f"pyxc.config.{self._name}")
+        if self._name in config._fixed and parsed != (fixed := config._assigned[self._name]):
+            raise SettingError(
+                f"the device's {self._name} is {fixed!r}, and a process has only one; "
+                f"start another for {parsed!r}"
+            )
+        return parsed
 
     def _parsed(self, value: object, source: str) -> T:
         try:
@@ -46,10 +56,12 @@ class _Setting(Generic[T]):
             raise SettingError(f"{source} must be {self._accepted}, not {value!r}") from None
 
 
-def _choice(*choices: str) -> _Setting[str]:
-    """A setting whose default is the first choice."""
+def _choice(*choices: str, default: Callable[[], str] | None = None) -> _Setting[str]:
+    """Unless it is told otherwise, its default is the first choice."""
     accepted = " or ".join(map(repr, choices))
-    return _Setting(lambda value: choices[choices.index(value)], accepted, lambda: choices[0])
+    return _Setting(
+        lambda value: choices[choices.index(value)], accepted, default or (lambda: choices[0])
+    )
 
 
 def _switch() -> _Setting[bool]:
@@ -75,10 +87,19 @@ def _user_cache_dir() -> Path:
 class Config:
     """pyxc's settings. Assign to one to change it; `del` returns it to its variable or default."""
 
-    __slots__ = ("_assigned",)
+    __slots__ = ("_assigned", "_fixed")
 
-    target = _choice("cpu")
-    execution = _choice("auto", "compiled", "reference")
+    target = _choice("cpu", "vulkan", "cuda")
+    gpu: _Setting[str | None] = _Setting(
+        lambda value: None if value is None else str(value), "a number or a name", lambda: None
+    )
+    # On a GPU, a replay would bring every tensor back to the host.
+    execution = _choice(
+        "auto",
+        "compiled",
+        "reference",
+        default=lambda: "auto" if config.target == "cpu" else "compiled",
+    )
     fallback = _choice("warn", "allow", "error")
     cache_dir = _Setting(_path, "a path", _user_cache_dir)
     compile_timeout = _Setting(_positive, "a positive number of seconds", lambda: 600.0)
@@ -91,6 +112,7 @@ class Config:
 
     def __init__(self) -> None:
         self._assigned: dict[str, Any] = {}
+        self._fixed: set[str] = set()
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={each!r}' for name, each in values_of(self).items())})"
@@ -102,4 +124,11 @@ def values_of(settings: Config) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in names}
 
 
-config = Config()
+def fix_target(name: str, try_out: Callable[[str], object]) -> None:
+    """For the rest of the process. If `try_out` raises, another can still be chosen."""
+    try_out(Config.target._accepted_in(config, name))
+    config.target = name
+    config._fixed.add("target")
+
+
+config: Config = Config()

@@ -2,8 +2,8 @@
 
     python -m tools.conformance [--sweep NAME...] [-k PATTERN...] [--fresh] [--write-docs]
 
-It follows PYXC_EXECUTION. Verdicts are saved as they come, so a run that is stopped goes on where
-it left off. Entries run in worker processes, so a crash costs one entry.
+It follows PYXC_EXECUTION and PYXC_TARGET. Verdicts are saved as they come, so a run that is
+stopped goes on where it left off. Entries run in worker processes, so a crash costs one entry.
 """
 
 import argparse
@@ -72,6 +72,12 @@ class Worker:
 
 def log_of(execution: str) -> Path:
     return ROOT / "build" / "conformance" / f"{execution}.jsonl"
+
+
+def mode() -> str:
+    """It names the log."""
+    is_on_gpu = pyxc.config.execution == "compiled" and pyxc.config.target != "cpu"
+    return pyxc.config.target if is_on_gpu else pyxc.config.execution
 
 
 def load(execution: str) -> Results:
@@ -143,7 +149,7 @@ def main() -> int:
     options = parser.parse_args()
 
     pyxc.config.fallback = "allow"
-    execution = pyxc.config.execution
+    execution = mode()
     tasks = [
         (name, sweep)
         for sweep in options.sweep

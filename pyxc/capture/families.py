@@ -74,7 +74,9 @@ class Family:
                 stage_files.save(self.record.number, trace.to_graph(sorted(outputs), self._inputs))
             self.record.state = "replayed"
             return functools.partial(self._timed_replay, trace, roots), False
-        bound = weights if execution != "reference" and self._should_bind(trace, weights) else {}
+        # A GPU packs nothing, so binding would only make a second copy there.
+        may_bind = execution != "reference" and config.target == "cpu"
+        bound = weights if may_bind and self._should_bind(trace, weights) else {}
         variant = self._variant(trace, outputs, tuple(bound), execution)
         try:
             if variant.take_over():

@@ -81,7 +81,7 @@ class Node:
 
     @classmethod
     def holding(cls, buffer: Buffer) -> "Node":
-        node = cls(None, (), (), TensorType(DType.of(buffer.array), buffer.shape))
+        node = cls(None, (), (), TensorType(DType.of(buffer), buffer.shape))
         node.buffer = buffer
         return node
 

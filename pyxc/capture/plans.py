@@ -20,6 +20,8 @@ from pyxc.lower.aten import schemas
 from pyxc.lower.aten.promotion import ir_dtype
 from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
+from pyxc.program import require_dtypes
+from pyxc.settings import config
 
 NUMBERS = frozenset({bool, int, float})
 
@@ -168,4 +170,6 @@ def new_result(position: int, type_: TensorType, layout: Layout) -> Result:
 
 def trial_lowering_has_checks(call: Call, operand_types: Sequence[TensorType]) -> bool:
     """Lowers the call alone, so that a lowering can decline before anything is recorded."""
-    return bool(checks_in(lowered_call(call, tuple(operand_types))))
+    lowered = lowered_call(call, tuple(operand_types))
+    require_dtypes(lowered, config.target)
+    return bool(checks_in(lowered))

@@ -22,14 +22,14 @@ from pyxc.capture import (
 )
 from pyxc.capture.cut_points import step
 from pyxc.errors import PyxcError
-from pyxc.settings import config, values_of
+from pyxc.runtime.targets import TARGETS
+from pyxc.settings import config, fix_target, values_of
 
 
 def device(target: str | None) -> torch.device:
-    if target is not None:
-        config.target = target
-    values_of(config)  # A bad variable should raise here, not in the middle of a step.
     with storage.lock:
+        values_of(config)  # A bad variable should raise here, not in the middle of a step.
+        fix_target(config.target if target is None else target, lambda name: TARGETS[name].here())
         return _register()
 
 

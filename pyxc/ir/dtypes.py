@@ -67,7 +67,7 @@ class DType(enum.Enum):
         return np.dtype(scalar_type)
 
     @staticmethod
-    def of(array: Array) -> "DType":
+    def of(array: Any) -> "DType":
         return _from_numpy(array.dtype)
 
     @property

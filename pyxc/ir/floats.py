@@ -56,3 +56,13 @@ def hypot(x: Value, y: Value) -> Value:
     first, second = x * scale, y * scale
     length = prims.sqrt(first * first + second * second) / scale
     return ops.where(is_infinite(x) | is_infinite(y), math.inf, length)
+
+
+def negated_where(flag: Value, x: Value) -> Value:
+    """Through its bits, since a driver may take `-x` to be `0 - x`, and lose a zero's sign."""
+    bits = bits_of(x)
+    return prims.bitcast(ops.where(flag, bits ^ bits.dtype.lowest, bits), dtype=x.dtype)
+
+
+def at_least_f32(dtype: DType) -> DType:
+    return dtype if dtype is DType.f64 else DType.f32

@@ -179,6 +179,10 @@ class Graph:
     def output_types(self) -> tuple[TensorType, ...]:
         return tuple(value.type for value in self.outputs)
 
+    def dtypes(self) -> set[DType]:
+        results = (result for node in self.walk() for result in node.results)
+        return {value.dtype for value in (*self.inputs, *results)}
+
     def walk(self) -> Iterator[Node]:
         """Every node, those inside regions included."""
         graphs = [self]

@@ -100,4 +100,5 @@ def _emit(graph: Graph, options: argparse.Namespace) -> bytes:
     from pyxc.runtime.compiler import compile_module
     from pyxc.runtime.targets import TARGETS
 
-    return compile_module(source, TARGETS[options.target])
+    target = TARGETS[options.target]
+    return compile_module(source, target, target.anywhere())

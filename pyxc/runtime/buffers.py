@@ -1,39 +1,23 @@
-"""Device memory. On the CPU target it is aligned host memory that IREE uses directly."""
+"""Tensors in aligned host memory, which IREE uses directly on the CPU."""
 
 import functools
 import math
 from collections import defaultdict, deque
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pyxc.runtime.device import Device, rt
+from pyxc.runtime.bindings import rt, typed_view
 
 Array = NDArray[Any]
+Memory = TypeVar("Memory")
 
 ALIGNMENT = 64
 # Fresh memory costs a page fault every 4 KB, so freed blocks wait for the next step to reuse them.
 _POOL_BYTES = 1 << 30
 _POOL_RUNS = 16
-
-_ELEMENT_TYPES = {
-    "bool": rt.HalElementType.BOOL_8,
-    "uint8": rt.HalElementType.UINT_8,
-    "int8": rt.HalElementType.INT_8,
-    "int16": rt.HalElementType.INT_16,
-    "int32": rt.HalElementType.INT_32,
-    "int64": rt.HalElementType.INT_64,
-    "float16": rt.HalElementType.FLOAT_16,
-    "bfloat16": rt.HalElementType.BFLOAT_16,
-    "float32": rt.HalElementType.FLOAT_32,
-    "float64": rt.HalElementType.FLOAT_64,
-}
-
-
-@functools.cache
-def _element_type(dtype: np.dtype[Any]) -> Any:
-    return _ELEMENT_TYPES[dtype.name]
 
 
 class Block:
@@ -54,52 +38,52 @@ class Block:
         block.bytes, block.address, block._handle = aligned, aligned.ctypes.data, None
         return block
 
-    def handle(self, device: Device) -> Any:
+    def handle(self, hal: Any) -> Any:
         if self._handle is None:
             # The default access does not let IREE copy or fill into the memory.
             capsule, access = self.bytes.__dlpack__(), int(rt.MemoryAccess.ALL)
-            self._handle = device.hal.from_dlpack_capsule(
-                capsule, memory_access=access
-            ).get_buffer()
+            self._handle = hal.from_dlpack_capsule(capsule, memory_access=access).get_buffer()
         return self._handle
 
 
-class _Pool:
+class Pool(Generic[Memory]):
     """Free blocks by size. One that goes unused for a few runs returns to the system."""
 
-    def __init__(self) -> None:
-        self._free: defaultdict[int, deque[tuple[int, Block]]] = defaultdict(deque)
+    def __init__(self, allocate: Callable[[int], Memory]) -> None:
+        self._allocate = allocate
+        self._free: defaultdict[int, deque[tuple[int, Memory]]] = defaultdict(deque)
         # Kept here, since buffers die after the module's names at exit.
         self._room = _POOL_BYTES
         self._run = 0
 
-    def take(self, size: int) -> Block:
+    def take(self, size: int) -> Memory:
         try:
             _, block = self._free[size].pop()
         except IndexError:
-            return Block(size)
+            return self._allocate(size)
         self._room += size
         return block
 
-    def give(self, block: Block) -> None:
-        size = len(block.bytes)
+    def give(self, block: Memory, size: int) -> None:
         if size <= self._room:
             self._room -= size
             self._free[size].append((self._run, block))
 
     def age(self) -> None:
         self._run += 1
-        if self._run % _POOL_RUNS:
-            return
+        if self._run % _POOL_RUNS == 0:
+            self.release(self._run - _POOL_RUNS)
+
+    def release(self, freed_before: float = math.inf) -> None:
         for size, blocks in list(self._free.items()):
-            while blocks and blocks[0][0] < self._run - _POOL_RUNS:
+            while blocks and blocks[0][0] < freed_before:
                 blocks.popleft()
                 self._room += size
             if not blocks:
                 del self._free[size]
 
 
-pool = _Pool()
+pool = Pool(Block)
 
 
 class Buffer:
@@ -108,7 +92,7 @@ class Buffer:
     Its memory is reused when it dies, so `array` must not be kept longer than the buffer.
     """
 
-    __slots__ = ("__weakref__", "_pool", "_view", "block", "dtype", "shape", "twin")
+    __slots__ = ("__weakref__", "_pool", "_view", "block", "dtype", "on_gpu", "shape", "twin")
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], lent: Block | None = None
@@ -117,6 +101,8 @@ class Buffer:
         self.dtype = dtype
         # The same elements as a CPU tensor, for the layer that knows PyTorch.
         self.twin: Any = None
+        # Its copy in a GPU's memory, once a program there has needed one.
+        self.on_gpu: Any = None
         self._view = None
         self._pool = None
         self.block = lent or pool.take(max(1, math.prod(shape)) * dtype.itemsize)
@@ -124,7 +110,7 @@ class Buffer:
 
     def __del__(self) -> None:
         if self._pool is not None:
-            self._pool.give(self.block)
+            self._pool.give(self.block, len(self.block.bytes))
 
     @classmethod
     def copy_of(cls, array: Array) -> "Buffer":
@@ -146,13 +132,9 @@ class Buffer:
     def array(self) -> Array:
         return np.ndarray(self.shape, self.dtype, self.block.bytes)
 
-    def view(self, device: Device) -> Any:
+    def view(self, hal: Any) -> Any:
         if self._view is None:
-            shape, dtype = self.shape, self.dtype
-            if dtype.kind == "c":
-                # Programs take a complex number as a pair of floats.
-                shape, dtype = (*shape, 2), np.finfo(dtype).dtype
-            self._view = rt.HalBufferView(self.block.handle(device), shape, _element_type(dtype))
+            self._view = typed_view(self.block.handle(hal), self.shape, self.dtype)
         return self._view
 
 

@@ -12,7 +12,7 @@ from pyxc import tally
 from pyxc.errors import CompileError
 from pyxc.runtime import cache, processors
 from pyxc.runtime.binaries import bundled
-from pyxc.runtime.targets import Target
+from pyxc.runtime.targets import Target, Variant
 from pyxc.settings import config
 
 _COMMON_FLAGS = (
@@ -21,7 +21,7 @@ _COMMON_FLAGS = (
     # Work that depends on no input runs once, at load. This would compile it a second time.
     "--iree-opt-const-eval=false",
 )
-
+_HALFWAY = "executable-targets"
 
 # IREE's self-contained libraries lack these functions in double precision.
 _NEEDS_LIBM = re.compile(r"stablehlo\.(sine|cosine|tan|tanh|atan2|remainder) .*f64>")
@@ -31,21 +31,23 @@ class _AttemptFailed(Exception):
     pass
 
 
-def compile_module(source: str, target: Target) -> bytes:
+def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     """The compiled program, from the disk cache if it is there."""
-    key = cache.key_of(source, repr(target), *_COMMON_FLAGS, _versions(), processors.identity())
+    given = [*_COMMON_FLAGS, *variant.flags]
+    recipe = repr((given, target.tunings, target.amend and target.amend.__name__))
+    key = cache.key_of(source, recipe, _versions(), processors.identity())
     if (program := cache.load(key)) is not None:
         tally.counts["cache_hits"] += 1
         return program
     failures: list[tuple[list[str], str]] = []
     linking = _system_linking_flags() if needs_libm(source, target) else []
     for tuning in target.tunings:
-        flags = [*_COMMON_FLAGS, *target.flags, *tuning, *linking]
+        flags = [*given, *tuning, *linking]
         tally.counts["compiles"] += 1
         tally.counts["compile_retries"] += bool(failures)
         try:
             with tally.timing("compiling"):
-                program = _run_compiler(source, flags)
+                program = _compile(source, flags, target)
         except _AttemptFailed as failure:
             failures.append((flags, str(failure)))
         else:
@@ -60,6 +62,13 @@ def compile_module(source: str, target: Target) -> bytes:
 
 def needs_libm(source: str, target: Target) -> bool:
     return target.name == "cpu" and bool(_NEEDS_LIBM.search(source))
+
+
+def _compile(source: str, flags: list[str], target: Target) -> bytes:
+    if target.amend is None:
+        return _run_compiler(source, flags)
+    halfway = _run_compiler(source, [*flags, f"--compile-to={_HALFWAY}"]).decode()
+    return _run_compiler(target.amend(halfway), [*flags, f"--compile-from={_HALFWAY}"])
 
 
 def _run_compiler(source: str, flags: list[str]) -> bytes:

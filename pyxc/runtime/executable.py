@@ -11,12 +11,10 @@ from typing import Any, NamedTuple
 
 from pyxc import tally
 from pyxc.errors import CompileError
-from pyxc.runtime import threads
-from pyxc.runtime.buffers import Block, Buffer, pool
-from pyxc.runtime.device import Device, device_for, rt
+from pyxc.runtime.bindings import rt
+from pyxc.runtime.buffers import Buffer
+from pyxc.runtime.gpus.memory import is_exhaustion
 from pyxc.runtime.targets import Target
-
-_workspaces: dict[Device, Block] = {}
 
 
 @contextlib.contextmanager
@@ -25,6 +23,8 @@ def _loading() -> Iterator[None]:
         with tally.timing("loading"):
             yield
     except (IndexError, RuntimeError, ValueError) as error:
+        if is_exhaustion(error) and "memory" in str(error).lower():
+            raise
         raise CompileError(f"IREE could not load its program: {error}") from None
 
 
@@ -35,7 +35,7 @@ class Function(NamedTuple):
 
 class Executable:
     def __init__(self, program: bytes, target: Target) -> None:
-        self.device = device_for(target.driver)
+        self.device = target.device()
         with _loading():
             self.module = rt.VmModule.copy_buffer(self.device.instance, program)
 
@@ -75,34 +75,23 @@ class Instance:
             device.instance, index.create_provider(scope="weights")
         )
 
+        # On the CPU, each number of threads has its own.
         @functools.lru_cache(maxsize=1)
-        def context_for(thread_count: int) -> Any:
+        def context_for(hal_module: Any) -> Any:
             with _loading():
-                modules = [device.hal_module(thread_count), provider, executable.module]
-                return rt.VmContext(device.instance, modules)
+                return rt.VmContext(device.instance, [hal_module, provider, executable.module])
 
         self._context_for = context_for
         with device.turn():
-            context_for(threads.count())
+            context_for(device.hal_module())
 
     def call(self, function: Function, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
         """Reads the inputs, and fills the outputs."""
         device = self._device
         arguments = rt.VmVariantList(len(inputs) + len(outputs) + 1)
-        for buffer in inputs:
-            arguments.push_ref(buffer.view(device))
-        for buffer in outputs:
-            arguments.push_ref(buffer.block.handle(device))
         with device.turn():
-            if function.workspace_size is not None:
-                arguments.push_ref(self._workspace(function.workspace_size).handle(device))
-            context = self._context_for(threads.count())
+            for argument in device.arguments(inputs, outputs, function.workspace_size):
+                arguments.push_ref(argument)
+            context = self._context_for(device.hal_module())
             context.invoke(function.handle, arguments, rt.VmVariantList(len(outputs)))
-            pool.age()
         tally.counts["executions"] += 1
-
-    def _workspace(self, size: int) -> Block:
-        block = _workspaces.get(self._device)
-        if block is None or len(block.bytes) < size:
-            block = _workspaces[self._device] = Block(max(1, size))
-        return block

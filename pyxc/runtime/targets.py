@@ -1,26 +1,78 @@
-"""What IREE needs to know about each kind of hardware."""
+"""One description of each kind of hardware. Its rewrites are in `pyxc.lower.targets`."""
 
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from pyxc.errors import SettingError
+from pyxc.errors import DeviceError, SettingError
 from pyxc.runtime import processors
+from pyxc.runtime.device import Device, host
+from pyxc.runtime.gpus import cards, cuda, memory, spirv, vulkan
 
 
-class Target(NamedTuple):
-    """`flags` always apply. `tunings` are tried in order, fastest first, until one compiles.
-
-    An exported program is known by its `variant`, and runs only where its `features` are.
-    """
+class Variant(NamedTuple):
+    """One way to compile for a target. Its programs run only where its `features` are."""
 
     name: str
-    driver: str
     flags: tuple[str, ...]
-    tunings: tuple[tuple[str, ...], ...]
-    variant: str = ""
     features: tuple[str, ...] = ()
 
 
-def _cpu(*choices: str, variant: str = "", features: str = "") -> Target:
+class Target(NamedTuple):
+    name: str
+    # How its devices are found. The CPU needs none.
+    api: cards.Api | None
+    # The variant for a device with these features.
+    fitting: Callable[[frozenset[str]], Variant]
+    # What an export builds, by the name that `targets=` takes. The fastest comes first.
+    exports: Mapping[str, tuple[Variant, ...]]
+    # Further flags, tried in order until one set compiles.
+    tunings: tuple[tuple[str, ...], ...]
+    # The features that each dtype needs, beyond a variant's own.
+    needs: Mapping[str, tuple[str, ...]] = {}
+    # Edits the module's text once its kernels are in the target's own dialect.
+    amend: Callable[[str], str] | None = None
+
+    @property
+    def driver(self) -> str:
+        return self.api.driver if self.api else "local-task"
+
+    def device(self) -> Device:
+        return memory.gpu(self.api) if self.api else host()
+
+    def features_for(self, dtypes: Iterable[str]) -> list[str]:
+        return sorted({feature for dtype in dtypes for feature in self.needs.get(dtype, ())})
+
+    def lacking(self, features: Iterable[str]) -> list[str]:
+        """Those that this machine's device does not have."""
+        if self.api is None:
+            return processors.lacking(features)
+        return [each for each in features if each not in cards.chosen(self.api).card.features]
+
+    def here(self) -> Variant:
+        """The variant for this machine's device."""
+        if self.api is None:
+            return self.fitting(frozenset())
+        card = cards.chosen(self.api).card
+        variant = self.fitting(card.features)
+        if missing := self.lacking(variant.features):
+            raise DeviceError(f"pyxc cannot use {card.name}, which lacks {', '.join(missing)}")
+        if not card.merit:
+            _warn_of_software(card.name)
+        return variant
+
+    def anywhere(self) -> Variant:
+        """A variant that can be compiled for with no such device at hand."""
+        return next(iter(self.exports.values()))[0] if self.api else self.here()
+
+
+@functools.cache
+def _warn_of_software(name: str) -> None:
+    warnings.warn(f"pyxc runs on {name}, which is a software driver and no GPU", stacklevel=1)
+
+
+def _cpu(name: str, *choices: str, features: str = "") -> Variant:
     flags = (
         "--iree-hal-target-device=local",
         "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -29,39 +81,108 @@ def _cpu(*choices: str, variant: str = "", features: str = "") -> Target:
         # The default limit stops one BERT layer.
         "--iree-llvmcpu-stack-allocation-limit=262144",
     )
-    # No data tiling: its kernels read a strided operand as if it were contiguous.
-    cautious = (
-        "--iree-dispatch-creation-fuse-multi-use=false",
-        "--iree-llvmcpu-fail-on-large-vector=false",
-    )
-    return Target("cpu", "local-task", flags, ((), cautious), variant, tuple(features.split()))
+    return Variant(name, flags, tuple(features.split()))
 
 
-TARGETS = {target.name: target for target in [_cpu("cpu=host")]}
+_X86, _SSE = "triple=x86_64-unknown-linux-gnu", "sse3 ssse3 sse4.1 sse4.2 popcnt"
+# These cannot be looked for at load.
+_UNSEEN = "cpu-features=-bmi,-bmi2,-lzcnt,-movbe"
+_SINGLE_USE = "--iree-dispatch-creation-fuse-multi-use=false"
 
-_X86 = "triple=x86_64-unknown-linux-gnu"
-_SSE = "sse3 ssse3 sse4.1 sse4.2 popcnt"
-
-# What an export builds for each of its targets, the fastest first.
-BUILDS = {
-    "cpu-x86_64": (
-        _cpu(
-            _X86,
-            "cpu=x86-64-v3",
-            # These cannot be looked for at load.
-            "cpu-features=-bmi,-bmi2,-lzcnt,-movbe",
-            variant="avx2",
-            features=f"{_SSE} avx avx2 fma f16c",
+_CPU = Target(
+    "cpu",
+    api=None,
+    fitting=lambda _: _cpu("host", "cpu=host"),
+    exports={
+        "cpu-x86_64": (
+            _cpu("avx2", _X86, "cpu=x86-64-v3", _UNSEEN, features=f"{_SSE} avx avx2 fma f16c"),
+            _cpu("baseline", _X86, "cpu=x86-64-v2", features=_SSE),
         ),
-        _cpu(_X86, "cpu=x86-64-v2", variant="baseline", features=_SSE),
-    ),
-    "cpu-aarch64": (_cpu("triple=aarch64-unknown-linux-gnu", "cpu=generic", variant="baseline"),),
+        "cpu-aarch64": (_cpu("baseline", "triple=aarch64-unknown-linux-gnu", "cpu=generic"),),
+    },
+    # No data tiling: its kernels read a strided operand as if it were contiguous.
+    tunings=((), (_SINGLE_USE, "--iree-llvmcpu-fail-on-large-vector=false")),
+)
+
+# Each feature's SPIR-V capability, and IREE's name for what it can compute or store.
+_SPIRV = {
+    "shaderInt64": ("Int64", "int64"),
+    "shaderInt8": ("Int8", "int8"),
+    "storageBuffer8BitAccess": ("StorageBuffer8BitAccess", "b8"),
+    "shaderInt16": ("Int16", "int16"),
+    "storageBuffer16BitAccess": ("StorageBuffer16BitAccess", "b16"),
+    "shaderFloat16": ("Float16", "fp16"),
+    "shaderFloat64": ("Float64", "fp64"),
 }
+
+
+def _vulkan(features: frozenset[str]) -> Variant:
+    """It keeps to the limits that every device has, and uses no subgroups, whose size varies.
+
+    IREE's own descriptions each assume a vendor, and on another's give wrong reductions.
+    """
+    found = [names for feature, names in _SPIRV.items() if feature in features]
+    capabilities = "".join(f",cap:{capability}" for capability, _ in found)
+    computes = "".join(f"|{width}" for _, width in found if width[0] != "b")
+    stores = "".join(f"|{width}" for _, width in found if width[0] == "b")
+    description = (
+        f'arch = "generic", features = "spirv:v1.6,cap:Shader{capabilities}", '
+        f"wgp = <compute = fp32|int32{computes}, storage = b64|b32{stores}, subgroup = none, "
+        "subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], "
+        "max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, "
+        "max_workgroup_counts = [65535, 65535, 65535]>"
+    )
+    device = (
+        '#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", '
+        f"{{iree_codegen.target_info = #iree_gpu.target<{description}>}}>]> : !hal.device"
+    )
+    # Indices are 64 bits, and a `bool` is a byte.
+    always = ("shaderInt64", "shaderInt8", "storageBuffer8BitAccess")
+    return Variant("spirv", (f"--iree-hal-target-device={device}",), always)
+
+
+_SHORTS = ("shaderInt16", "storageBuffer16BitAccess")
+
+_VULKAN = Target(
+    "vulkan",
+    api=vulkan.API,
+    fitting=_vulkan,
+    exports={"vulkan": (_vulkan(frozenset(_SPIRV)),)},
+    tunings=((), (_SINGLE_USE,)),
+    needs={
+        "int16": _SHORTS,
+        "bfloat16": _SHORTS,
+        "float16": ("shaderFloat16", *_SHORTS),
+        "float64": ("shaderFloat64",),
+        "complex128": ("shaderFloat64",),
+    },
+    amend=spirv.forbid_rearranging,
+)
+
+
+def _cuda(features: frozenset[str]) -> Variant:
+    """For the newest architecture that IREE accepts and the card runs."""
+    names = [f"sm_{each}" for each in cuda.ARCHITECTURES]
+    name = next((each for each in reversed(names) if each in features), names[0])
+    return Variant(name, ("--iree-hal-target-device=cuda", f"--iree-cuda-target={name}"), (name,))
+
+
+_CUDA = Target(
+    "cuda",
+    api=cuda.API,
+    fitting=_cuda,
+    exports={"cuda": (_cuda(cuda.features_of(80)), _cuda(cuda.features_of(60)))},
+    tunings=((), (_SINGLE_USE,)),
+)
+
+TARGETS = {target.name: target for target in (_CPU, _VULKAN, _CUDA)}
+# By the names that an export uses.
+EXPORTED = {name: target for target in TARGETS.values() for name in target.exports}
 
 
 def full_name(target: object) -> str:
     """An export's name for the target. `cpu` stands for this machine's architecture."""
     name = f"cpu-{processors.architecture()}" if target == "cpu" else str(target)
-    if name not in BUILDS:
-        raise SettingError(f"unknown target {name!r}; the targets are cpu, {', '.join(BUILDS)}")
+    if name not in EXPORTED:
+        raise SettingError(f"unknown target {name!r}; the targets are cpu, {', '.join(EXPORTED)}")
     return name

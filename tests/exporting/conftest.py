@@ -10,7 +10,8 @@ from pyxc.runtime import targets
 def one_build(monkeypatch):
     """Only the fastest build for this machine, which halves the compiler's work."""
     name = targets.full_name("cpu")
-    monkeypatch.setitem(targets.BUILDS, name, targets.BUILDS[name][:1])
+    exports = targets.EXPORTED[name].exports
+    monkeypatch.setitem(exports, name, exports[name][:1])
 
 
 @pytest.fixture

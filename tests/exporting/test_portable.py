@@ -17,7 +17,7 @@ RUN = """
 import json, pathlib, sys
 import jax, numpy
 from jax.extend.backend import get_backend
-from pyxc.runtime.device import rt
+from pyxc.runtime.bindings import rt
 
 jax.config.update("jax_enable_x64", True)
 for folder in map(pathlib.Path, sys.argv[1:]):

@@ -59,7 +59,7 @@ def test_pyxc_opt_takes_a_dump_to_the_next_stage(step, request):
 def test_iree_compiles_a_gpts_training_step(gpt_step):
     status, stablehlo, err = pyxc_opt("-O", "--emit=stablehlo", stdin=gpt_step["recorded"])
     assert (status, stablehlo, err) == (0, gpt_step["stablehlo"], "")
-    command = [compiler_path(), "-", "--iree-input-type=stablehlo", *TARGETS["cpu"].flags]
+    command = [compiler_path(), "-", "--iree-input-type=stablehlo", *TARGETS["cpu"].here().flags]
     done = subprocess.run(command, input=stablehlo.encode(), capture_output=True, check=False)
     assert done.returncode == 0, done.stderr.decode()
     assert done.stdout

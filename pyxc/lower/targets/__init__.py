@@ -1,5 +1,7 @@
 """IR-to-IR rewrites that give a graph the form that a target runs rightly and fast."""
 
+from typing import NamedTuple
+
 from pyxc.ir import passes
 from pyxc.ir.rewrite import Pass
 from pyxc.lower.fusion import fuse_kernels
@@ -18,9 +20,15 @@ from pyxc.lower.targets.crossed_reads import isolate_crossed_reads
 from pyxc.lower.targets.functions import (
     expand_atan2,
     keep_small_arguments,
+    multiply_small_powers,
     multiply_whole_powers,
     reduce_angles,
 )
+from pyxc.lower.targets.gpu.angles import reduce_angles_exactly
+from pyxc.lower.targets.gpu.exponentials import expand_exponentials, expand_pow_without_f64
+from pyxc.lower.targets.gpu.remainders import divide_significands
+from pyxc.lower.targets.gpu.stages import shorten_loops
+from pyxc.lower.targets.gpu.zeros import hide_zero_factors
 from pyxc.lower.targets.images import (
     convolutions_as_matmuls,
     expand_filter_gradient,
@@ -50,7 +58,7 @@ PORTABLE: tuple[Pass, ...] = (
     expand_symbolic_sums,
 )
 
-_CPU: tuple[Pass, ...] = (
+_FIRST: tuple[Pass, ...] = (
     pass_complex_as_pairs,
     expand_attention,
     convolutions_as_matmuls,
@@ -58,6 +66,59 @@ _CPU: tuple[Pass, ...] = (
     trim_patch_sources,
     passes.remove_empty_tensors,
     passes.eliminate_dead_code,
+)
+_CONVERSIONS: tuple[Pass, ...] = (
+    keep_bf16_rounding,
+    convert_bytes_through_integers,
+    accumulate_in_f32,
+)
+_LAST: tuple[Pass, ...] = (
+    isolate_interior_pads,
+    select_single_rows,
+    guard_indices,
+    passes.remove_index_clamps,
+    passes.narrow_integers,
+    protect_updated_operands,
+)
+# These keep IREE from fusing what it cannot, so they come after all else.
+_BARRIERS: tuple[Pass, ...] = (
+    isolate_fixed_reductions,
+    isolate_strided_tables,
+    isolate_scatter_updates,
+    isolate_loops,
+    limit_fused_operands,
+    isolate_crossed_reads,
+)
+
+
+class Rewrites(NamedTuple):
+    """The graph is cleaned up between the two."""
+
+    forms: tuple[Pass, ...]
+    fusion: tuple[Pass, ...]
+
+
+def _for_gpus(*functions: Pass) -> Rewrites:
+    forms = (
+        *_FIRST,
+        widen_byte_scans,
+        sink_transposes,
+        multiply_whole_powers,
+        multiply_small_powers,
+        expand_pow_without_f64,
+        reduce_angles_exactly,
+        divide_significands,
+        expand_atan2,
+        *functions,
+        *_CONVERSIONS,
+        shorten_loops,
+        *_LAST,
+    )
+    return Rewrites(forms, (hide_zero_factors, *_BARRIERS))
+
+
+_CPU_FORMS = (
+    *_FIRST,
     expand_long_sorts,
     expand_symbolic_scans,
     widen_byte_scans,
@@ -67,29 +128,15 @@ _CPU: tuple[Pass, ...] = (
     reduce_angles,
     expand_atan2,
     keep_small_arguments,
-    keep_bf16_rounding,
-    convert_bytes_through_integers,
-    accumulate_in_f32,
+    *_CONVERSIONS,
     split_long_contractions,
     split_long_sums,
-    isolate_interior_pads,
-    select_single_rows,
-    guard_indices,
-    passes.remove_index_clamps,
-    passes.narrow_integers,
-    protect_updated_operands,
+    *_LAST,
 )
 
-# These come last. All but the first are for what is left outside the kernels.
-_CPU_FUSION: tuple[Pass, ...] = (
-    fuse_kernels,
-    isolate_fixed_reductions,
-    isolate_strided_tables,
-    isolate_scatter_updates,
-    isolate_loops,
-    limit_fused_operands,
-    isolate_crossed_reads,
-)
-
-REWRITES = {"cpu": _CPU}
-FUSION = {"cpu": _CPU_FUSION}
+REWRITES = {
+    "cpu": Rewrites(_CPU_FORMS, (fuse_kernels, *_BARRIERS)),
+    # `tanh` becomes `expm1`, and that becomes `exp` and `log`.
+    "vulkan": _for_gpus(expand_exponentials, keep_small_arguments, expand_exponentials),
+    "cuda": _for_gpus(keep_small_arguments),
+}

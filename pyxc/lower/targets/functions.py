@@ -13,9 +13,7 @@ _PIECES = [
     math.ldexp(_TURNS_PER_RADIAN & ((2**28 - 1) << place), -192) for place in range(164, 0, -28)
 ]
 _SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
-_ARCTANGENT_SERIES = [(-1) ** n / (2 * n + 1) for n in range(9)]
-# Enough for every power of two that f64 holds.
-_EXPONENT_BITS = 10
+_ARCTANGENT_SERIES = [(-1) ** n / (2 * n + 1) for n in range(21)]
 
 
 def reduce_angles(graph: Graph) -> Graph:
@@ -25,7 +23,7 @@ def reduce_angles(graph: Graph) -> Graph:
 
 def expand_atan2(graph: Graph) -> Graph:
     """IREE's f32 `atan2` is off by 4e-6, is NaN at `(0, 0)`, and ignores the sign of zero."""
-    return rewrite(graph, _atan2_from_first_octant)
+    return rewrite(graph, _narrow_atan2)
 
 
 def keep_small_arguments(graph: Graph) -> Graph:
@@ -35,18 +33,30 @@ def keep_small_arguments(graph: Graph) -> Graph:
 
 def multiply_whole_powers(graph: Graph) -> Graph:
     """Through a logarithm, `10**15` in f64 comes to 1000000000000005.9."""
-    return rewrite(graph, _pow_by_squaring)
+    return rewrite(graph, _double_pow_by_squaring)
+
+
+def multiply_small_powers(graph: Graph) -> Graph:
+    """Without `f64`, a logarithm would make `5**2` inexact."""
+    return rewrite(graph, _single_pow_by_squaring)
 
 
 @on(prims.pow_)
-def _pow_by_squaring(node: Node) -> Replacement:
-    x, y = node.operands
-    if x.dtype is not DType.f64:
-        return None
-    is_short = floats.is_whole(y) & (prims.abs_(y) < 2**_EXPONENT_BITS)
+def _double_pow_by_squaring(node: Node) -> Replacement:
+    # Enough bits for every power of two that f64 holds.
+    return _by_squaring(*node.operands, bits=10) if node.result.dtype is DType.f64 else None
+
+
+@on(prims.pow_)
+def _single_pow_by_squaring(node: Node) -> Replacement:
+    return _by_squaring(*node.operands, bits=3) if node.result.dtype is DType.f32 else None
+
+
+def _by_squaring(x: Value, y: Value, *, bits: int) -> Value:
+    is_short = floats.is_whole(y) & (prims.abs_(y) < 2**bits)
     count = ops.convert(ops.where(is_short, prims.abs_(y), 0), DType.i32)
     power, square = ops.full(x.type, 1), x
-    for bit in range(_EXPONENT_BITS):
+    for bit in range(bits):
         power = ops.where((count & 1 << bit) > 0, power * square, power)
         square = square * square
     is_in_range = (prims.abs_(power) > 0) & (prims.abs_(power) < math.inf)
@@ -75,17 +85,19 @@ def _less_whole_turns(turns: Value) -> Value:
 
 
 @on(prims.atan2)
-def _atan2_from_first_octant(node: Node) -> Replacement:
-    y, x = node.operands
-    if x.dtype is DType.f64:
-        return None
+def _narrow_atan2(node: Node) -> Replacement:
+    return None if node.result.dtype is DType.f64 else atan2_from_first_octant(*node.operands)
+
+
+def atan2_from_first_octant(y: Value, x: Value) -> Value:
     rise, run = prims.abs_(y), prims.abs_(x)
     slope = ops.minimum(rise, run) / ops.maximum(rise, run)
     slope = ops.where(ops.equal(rise, run), ops.convert(rise > 0, x.dtype), slope)
     # The series converges fast only near 0, so steep slopes are turned back by 45 degrees.
     is_steep = slope > math.tan(math.pi / 8)
     slope = ops.where(is_steep, (slope - 1) / (slope + 1), slope)
-    angle = slope * floats.polynomial(slope * slope, _ARCTANGENT_SERIES)
+    terms = _ARCTANGENT_SERIES[: None if x.dtype is DType.f64 else 9]
+    angle = slope * floats.polynomial(slope * slope, terms)
     angle = ops.where(is_steep, angle + math.pi / 4, angle)
     angle = ops.where(rise > run, math.pi / 2 - angle, angle)
     return floats.copy_sign(ops.where(floats.sign_bit(x), math.pi - angle, angle), y)

@@ -2,7 +2,7 @@
 
 import math
 
-from pyxc.ir import ops, prims
+from pyxc.ir import floats, ops, prims
 from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.dims import product, surely_less
 from pyxc.ir.dtypes import DType
@@ -16,7 +16,7 @@ LONGEST_SUM = 2048
 
 def expand_pow(graph: Graph) -> Graph:
     """IREE's `power` is `exp(y * log(x))`: NaN for `(-2)^2`, `0^0` and `inf^0`."""
-    return rewrite(graph, _pow_with_special_cases)
+    return rewrite(graph, _pow_through_f64)
 
 
 def convert_bytes_through_integers(graph: Graph) -> Graph:
@@ -71,15 +71,19 @@ def _widen_total(node: Node) -> Replacement:
 
 
 @on(prims.pow_)
-def _pow_with_special_cases(node: Node) -> Replacement:
+def _pow_through_f64(node: Node) -> Replacement:
     x, y = node.operands
+    # In f32, the logarithm's rounding error is multiplied by the exponent.
+    wide_size, wide_y = ops.convert(prims.abs_(x), DType.f64), ops.convert(y, DType.f64)
+    power = ops.convert(prims.exp(wide_y * prims.log(wide_size)), x.dtype)
+    return pow_with_special_cases(x, y, power)
+
+
+def pow_with_special_cases(x: Value, y: Value, power_of_size: Value) -> Value:
     size = prims.abs_(x)
     is_whole = ops.equal(prims.floor(y), y)
     is_odd = is_whole & ops.not_equal(prims.floor(y * 0.5), y * 0.5)
-    # In f32, the logarithm's rounding error is multiplied by the exponent.
-    wide_size, wide_y = ops.convert(size, DType.f64), ops.convert(y, DType.f64)
-    result = ops.convert(prims.exp(wide_y * prims.log(wide_size)), x.dtype)
-    result = ops.where(is_odd & ((x < 0) | (1 / x < 0)), -result, result)
+    result = floats.negated_where(is_odd & floats.sign_bit(x), power_of_size)
     result = ops.where((x < 0) & (size < math.inf) & ~is_whole, math.nan, result)
     is_one = ops.equal(y, 0) | ops.equal(x, 1)
     is_one = is_one | (ops.equal(x, -1) & ops.equal(prims.abs_(y), math.inf))

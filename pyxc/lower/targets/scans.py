@@ -20,11 +20,9 @@ def expand_symbolic_sums(graph: Graph) -> Graph:
     return rewrite(graph, _sum_by_doubling)
 
 
-def _doubled(node: Node) -> Replacement:
+def doubled(node: Node) -> Value:
     x, axis = node.operands[0], node["axis"]
     length = x.shape[axis]
-    if isinstance(length, int):
-        return None
     combine = functools.partial(_on_tensors, node["body"]) if node.op is prims.scan else prims.add
 
     def turn(reach: Value, totals: Value) -> list[Value]:
@@ -44,12 +42,12 @@ def _doubled(node: Node) -> Replacement:
 
 @on(prims.scan)
 def _by_doubling(node: Node) -> Replacement:
-    return _doubled(node)
+    return None if isinstance(node.result.shape[node["axis"]], int) else doubled(node)
 
 
 @on(prims.cumsum)
 def _sum_by_doubling(node: Node) -> Replacement:
-    return _doubled(node)
+    return None if isinstance(node.result.shape[node["axis"]], int) else doubled(node)
 
 
 def _on_tensors(body: Graph, *operands: Value) -> Value:

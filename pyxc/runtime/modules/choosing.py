@@ -4,21 +4,28 @@ import shlex
 import sys
 from pathlib import Path
 
-from pyxc.errors import ModuleError
+from pyxc.errors import DeviceError, ModuleError
 from pyxc.runtime import processors
+from pyxc.runtime.gpus import cards
 from pyxc.runtime.modules.manifest import Build, Manifest
-from pyxc.runtime.targets import full_name
+from pyxc.runtime.targets import EXPORTED, full_name
 
 
 def choose(folder: Path, manifest: Manifest, target: str | None) -> Build:
-    """The first that can run, of those for `target` if there is one."""
+    """The first that can run, of those for `target` if any. A software driver comes last."""
     builds = manifest["programs"]
     if target is not None:
         name = full_name(target)
         builds = [build for build in builds if build["target"] == name]
+    in_software = []
     for build in builds:
         if obstacle(build) is None:
-            return build
+            api = EXPORTED[build["target"]].api
+            if api is None or cards.chosen(api).card.merit:
+                return build
+            in_software.append(build)
+    if in_software:
+        return in_software[0]
     reasons = [f"{title_of(build)} {obstacle(build)}" for build in builds]
     has_target = any(build["target"] == full_name(target or "cpu") for build in builds)
     remedy = "" if has_target else f"; run: {rebuild_command(folder)} --target {target or 'cpu'}"
@@ -27,11 +34,18 @@ def choose(folder: Path, manifest: Manifest, target: str | None) -> Build:
 
 
 def obstacle(build: Build) -> str | None:
-    here = processors.architecture()
-    if build["target"] != f"cpu-{here}":
+    here, target = processors.architecture(), EXPORTED.get(build["target"])
+    if target is None:
+        return "needs a newer pyxc"
+    if target.api is None and build["target"] != f"cpu-{here}":
         return f"is not for this {here} processor"
-    if missing := processors.lacking(build["features"]):
-        return f"needs CPU features that this processor lacks ({', '.join(missing)})"
+    try:
+        missing = ", ".join(target.lacking(build["features"]))
+    except DeviceError as error:
+        return f"cannot run, since {error}"
+    if missing:
+        lacker = "features that this GPU" if target.api else "CPU features that this processor"
+        return f"needs {lacker} lacks ({missing})"
     if build["system"] not in (None, sys.platform):
         return f"needs the C library of {build['system']}"
     return None

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from pyxc.errors import CompileError, ModuleError
+from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Array, Buffer
-from pyxc.runtime.device import rt
 from pyxc.runtime.executable import Executable, Instance
 from pyxc.runtime.modules import arrays, choosing, files, sizes
 from pyxc.runtime.modules.manifest import Build, Entry, Manifest, Slot, Type
-from pyxc.runtime.targets import BUILDS
+from pyxc.runtime.targets import EXPORTED
 
 
 class Engine:
@@ -25,25 +25,24 @@ class Engine:
         self._index = rt.ParameterIndex()
         self._index.load_from_file_handle(archive, "irpa")
         try:
-            executable = Executable(code, BUILDS[build["target"]][0])
+            executable = Executable(code, EXPORTED[build["target"]])
             self._instance = Instance(executable, self._index, archive)
         except CompileError as error:
             raise ModuleError(
                 f"{folder} was compiled by IREE {build['iree']}, and does not load in this "
                 f"runtime; run: {choosing.rebuild_command(folder)}\n{error}"
             ) from None
+        self._device = executable.device
         self._functions = {name: executable.function(name) for name in manifest["entries"]}
         # A call holds it from reading the state until the new state is in place.
         self._lock = threading.Lock() if manifest["state"] else contextlib.nullcontext()
         self._state: dict[str, Buffer] = {}
-        # A program writes new state beside the old, so that a call that fails changes nothing.
-        self._spare = {name: _new(type_, {}) for name, type_ in manifest["state"].items()}
         self.reset()
 
     def reset(self) -> None:
         fresh, stored = {}, dict(self._index.items())
         for name, type_ in self._manifest["state"].items():
-            buffer = fresh[name] = _new(type_, {})
+            buffer = fresh[name] = Buffer.unpooled(*_resolved(type_, {}))
             buffer.block.bytes[:] = np.frombuffer(stored[name].file_view, np.uint8)
         with self._lock:
             self._state = fresh
@@ -59,9 +58,9 @@ class Engine:
         entry = self._manifest["entries"][name]
         with self._lock:
             inputs = [self._input(slot, arguments, found, seed) for slot in entry["inputs"]]
+            # New state lies beside the old, so that a call that fails changes nothing.
             outputs = [
-                self._spare[slot["name"]] if slot["kind"] == "state" else _new(slot, found)
-                for slot in entry["outputs"]
+                self._device.new(*_resolved(slot, found), pooled=False) for slot in entry["outputs"]
             ]
             self._instance.call(self._functions[name], inputs, outputs)
             _raise_failed_check(entry, outputs)
@@ -69,7 +68,7 @@ class Engine:
             for slot, buffer in zip(entry["outputs"], outputs, strict=True):
                 key = slot["name"]
                 if slot["kind"] == "state":
-                    self._state[key], self._spare[key] = buffer, self._state[key]
+                    self._state[key] = buffer
                 elif slot["kind"] == "argument":
                     arguments[key][...] = buffer.array
                 elif slot["kind"] == "result":
@@ -83,16 +82,14 @@ class Engine:
             return arrays.buffer_of(arguments[slot["name"]])
         if slot["kind"] == "state":
             return self._state[slot["name"]]
+        if slot["kind"] == "seed":
+            return arrays.buffer_of(np.array(seed, np.int64))
         # Of a `size`, the program reads only the length.
-        return (
-            arrays.buffer_of(np.array(seed, np.int64))
-            if slot["kind"] == "seed"
-            else _new(slot, found)
-        )
+        return self._device.new(*_resolved(slot, found), pooled=False)
 
 
-def _new(type_: Type, found: Mapping[str, int]) -> Buffer:
-    return Buffer.unpooled(sizes.resolve(type_["shape"], found), arrays.dtype_named(type_["dtype"]))
+def _resolved(type_: Type, found: Mapping[str, int]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    return sizes.resolve(type_["shape"], found), arrays.dtype_named(type_["dtype"])
 
 
 def _raise_failed_check(entry: Entry, outputs: list[Any]) -> None:

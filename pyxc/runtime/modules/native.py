@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pyxc.runtime.modules import arrays, sizes
 from pyxc.runtime.modules.manifest import Build, Entry, Manifest, Slot
-from pyxc.runtime.targets import BUILDS
+from pyxc.runtime.targets import EXPORTED
 
 _ELEMENTS = {"bool": "i1", "uint8": "ui8", "bfloat16": "bf16"}
 
@@ -29,7 +29,7 @@ def command(
         buffers.append(workspace)
     return [
         "iree-run-module",
-        f"--device={BUILDS[build['target']][0].driver}",
+        f"--device={EXPORTED[build['target']].driver}",
         f"--module={folder / build['file']}",
         f"--parameters=weights={folder / manifest['weights']}",
         f"--function={name}",

@@ -1,0 +1,1 @@
+"""GPUs: finding one, what it can do, and its memory."""

@@ -1,0 +1,60 @@
+"""Finding the GPU to run on."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pyxc.errors import DeviceError
+from pyxc.runtime.bindings import rt
+from pyxc.settings import config
+
+
+class Card(NamedTuple):
+    """Where the user names none, the first with the greatest `merit` is chosen."""
+
+    name: str
+    features: frozenset[str]
+    merit: int = 1
+    # The most bytes that a kernel can address in one buffer.
+    largest_buffer: int = 2**63
+
+
+class Api(NamedTuple):
+    """A way to reach GPUs. `describe` takes IREE's driver and its entry for a device."""
+
+    driver: str
+    remedy: str
+    describe: Callable[[Any, dict[str, Any]], Card]
+    # Makes the calling thread able to use the device.
+    enter: Callable[[dict[str, Any]], None] = lambda _: None
+
+
+class Choice(NamedTuple):
+    card: Card
+    driver: Any
+    entry: dict[str, Any]
+
+
+@functools.cache
+def chosen(api: Api) -> Choice:
+    """By `config.gpu`, which is read once."""
+    try:
+        driver = rt.create_hal_driver(api.driver)
+        entries = driver.query_available_devices()
+    except (IndexError, RuntimeError, ValueError) as error:
+        reason = str(error).splitlines()[0].split("; ", 1)[-1]
+        raise DeviceError(f"there is no {api.driver} driver ({reason}); {api.remedy}") from None
+    if not entries:
+        raise DeviceError(f"the {api.driver} driver finds no device; {api.remedy}")
+    found = [Choice(api.describe(driver, entry), driver, entry) for entry in entries]
+    return found[pick([each.card for each in found], config.gpu)]
+
+
+def pick(cards: list[Card], wanted: str | None) -> int:
+    if wanted is None:
+        return max(range(len(cards)), key=lambda number: cards[number].merit)
+    for number, card in enumerate(cards):
+        if wanted == str(number) if wanted.isdigit() else wanted.lower() in card.name.lower():
+            return number
+    listing = "; ".join(f"{number}: {card.name}" for number, card in enumerate(cards))
+    raise DeviceError(f"PYXC_GPU is {wanted!r}, but the devices are {listing}")

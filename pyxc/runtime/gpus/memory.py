@@ -1,0 +1,188 @@
+"""A GPU as a device. Tensors stay in its memory, and cross through a staging buffer when asked."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyxc import tally
+from pyxc.errors import DeviceError, OutOfDeviceMemory
+from pyxc.runtime.bindings import rt, typed_view
+from pyxc.runtime.buffers import Array, Block, Buffer, Pool
+from pyxc.runtime.device import Device
+from pyxc.runtime.gpus import cards
+
+_STAGING_BYTES = 16 << 20
+# A kernel may read and write whole words at a narrow tensor's end.
+_GRAIN = 16
+_USAGE = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.DISPATCH_STORAGE)
+_STAGING_TYPE = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
+_STAGING_USAGE = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.MAPPING)
+
+
+class _Region:
+    """A buffer's memory on the GPU, which returns to the pool with it."""
+
+    __slots__ = ("_pool", "_size", "memory", "view")
+
+    def __init__(self, pool: Pool[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.memory = None
+        self._pool, self._size = pool, _rounded(math.prod(shape) * dtype.itemsize)
+        self.memory = pool.take(self._size)
+        self.view = typed_view(self.memory, shape, dtype)
+
+    def __del__(self) -> None:
+        if self.memory is not None:
+            self._pool.give(self.memory, self._size)
+
+
+class _Result(Buffer):
+    """Comes to the host only if the host reads it."""
+
+    __slots__ = ("_block", "_gpu")
+
+    def __init__(self, gpu: "Gpu", region: _Region, shape: tuple[int, ...], dtype: Any) -> None:
+        self.shape, self.dtype, self.on_gpu = shape, dtype, region
+        self.twin = self._view = self._pool = None
+        self._gpu = gpu
+        self._block: Block | None = None
+
+    @property
+    def block(self) -> Block:  # type: ignore[override]
+        if self._block is None:
+            block = Block(max(1, math.prod(self.shape)) * self.dtype.itemsize)
+            self._gpu.download(self.on_gpu.memory, block.bytes)
+            self._block = block
+        return self._block
+
+
+class Gpu(Device):
+    def __init__(self, api: cards.Api) -> None:
+        self.card, driver, entry = cards.chosen(api)
+        super().__init__()
+        try:
+            self._hal = driver.create_device(entry["device_id"])
+        except (RuntimeError, ValueError) as error:
+            raise DeviceError(f"IREE cannot use {self.card.name}: {error}") from None
+        self._enter = functools.partial(api.enter, entry)
+        self._module = rt.create_hal_module(self.instance, self._hal)
+        self._pool = Pool(self._allocate)
+        self._workspace: Any = None
+        self._copies, self._copied = 0, self._hal.create_semaphore(0)
+        self._staging = self._hal.allocator.allocate_buffer(
+            _STAGING_TYPE, _STAGING_USAGE, _STAGING_BYTES
+        )
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        with super().turn():
+            self._enter()
+            try:
+                yield
+            except (RuntimeError, ValueError) as error:
+                if not is_exhaustion(error):
+                    raise
+                raise OutOfDeviceMemory(
+                    f"{self.card.name} is out of memory; free some tensors, or use smaller ones"
+                ) from error
+
+    def hal_module(self) -> Any:
+        return self._module
+
+    def new(self, shape: tuple[int, ...], dtype: np.dtype[Any], pooled: bool = True) -> Buffer:
+        with self.turn():
+            return _Result(self, _Region(self._pool, shape, dtype), shape, dtype)
+
+    def arguments(
+        self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], workspace: int | None
+    ) -> Iterator[Any]:
+        self._pool.age()
+        self._upload([each for each in dict.fromkeys(inputs) if each.on_gpu is None])
+        for buffer in inputs:
+            yield buffer.on_gpu.view
+        for buffer in outputs:
+            yield buffer.on_gpu.memory
+        if workspace is not None:
+            if self._workspace is None or self._workspace.byte_length() < workspace:
+                # The old one goes first, to make room.
+                self._workspace = None
+                self._workspace = self._allocate(_rounded(workspace))
+            yield self._workspace
+
+    def download(self, memory: Any, target: Array) -> None:
+        with self.turn(), tally.timing("transfers"):
+            for start in range(0, len(target), _STAGING_BYTES):
+                part = target[start : start + _STAGING_BYTES]
+                self._copy([(memory, self._staging, start, 0, _rounded(len(part)))])
+                part[:] = self._staged()[: len(part)]
+        tally.counts["downloads"] += 1
+
+    def _upload(self, buffers: Sequence[Buffer]) -> None:
+        """As many as fit cross together, since an optimizer's step has many scalars."""
+        if not buffers:
+            return
+        regions = [_Region(self._pool, each.shape, each.dtype) for each in buffers]
+        copies, used = list[tuple[Any, ...]](), 0
+        with tally.timing("transfers"):
+            for buffer, region in zip(buffers, regions, strict=True):
+                source = buffer.block.bytes
+                for start in range(0, len(source), _STAGING_BYTES):
+                    part = source[start : start + _STAGING_BYTES]
+                    if used + len(part) > _STAGING_BYTES:
+                        self._copy(copies)
+                        copies, used = [], 0
+                    self._staged()[used : used + len(part)] = part
+                    copies.append((self._staging, region.memory, used, start, _rounded(len(part))))
+                    used += _rounded(len(part))
+            self._copy(copies)
+        for buffer, region in zip(buffers, regions, strict=True):
+            buffer.on_gpu = region
+        tally.counts["uploads"] += len(buffers)
+
+    def _staged(self) -> Array:
+        return self._staging.map().asarray((_STAGING_BYTES,), np.dtype(np.uint8))  # type: ignore[no-any-return]
+
+    def _copy(self, copies: Sequence[tuple[Any, ...]]) -> None:
+        """Each is a source, a target, an offset in each, and a length."""
+        commands = rt.HalCommandBuffer(self._hal)
+        for copy in copies:
+            commands.copy(*copy)
+        commands.end()
+        self._copies += 1
+        self._hal.queue_execute(commands, [], [(self._copied, self._copies)])
+        self._copied.wait(self._copies)
+
+    def _allocate(self, size: int) -> Any:
+        if size > (most := self.card.largest_buffer):
+            raise OutOfDeviceMemory(
+                f"a tensor, or a program's temporaries, would take {size:,} bytes, and "
+                f"{self.card.name} addresses at most {most:,} in one buffer"
+            )
+        allocator = self._hal.allocator
+        allocate = functools.partial(
+            allocator.allocate_buffer, rt.MemoryType.DEVICE_LOCAL, _USAGE, size
+        )
+        try:
+            return allocate()
+        except (RuntimeError, ValueError) as error:
+            if not is_exhaustion(error):
+                raise
+        self._pool.release()
+        allocator.trim()
+        return allocate()
+
+
+def is_exhaustion(error: Exception) -> bool:
+    return any(
+        word in str(error) for word in ("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", "OUT_OF_DEVICE")
+    )
+
+
+def _rounded(size: int) -> int:
+    return max(1, -(-size // _GRAIN)) * _GRAIN
+
+
+gpu = functools.cache(Gpu)

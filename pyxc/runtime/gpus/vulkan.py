@@ -1,0 +1,73 @@
+"""What a Vulkan device can do. IREE reports part of it, and the rest comes from Vulkan itself."""
+
+import ctypes
+import ctypes.util
+import re
+import struct
+import sys
+from typing import Any
+
+from pyxc.errors import DeviceError
+from pyxc.runtime.gpus.cards import Api, Card
+
+_MERITS = {"discrete": 3, "integrated": 2, "cpu": 0}
+# Places in `VkPhysicalDeviceFeatures`, which is 55 flags.
+_CORE_FEATURES = {"shaderFloat64": 39, "shaderInt64": 40, "shaderInt16": 41}
+# Offsets in `VkPhysicalDeviceProperties`.
+_VENDOR_AND_DEVICE, _MAX_STORAGE_BUFFER_RANGE = 8, 324
+_MOST_DEVICES = 64
+# IREE's kernels index with 32 bits.
+_MOST_BYTES = 2**31 - 1
+
+
+class _InstanceRequest(ctypes.Structure):
+    """`VkInstanceCreateInfo`. All but its type may be zero."""
+
+    _fields_ = (("type", ctypes.c_uint32), ("rest", ctypes.c_uint64 * 7))
+
+
+def _describe(driver: Any, entry: dict[str, Any]) -> Card:
+    report = driver.dump_device_info(entry["device_id"])
+    facts = dict(re.findall(r"^(\w+): (.*)$", report, re.MULTILINE))
+    core, largest = _ask_vulkan(int(facts["vendor_id"], 16), int(facts["device_id"], 16))
+    features = core | set(re.findall(r"(\w+)=yes", facts["features"]))
+    merit = next((merit for kind, merit in _MERITS.items() if kind in facts["type"]), 1)
+    # The software driver reports the least that Vulkan allows, but has ordinary pointers.
+    return Card(
+        facts["name"],
+        frozenset(features),
+        merit,
+        min(largest, _MOST_BYTES) if merit else _MOST_BYTES,
+    )
+
+
+def _ask_vulkan(vendor: int, model: int) -> tuple[set[str], int]:
+    library = ctypes.CDLL(
+        "libvulkan.so.1"
+        if sys.platform == "linux"
+        else ctypes.util.find_library("vulkan") or "vulkan-1"
+    )
+    instance, count = ctypes.c_void_p(), ctypes.c_uint32(_MOST_DEVICES)
+    if library.vkCreateInstance(ctypes.byref(_InstanceRequest(1)), None, ctypes.byref(instance)):
+        raise DeviceError("Vulkan could not be started")
+    try:
+        handles = (ctypes.c_void_p * _MOST_DEVICES)()
+        library.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles)
+        for handle in map(ctypes.c_void_p, handles[: count.value]):
+            properties, flags = (ctypes.c_uint64 * 256)(), (ctypes.c_uint32 * 55)()
+            library.vkGetPhysicalDeviceProperties(handle, properties)
+            if struct.unpack_from("II", properties, _VENDOR_AND_DEVICE) == (vendor, model):
+                library.vkGetPhysicalDeviceFeatures(handle, flags)
+                (largest,) = struct.unpack_from("I", properties, _MAX_STORAGE_BUFFER_RANGE)
+                return {name for name, place in _CORE_FEATURES.items() if flags[place]}, largest
+    finally:
+        library.vkDestroyInstance(instance, None)
+    raise DeviceError("Vulkan does not list a device that IREE found")
+
+
+API = Api(
+    "vulkan",
+    "install Vulkan's loader and your GPU's driver for Vulkan 1.3 (on Debian, libvulkan1, and "
+    "mesa-vulkan-drivers or nvidia-vulkan-icd)",
+    _describe,
+)
