@@ -1,27 +1,24 @@
 """Compiles a module's programs from its IR, for `pyxc.export` and `pyxc rebuild`."""
 
+import functools
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 from pyxc import pipeline, versions
 from pyxc.errors import SettingError
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import parse
 from pyxc.lower.stablehlo import emit_functions_for_iree
+from pyxc.program import compile_somehow
 from pyxc.runtime import threads
-from pyxc.runtime.compiler import compile_module, needs_libm
+from pyxc.runtime.compiler import needs_libm
 from pyxc.runtime.executable import workspace_sizes
 from pyxc.runtime.modules import files, writing
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.modules.manifest import Build, Entry
 from pyxc.runtime.targets import EXPORTED, Variant, full_name
-
-
-class _Source(NamedTuple):
-    text: str
-    dtypes: set[str]
 
 
 def target_names(targets: str | Iterable[str]) -> list[str]:
@@ -37,25 +34,29 @@ def add_programs(
     graphs: Mapping[str, Graph],
     targets: Sequence[str],
 ) -> list[Build]:
-    def emitted(kind: str) -> _Source:
-        lowered = {
-            name: pipeline.run_passes(g, pipeline.passes_for(kind)) for name, g in graphs.items()
-        }
-        weights = {name: [each["name"] for each in entries[name]["weights"]] for name in graphs}
-        text = emit_functions_for_iree({name: (lowered[name], weights[name]) for name in graphs})
-        return _Source(text, {dtype.numpy_name for g in lowered.values() for dtype in g.dtypes()})
+    weights = {name: [each["name"] for each in entries[name]["weights"]] for name in graphs}
+    dtypes = {dtype.numpy_name for graph in graphs.values() for dtype in graph.dtypes()}
+    emitting = threading.Lock()
 
-    sources = {kind: emitted(kind) for kind in {EXPORTED[name].name for name in targets}}
+    @functools.cache
+    def emitted(kind: str, last_resort: bool) -> str:
+        passes = pipeline.passes_for(kind, last_resort)
+        lowered = {name: pipeline.run_passes(graph, passes) for name, graph in graphs.items()}
+        return emit_functions_for_iree({name: (lowered[name], weights[name]) for name in graphs})
 
     def compiled(name: str, variant: Variant) -> tuple[Build, bytes]:
         target = EXPORTED[name]
-        source = sources[target.name]
-        code = compile_module(source.text, target, variant)
+
+        def source(last_resort: bool = False) -> str:
+            with emitting:
+                return emitted(target.name, last_resort)
+
+        code = compile_somehow(source, target.name, variant)
         build = Build(
             target=name,
             variant=variant.name,
-            features=[*variant.features, *target.features_for(source.dtypes)],
-            system="linux" if needs_libm(source.text, target) else None,
+            features=[*variant.features, *target.features_for(dtypes)],
+            system="linux" if needs_libm(source(), target) else None,
             iree=str(versions.installed("iree-base-compiler")),
             workspaces=workspace_sizes(code, entries),
             file="",

@@ -16,15 +16,15 @@ class _Emitter:
     worker: Worker | None = None
 
 
-def iree_stablehlo(optimized: Graph, target: str) -> str:
+def iree_stablehlo(optimized: Graph, target: str, last_resort: bool) -> str:
     text = to_text(optimized)
     with _Emitter.lock:
         try:
-            source = _ask(text, target)
+            source = _ask(text, target, last_resort)
         except WorkerDied:
             # It may have ended for want of work.
             try:
-                source = _ask(text, target)
+                source = _ask(text, target, last_resort)
             except WorkerDied as error:
                 raise CompileError(f"the module for IREE could not be emitted: {error}") from None
     if isinstance(source, Exception):
@@ -32,11 +32,11 @@ def iree_stablehlo(optimized: Graph, target: str) -> str:
     return source
 
 
-def _ask(text: str, target: str) -> str | Exception:
+def _ask(*request: object) -> str | Exception:
     # After an interrupt a worker still owes its answer, so only one that has answered is kept.
     worker, _Emitter.worker = _Emitter.worker or Worker(), None
     try:
-        source = worker.call(_emit, text, target)
+        source = worker.call(_emit, *request)
     except BaseException:
         worker.stop()
         raise
@@ -45,9 +45,9 @@ def _ask(text: str, target: str) -> str | Exception:
     return source
 
 
-def _emit(text: str, target: str) -> str | Exception:
+def _emit(text: str, target: str, last_resort: bool) -> str | Exception:
     try:
-        return pipeline.iree_stablehlo(parse(text), target)
+        return pipeline.iree_stablehlo(parse(text), target, last_resort)
     except Exception as error:
         return error
 

@@ -51,11 +51,14 @@ OPTIMIZE: tuple[Pass, ...] = (
 )
 
 
-def passes_for(target: str | None) -> tuple[Pass, ...]:
+def passes_for(target: str | None, last_resort: bool = False) -> tuple[Pass, ...]:
     """What an optimized graph needs before it is emitted for a target, or else in portable form."""
-    rewrites, fusion = (targets.PORTABLE, ()) if target is None else targets.REWRITES[target]
+    forms, fusion, extra = (
+        (targets.PORTABLE, (), ()) if target is None else targets.REWRITES[target]
+    )
+    fusion += extra if last_resort else ()
     first = (passes.inline_calls, passes.split_complex, passes.report_checks)
-    return (*first, *rewrites, *_CLEAN_UP, *fusion, passes.hoist_parameter_work)
+    return (*first, *forms, *_CLEAN_UP, *fusion, passes.hoist_parameter_work)
 
 
 @collector_paused()
@@ -76,7 +79,7 @@ def portable_stablehlo(optimized: Graph) -> str:
     return emit_portable(run_passes(optimized, passes_for(None)))
 
 
-def iree_stablehlo(optimized: Graph, target: str) -> str:
+def iree_stablehlo(optimized: Graph, target: str, last_resort: bool = False) -> str:
     from pyxc.lower.stablehlo import emit_for_iree
 
-    return emit_for_iree(run_passes(optimized, passes_for(target)))
+    return emit_for_iree(run_passes(optimized, passes_for(target, last_resort)))

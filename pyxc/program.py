@@ -12,10 +12,11 @@ from pyxc.ir.graph import Graph
 from pyxc.ir.passes.checks import checks_in
 from pyxc.ir.prims.control import CHECK_ERRORS
 from pyxc.ir.types import TensorType, bind_symbols
+from pyxc.lower.targets import REWRITES
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.compiler import compile_module
 from pyxc.runtime.executable import Executable, Instance, index_of
-from pyxc.runtime.targets import TARGETS
+from pyxc.runtime.targets import TARGETS, Variant
 
 
 class Runner(Protocol):
@@ -44,23 +45,38 @@ class Binary(NamedTuple):
 
 
 def compile_graph(
-    optimized: Graph, target: str, emit: Callable[[Graph, str], str] = pipeline.iree_stablehlo
+    optimized: Graph, target: str, emit: Callable[[Graph, str, bool], str] = pipeline.iree_stablehlo
 ) -> Binary:
     variant = TARGETS[target].here()
     try:
         require_dtypes(optimized, target)
     except Unsupported as error:
         raise CompileError(f"a graph cannot be compiled: {error}") from None
-    with tally.timing("passes"):
-        source = emit(optimized, target)
     inputs = enumerate(optimized.input_types)
     return Binary(
-        compile_module(source, TARGETS[target], variant),
+        compile_somehow(functools.partial(emit, optimized, target), target, variant),
         target,
         [type_ for position, type_ in inputs if position not in optimized.parameters],
         passes.report_checks(optimized).output_types,
         failures_of(optimized),
     )
+
+
+def compile_somehow(emit: Callable[[bool], str], target: str, variant: Variant) -> bytes:
+    """`emit` gives the module, with the target's last resort or without."""
+
+    def attempt(last_resort: bool) -> bytes:
+        with tally.timing("passes"):
+            source = emit(last_resort)
+        return compile_module(source, TARGETS[target], variant)
+
+    try:
+        return attempt(False)
+    except CompileError:
+        if not REWRITES[target].last_resort:
+            raise
+    tally.counts["compile_retries"] += 1
+    return attempt(True)
 
 
 def require_dtypes(graph: Graph, target: str) -> None:

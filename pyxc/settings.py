@@ -10,6 +10,8 @@ from pyxc.errors import SettingError
 
 T = TypeVar("T")
 
+TARGET_NAMES = ("cpu", "vulkan", "cuda")
+
 
 class _Setting(Generic[T]):
     def __init__(self, parse: Callable[[Any], T], accepted: str, default: Callable[[], T]) -> None:
@@ -89,7 +91,7 @@ class Config:
 
     __slots__ = ("_assigned", "_fixed")
 
-    target = _choice("cpu", "vulkan", "cuda")
+    target = _choice(*TARGET_NAMES)
     gpu: _Setting[str | None] = _Setting(
         lambda value: None if value is None else str(value), "a number or a name", lambda: None
     )

@@ -1,23 +1,46 @@
 import os
+import warnings
 
 import pytest
 import torch
 from hypothesis import settings
 
 import pyxc
+from pyxc.errors import DeviceError
+from pyxc.runtime.targets import TARGETS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--target", default="cpu", help="the target of the device in these tests")
+    parser.addoption("--require-vulkan", action="store_true", help="fail, not skip, without it")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_settings(tmp_path_factory):
+def _own_settings(tmp_path_factory, pytestconfig):
     """Tests and their subprocesses see none of the user's settings, nor the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("PYXC_")]:
             patch.delenv(name)
         patch.setenv("PYXC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        if (target := pytestconfig.getoption("target")) != "cpu":
+            patch.setenv("PYXC_TARGET", target)
         yield
+
+
+@pytest.fixture(scope="session", params=["vulkan", "cuda"])
+def gpu(request):
+    """The name of each GPU target that runs here."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            TARGETS[request.param].here()
+    except DeviceError as error:
+        if request.param == "vulkan" and request.config.getoption("require_vulkan"):
+            raise
+        pytest.skip(str(error))
+    return request.param
 
 
 def _device(monkeypatch, execution):

@@ -8,6 +8,7 @@ stopped goes on where it left off. Entries run in worker processes, so a crash c
 
 import argparse
 import fnmatch
+import functools
 import json
 import math
 import multiprocessing
@@ -23,12 +24,28 @@ from rich.console import Console
 from rich.progress import Progress
 
 import pyxc
+from pyxc import pipeline
+from pyxc.ir.graph import Graph
+from pyxc.program import compile_somehow
+from pyxc.runtime.targets import TARGETS
 from tools import opinfo, opinfo_report
 from tools.opinfo import Verdict
 from tools.opinfo_report import Result, Results
 
 ROOT = Path(__file__).parent.parent
 ENTRY_SECONDS = 900
+
+
+def also_compile_for(name: str) -> None:
+    """From now on, a graph that is optimized must also compile for the target."""
+    optimize, variant = pipeline.optimize, TARGETS[name].anywhere()
+
+    def optimize_and_compile(recorded: Graph) -> Graph:
+        graph = optimize(recorded)
+        compile_somehow(functools.partial(pipeline.iree_stablehlo, graph, name), name, variant)
+        return graph
+
+    pipeline.optimize = optimize_and_compile
 
 
 def serve(connection: Connection, most_samples: int | None) -> None:
@@ -146,10 +163,16 @@ def main() -> int:
         "--show", nargs="*", choices=["native", "fallback", "failing"], default=["failing"]
     )
     parser.add_argument("--write-docs", action="store_true", help="write docs/operators.md")
+    parser.add_argument(
+        "--compile-for", choices=TARGETS, help="run in reference mode, and only compile for this"
+    )
     options = parser.parse_args()
 
     pyxc.config.fallback = "allow"
     execution = mode()
+    if options.compile_for:
+        pyxc.config.execution, execution = "reference", f"{options.compile_for}-compiles"
+        also_compile_for(options.compile_for)
     tasks = [
         (name, sweep)
         for sweep in options.sweep

@@ -8,9 +8,8 @@ from functools import partial
 
 import pyxc
 from pyxc import versions
-from pyxc.errors import PyxcError
-from pyxc.runtime.targets import TARGETS
-from pyxc.settings import config, values_of
+from pyxc.errors import DeviceError, PyxcError
+from pyxc.settings import TARGET_NAMES, config, values_of
 
 
 def run() -> int:
@@ -21,7 +20,7 @@ def run() -> int:
         **{package: partial(_version, package) for package in versions.ACCEPTED},
         "settings": lambda: ", ".join(f"{k}={v}" for k, v in values_of(config).items()),
         "cache": _writable_cache,
-        **{f"target {name}": partial(_driver, name) for name in TARGETS},
+        **{f"target {name}": partial(_driver, name) for name in TARGET_NAMES},
         "compile and run": _trial,
     }
     failures = 0
@@ -47,10 +46,22 @@ def _writable_cache() -> str:
 
 
 def _driver(target: str) -> str:
-    from pyxc.runtime.device import device_for
+    from pyxc.runtime.gpus import cards
+    from pyxc.runtime.targets import TARGETS
 
-    device_for(TARGETS[target].driver)
-    return f"driver {TARGETS[target].driver}"
+    described = TARGETS[target]
+    try:
+        variant = described.here()
+    except DeviceError as error:
+        if target == config.target:
+            raise
+        return f"not in use, and {error}"
+    described.device()
+    if described.api is None:
+        return f"driver {described.driver}"
+    lacked = [dtype for dtype, needs in described.needs.items() if described.lacking(needs)]
+    limits = f"; no {', '.join(lacked)}" if lacked else ""
+    return f"{cards.chosen(described.api).card.name}, compiled as {variant.name}{limits}"
 
 
 def _trial() -> str:

@@ -28,6 +28,10 @@ def run(file: str) -> int:
         return profiler.Tensor((*shape, *pair), type_.dtype.part.name.replace("u", "ui"), size)
 
     versions.require_accepted()
+    if config.target != "cpu":
+        raise PyxcError(
+            f"only the CPU's kernels can be profiled, and the target is {config.target}"
+        )
     graph = pipeline.optimize(parse(read_text(file)))
     if not all(each.is_static for each in graph.input_types):
         raise PyxcError(f"{file} has symbolic sizes, and a profile needs fixed ones")

@@ -48,7 +48,7 @@ def compile_module(source: str, target: Target, variant: Variant) -> bytes:
         try:
             with tally.timing("compiling"):
                 program = _compile(source, flags, target)
-        except _AttemptFailed as failure:
+        except (_AttemptFailed, CompileError) as failure:
             failures.append((flags, str(failure)))
         else:
             cache.store(key, program)

@@ -28,10 +28,10 @@ class Target(NamedTuple):
     # What an export builds, by the name that `targets=` takes. The fastest comes first.
     exports: Mapping[str, tuple[Variant, ...]]
     # Further flags, tried in order until one set compiles.
-    tunings: tuple[tuple[str, ...], ...]
+    tunings: tuple[tuple[str, ...], ...] = ((),)
     # The features that each dtype needs, beyond a variant's own.
     needs: Mapping[str, tuple[str, ...]] = {}
-    # Edits the module's text once its kernels are in the target's own dialect.
+    # Edits the module's text once its kernels are in the target's own dialect, or refuses it.
     amend: Callable[[str], str] | None = None
 
     @property
@@ -87,7 +87,6 @@ def _cpu(name: str, *choices: str, features: str = "") -> Variant:
 _X86, _SSE = "triple=x86_64-unknown-linux-gnu", "sse3 ssse3 sse4.1 sse4.2 popcnt"
 # These cannot be looked for at load.
 _UNSEEN = "cpu-features=-bmi,-bmi2,-lzcnt,-movbe"
-_SINGLE_USE = "--iree-dispatch-creation-fuse-multi-use=false"
 
 _CPU = Target(
     "cpu",
@@ -101,8 +100,17 @@ _CPU = Target(
         "cpu-aarch64": (_cpu("baseline", "triple=aarch64-unknown-linux-gnu", "cpu=generic"),),
     },
     # No data tiling: its kernels read a strided operand as if it were contiguous.
-    tunings=((), (_SINGLE_USE, "--iree-llvmcpu-fail-on-large-vector=false")),
+    tunings=(
+        (),
+        (
+            "--iree-dispatch-creation-fuse-multi-use=false",
+            "--iree-llvmcpu-fail-on-large-vector=false",
+        ),
+    ),
 )
+
+# A command buffer that is used again goes on copying between the buffers of its first call.
+_RECORD_AFRESH = "--iree-hal-indirect-command-buffers=false"
 
 # Each feature's SPIR-V capability, and IREE's name for what it can compute or store.
 _SPIRV = {
@@ -138,7 +146,7 @@ def _vulkan(features: frozenset[str]) -> Variant:
     )
     # Indices are 64 bits, and a `bool` is a byte.
     always = ("shaderInt64", "shaderInt8", "storageBuffer8BitAccess")
-    return Variant("spirv", (f"--iree-hal-target-device={device}",), always)
+    return Variant("spirv", (f"--iree-hal-target-device={device}", _RECORD_AFRESH), always)
 
 
 _SHORTS = ("shaderInt16", "storageBuffer16BitAccess")
@@ -148,7 +156,6 @@ _VULKAN = Target(
     api=vulkan.API,
     fitting=_vulkan,
     exports={"vulkan": (_vulkan(frozenset(_SPIRV)),)},
-    tunings=((), (_SINGLE_USE,)),
     needs={
         "int16": _SHORTS,
         "bfloat16": _SHORTS,
@@ -156,7 +163,7 @@ _VULKAN = Target(
         "float64": ("shaderFloat64",),
         "complex128": ("shaderFloat64",),
     },
-    amend=spirv.forbid_rearranging,
+    amend=spirv.make_safe,
 )
 
 
@@ -164,7 +171,11 @@ def _cuda(features: frozenset[str]) -> Variant:
     """For the newest architecture that IREE accepts and the card runs."""
     names = [f"sm_{each}" for each in cuda.ARCHITECTURES]
     name = next((each for each in reversed(names) if each in features), names[0])
-    return Variant(name, ("--iree-hal-target-device=cuda", f"--iree-cuda-target={name}"), (name,))
+    return Variant(
+        name,
+        ("--iree-hal-target-device=cuda", f"--iree-cuda-target={name}", _RECORD_AFRESH),
+        (name,),
+    )
 
 
 _CUDA = Target(
@@ -172,7 +183,6 @@ _CUDA = Target(
     api=cuda.API,
     fitting=_cuda,
     exports={"cuda": (_cuda(cuda.features_of(80)), _cuda(cuda.features_of(60)))},
-    tunings=((), (_SINGLE_USE,)),
 )
 
 TARGETS = {target.name: target for target in (_CPU, _VULKAN, _CUDA)}

@@ -140,7 +140,7 @@ def test_a_failed_export_leaves_the_last_one_whole(folder, monkeypatch):
         raise CompileError("no")
 
     before = contents(folder)
-    monkeypatch.setattr(building, "compile_module", fail)
+    monkeypatch.setattr(building, "compile_somehow", fail)
     with pytest.raises(CompileError):
         pyxc.export(nn.Linear(2, 2), (randn(2),), folder)
     assert contents(folder) == before

@@ -26,6 +26,7 @@ from pyxc.lower.targets.functions import (
 )
 from pyxc.lower.targets.gpu.angles import reduce_angles_exactly
 from pyxc.lower.targets.gpu.exponentials import expand_exponentials, expand_pow_without_f64
+from pyxc.lower.targets.gpu.races import isolate_every_op, isolate_loop_nests
 from pyxc.lower.targets.gpu.remainders import divide_significands
 from pyxc.lower.targets.gpu.stages import shorten_loops
 from pyxc.lower.targets.gpu.zeros import hide_zero_factors
@@ -92,10 +93,11 @@ _BARRIERS: tuple[Pass, ...] = (
 
 
 class Rewrites(NamedTuple):
-    """The graph is cleaned up between the two."""
+    """The graph is cleaned up after `forms`. `last_resort` is added if it then fails to compile."""
 
     forms: tuple[Pass, ...]
     fusion: tuple[Pass, ...]
+    last_resort: tuple[Pass, ...] = ()
 
 
 def _for_gpus(*functions: Pass) -> Rewrites:
@@ -114,7 +116,7 @@ def _for_gpus(*functions: Pass) -> Rewrites:
         shorten_loops,
         *_LAST,
     )
-    return Rewrites(forms, (hide_zero_factors, *_BARRIERS))
+    return Rewrites(forms, (hide_zero_factors, isolate_loop_nests, *_BARRIERS), (isolate_every_op,))
 
 
 _CPU_FORMS = (

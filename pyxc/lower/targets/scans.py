@@ -21,6 +21,7 @@ def expand_symbolic_sums(graph: Graph) -> Graph:
 
 
 def doubled(node: Node) -> Value:
+    """Each turn joins every element with the one that is twice as far back as at the last."""
     x, axis = node.operands[0], node["axis"]
     length = x.shape[axis]
     combine = functools.partial(_on_tensors, node["body"]) if node.op is prims.scan else prims.add
@@ -34,10 +35,14 @@ def doubled(node: Node) -> Value:
         ]
 
     state = [ops.scalar(1, DType.i64), ops.move_axis(x, axis, 0)]
-    types = [each.type for each in state]
-    condition = trace(lambda reach, _: reach < ops.scalar(length, DType.i64), *types)
-    _, totals = prims.while_.apply(*state, condition=condition, body=trace(turn, *types))
-    return ops.move_axis(totals, 0, axis)
+    if isinstance(length, int):
+        for _ in range((length - 1).bit_length()):
+            state = turn(*state)
+    else:
+        types = [each.type for each in state]
+        condition = trace(lambda reach, _: reach < ops.scalar(length, DType.i64), *types)
+        state = list(prims.while_.apply(*state, condition=condition, body=trace(turn, *types)))
+    return ops.move_axis(state[1], 0, axis)
 
 
 @on(prims.scan)

@@ -82,7 +82,9 @@ def _product_in_stages(node: Node) -> Replacement:
 
 @on(prims.scan, prims.cumsum)
 def _scan_in_stages(node: Node) -> Replacement:
-    return None if _fits(node.result.shape[node["axis"]], _LONGEST_SCAN) else scans.doubled(node)
+    # IREE cannot compile a scan whose body holds constants.
+    is_plain = node.op is prims.cumsum and _fits(node.result.shape[node["axis"]], _LONGEST_SCAN)
+    return None if is_plain else scans.doubled(node)
 
 
 @on(prims.sort)

@@ -4,16 +4,12 @@ from pyxc.ir import ops, prims
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.lower.targets.gpu.races import in_loops_and_branches
 
 
 def hide_zero_factors(graph: Graph) -> Graph:
     """A Vulkan driver takes `x * 0` and `0 / x` to be 0, even where `x` is NaN."""
-    return rewrite(graph, _with_hidden_zero, in_regions=_unless_of_scalars)
-
-
-def _unless_of_scalars(region: Graph) -> Graph:
-    """A reduction's body may hold no barrier."""
-    return hide_zero_factors(region) if any(each.rank for each in region.inputs) else region
+    return rewrite(graph, _with_hidden_zero, in_regions=in_loops_and_branches(hide_zero_factors))
 
 
 @on(prims.mul, prims.div)
