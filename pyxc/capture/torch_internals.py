@@ -178,12 +178,12 @@ def example_layout(tensor: torch.Tensor) -> Any:
 
 
 @contextlib.contextmanager
-def tracing_frames(keep: Callable[[str], bool]) -> Iterator[None]:
-    """Has a traced call remember the frames in these files. PyTorch keeps only `forward`s."""
+def tracing_frames(keep: Callable[[Any], Any]) -> Iterator[None]:
+    """Has a traced call remember the frames that `keep` picks, and not only `forward`s."""
     tracer: Any = torch.fx.proxy.TracerBase
     original = tracer._filter_traceback_frames
     tracer._filter_traceback_frames = lambda _, frames: traceback.StackSummary.from_list(
-        [frame for frame in frames if keep(frame.filename)]
+        keep(frames)
     )
     try:
         yield
@@ -227,3 +227,33 @@ def editable_copy(program: Any) -> Any:
     clone._graph_module = copy.deepcopy(program.graph_module)
     clone._state_dict, clone._constants = dict(program.state_dict), dict(program.constants)
     return clone
+
+
+def own_tensors(module: torch.nn.Module) -> dict[str, Any]:
+    """Its buffers and parameters, those that are None or tied included."""
+    return {**vars(module).get("_buffers", {}), **vars(module).get("_parameters", {})}
+
+
+def put_back(module: torch.nn.Module, name: str, tensor: Any) -> None:
+    """Sets a buffer or a parameter with no hook or check."""
+    (module._parameters if name in module._parameters else module._buffers)[name] = tensor
+
+
+@contextlib.contextmanager
+def watching_modules(note: Callable[[Any], None]) -> Iterator[None]:
+    """Tells of a module before any of its tensors or children is read or assigned."""
+    kind: Any = torch.nn.Module
+    read, assign = kind.__getattr__, kind.__setattr__
+    kind.__getattr__ = lambda module, name: (note(module), read(module, name))[1]
+    kind.__setattr__ = lambda module, *rest: (note(module), assign(module, *rest))[1]
+    try:
+        yield
+    finally:
+        kind.__getattr__, kind.__setattr__ = read, assign
+
+
+def any_decomposition(op: Any) -> Callable[..., Any] | None:
+    """PyTorch's, even where an export would keep the op."""
+    from torch._decomp import decomposition_table
+
+    return decomposition_table.get(op)

@@ -55,19 +55,27 @@ def try_sizes_of_one(name: str, point: EntryPoint, store: Store) -> None:
     entry = point.entry
     slots = signatures.slots(entry["inputs"], "argument")
     example = sizes.solve((slot["shape"], point.example[slot["name"]].shape) for slot in slots)
-    for size, bounds in entry["sizes"].items():
-        found = example | {size: 1}
-        if bounds["min"] > 1 or not all(sizes.holds(each, found) for each in entry["conditions"]):
-            continue
+
+    def fault_with(ones: list[str]) -> str | None:
+        found = example | dict.fromkeys(ones, 1)
+        if not all(sizes.holds(each, found) for each in entry["conditions"]):
+            return None
         cut = {
             slot["name"]: tensors.on_cpu(point.example[slot["name"]])[
                 tuple(map(slice, sizes.resolve(slot["shape"], found)))
             ]
             for slot in slots
         }
-        if reason := _fault_at(point, cut, found, store):
+        return _fault_at(point, cut, found, store)
+
+    for size, bounds in entry["sizes"].items():
+        if bounds["min"] == 1 and (reason := fault_with([size])):
             bounds["min"] = 2
             callers.warn(f"{name} will refuse inputs where {size} is 1, since then {reason}")
+    ones = [size for size, bounds in entry["sizes"].items() if bounds["min"] == 1]
+    if len(ones) > 1 and (reason := fault_with(ones)):
+        entry["conditions"].append(["<", 1, ["*", *ones]])
+        callers.warn(f"{name} will refuse inputs where all of {ones} are 1, since then {reason}")
 
 
 def _fault_at(

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from pyxc.capture.exporting import control_flow, numbers
 from pyxc.capture.exporting.symbols import Symbols
 from pyxc.capture.exporting.tracing import is_the_users
+from pyxc.capture.exporting.wrapping import plain_name
 from pyxc.capture.fx_graphs import Converter, lowering_of
 from pyxc.errors import IRError, Unsupported
 from pyxc.ir import ops
@@ -116,7 +117,10 @@ class Lowerer(Converter):
         lines = [f"{file}:{line}" for file, line in frames if is_the_users(file)]
         name = str(node.target) if hasattr(node.target, "overloadpacket") else _name_of(node.target)
         reason = reason.replace(str(node.target), "it")
-        self._refusals.append(Refusal(name, reason, lines[-1] if lines else "an unknown line"))
+        # In a `Sequential` of PyTorch's own layers, no line is the user's.
+        layers = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+        layer = f"the layer {plain_name(layers[-1])}" if layers else "an unknown line"
+        self._refusals.append(Refusal(name, reason, lines[-1] if lines else layer))
 
     def _convert(self, node: fx.Node) -> None:
         op, example = node.target, node.meta.get("val")

@@ -33,7 +33,8 @@ class Symbols:
                 is_named = is_symbol(name) and name not in self.bounds
                 name = name if is_named else root.name
                 self._renamed[root] = sympy.Symbol(name, integer=True)
-                self.bounds[name] = _bounds(program.range_constraints[root], is_named)
+                is_bare = any(size.node.expr == root for size in dims)
+                self.bounds[name] = _bounds(program.range_constraints[root], is_named and is_bare)
         self.conditions: list[Expression] = []
         self.example = sizes.solve((self.shape_of(tensor), real.shape) for tensor, real in pairs)
 
@@ -51,7 +52,9 @@ class Symbols:
 
     def assume(self, fact: Any) -> None:
         """Has every call check it."""
-        if fact is not sympy.true:
+        # Layouts differ at a size of 1, where values need not. The export tries that itself.
+        is_not_one = isinstance(fact, sympy.Ne) and fact.lhs.is_Symbol and fact.rhs == 1
+        if fact is not sympy.true and not is_not_one:
             self._require(self._condition(fact))
 
     def _require(self, condition: Expression) -> None:
@@ -99,9 +102,9 @@ def expression_of(dim: Dim) -> Expression:
     return joined("+", terms)
 
 
-def _bounds(limits: Any, is_named: bool) -> Bounds:
+def _bounds(limits: Any, is_as_given: bool) -> Bounds:
     low = operator.index(limits.lower)
     # `Dim.AUTO` starts at 2 only because the trace leaves 1 out, which the export then tries.
-    low = max(low, 1) if is_named or low > 2 else 1
+    low = max(low, 1) if is_as_given or low > 2 else 1
     is_bounded = isinstance(limits.upper, sympy.Integer)
     return Bounds(min=low, max=int(limits.upper) if is_bounded else None)

@@ -9,7 +9,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from pyxc.capture.exporting.tracing import Traced, plain_name
+from pyxc.capture.exporting.tracing import Traced
+from pyxc.capture.exporting.wrapping import plain_name
 from pyxc.capture.tensor_buffers import bytes_of, from_array
 from pyxc.errors import ExportError
 from pyxc.ir.dtypes import Array, DType

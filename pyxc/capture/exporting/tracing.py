@@ -1,9 +1,11 @@
 """Gets a `torch.export` program for whatever is to be exported."""
 
-import inspect
+import functools
+import itertools
 import sysconfig
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from traceback import FrameSummary
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +13,10 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from pyxc.capture import torch_internals
+from pyxc.capture import callers, torch_internals
+from pyxc.capture.exporting import wrapping
+from pyxc.capture.exporting.wrapping import Wrapper
+from pyxc.capture.fx_graphs import lowering_of
 from pyxc.errors import ExportError
 from pyxc.lower.aten import lowering_for
 
@@ -22,7 +27,6 @@ _NOT_THE_USERS = (
     "torch/",
     "<",
 )
-_OWNER = "pyxc_owner"
 
 
 class Traced(NamedTuple):
@@ -44,28 +48,56 @@ def trace(model: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shape
             args, kwargs = model.example_inputs or ((), {})
     if not isinstance(args, tuple | list):
         raise ExportError(f"args must be a tuple of example inputs, not {type(args).__name__}")
-    args, kwargs = _without_repeats((tuple(args), dict(kwargs or {})))
-    if isinstance(model, ExportedProgram):
+    args, kwargs = tuple(args), dict(kwargs or {})
+    wrapper = None if isinstance(model, ExportedProgram) else Wrapper(model)
+    if hasattr(dynamic_shapes, "dynamic_shapes"):
+        # A `ShapesCollection` knows the tensors by their identity.
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(wrapper, args, kwargs)
+    # A trace takes an example that is also another, or a weight, to be that one for ever.
+    args, kwargs = tree_map_only(torch.Tensor, _plain_copy, (args, kwargs))
+    if wrapper is None:
         return Traced(model, _decomposed(model), args, kwargs, lambda *_: model)
-    module = _as_module(model)
-    program = _export(module, args, kwargs, dynamic_shapes)
-    return Traced(
-        program, _decomposed(program), args, kwargs, lambda *given: _export(module, *given)
-    )
+    program = _export(wrapper, args, kwargs, dynamic_shapes)
+    for name in sorted(wrapper.found.changed_numbers):
+        callers.warn(
+            f"the model changes {name}, a Python number, which the module will keep as it was at "
+            "the export; make it a buffer"
+        )
+    return Traced(program, _decomposed(program), args, kwargs, functools.partial(_export, wrapper))
 
 
 def is_the_users(file: str) -> bool:
-    return not file.startswith(_NOT_THE_USERS) or file == "<string>"
+    return not file.startswith(_NOT_THE_USERS)
 
 
-def plain_name(target: str) -> str:
-    """A weight's name in the user's own module."""
-    return target.removeprefix(f"{_OWNER}.")
+def _frames_of_the_model(frames: list[FrameSummary]) -> list[FrameSummary]:
+    inside = itertools.dropwhile(lambda frame: frame.filename != wrapping.__file__, frames)
+    return [frame for frame in inside if is_the_users(frame.filename)]
 
 
-def _export(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any = None) -> ExportedProgram:
-    with torch.no_grad(), torch_internals.tracing_frames(is_the_users):
-        return torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
+def _plain_copy(tensor: torch.Tensor) -> torch.Tensor:
+    layout = torch.contiguous_format if tensor.layout is torch.strided else None
+    return tensor.detach().clone(memory_format=layout)
+
+
+def _export(wrapper: Wrapper, args: Any, kwargs: Any, shapes: Any = None) -> ExportedProgram:
+    """It traces again if the model turns out to use further modules."""
+
+    def once() -> ExportedProgram:
+        wrapper.found.strangers = []
+        with torch.no_grad(), torch_internals.tracing_frames(_frames_of_the_model):
+            return torch.export.export(wrapper, args, kwargs, dynamic_shapes=shapes)
+
+    try:
+        program = once()
+    except Exception:
+        if not wrapper.found.strangers:
+            raise
+    if not wrapper.found.strangers:
+        return program
+    for module in wrapper.found.strangers:
+        wrapper.adopt(type(module).__name__.lower(), module)
+    return once()
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
@@ -76,6 +108,9 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions()
     for op in [op for op in table if lowering_for(op)]:
         del table[op]
+    for op in _unserved(program, table):
+        if decomposition := torch_internals.any_decomposition(op):
+            table[op] = decomposition
     try:
         with torch.no_grad():
             return program.run_decompositions(table)  # type: ignore[no-any-return]
@@ -85,35 +120,11 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         raise ExportError("the model writes to a tensor that shares memory with another") from None
 
 
-def _as_module(model: Any) -> torch.nn.Module:
-    """The modules that a function uses become children, so that their buffers can be state."""
-    if isinstance(model, torch.nn.Module):
-        return model
-    if not callable(model):
-        kind = type(model).__name__
-        raise ExportError(f"the model must be a module, function or ExportedProgram, not {kind}")
-    used = {_OWNER: getattr(model, "__self__", None)}
-    if inspect.isfunction(model) or inspect.ismethod(model):
-        closure = inspect.getclosurevars(model)
-        used |= {**closure.globals, **closure.nonlocals}
-    modules = {name: each for name, each in used.items() if isinstance(each, torch.nn.Module)}
-    wrapper = torch.nn.Module()
-    for name, module in modules.items():
-        is_free = len(modules) > 1 and not hasattr(wrapper, name)
-        wrapper.add_module(name if is_free else _OWNER, module)
-    wrapper.forward = (
-        (lambda *args, **kwargs: model(*args, **kwargs)) if inspect.isbuiltin(model) else model
+def _unserved(program: ExportedProgram, table: Any) -> set[Any]:
+    graphs = (
+        m.graph for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule)
     )
-    return wrapper
-
-
-def _without_repeats(arguments: Any) -> Any:
-    """PyTorch would take a tensor that is passed twice to be one input for ever."""
-    seen: set[int] = set()
-
-    def distinct(tensor: torch.Tensor) -> torch.Tensor:
-        is_repeat = id(tensor) in seen
-        seen.add(id(tensor))
-        return tensor.detach().clone() if is_repeat else tensor
-
-    return tree_map_only(torch.Tensor, distinct, arguments)
+    calls = (
+        node for graph in graphs for node in graph.nodes if str(node.target).startswith("aten.")
+    )
+    return {node.target for node in calls if node.target not in table and not lowering_of(node)}

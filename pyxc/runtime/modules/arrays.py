@@ -26,6 +26,9 @@ def as_array(given: Any, dtype: str, name: str) -> Array:
     if not hasattr(given, "__dlpack__"):
         kind = type(given).__name__
         raise ArgumentError(f"{name} must be a numpy array or a DLPack object, not {kind}")
+    if getattr(given, "is_neg", bool)():
+        # PyTorch would hand over the memory, and forget that it stands for its negation.
+        given = given.resolve_neg()
     try:
         if dtype == "bfloat16" and (bits := _Bfloat16Bits(given)).is_bfloat16:
             return np.from_dlpack(bits).view(dtype_named(dtype))

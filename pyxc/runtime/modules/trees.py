@@ -5,6 +5,8 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from pyxc.errors import ArgumentError
 from pyxc.runtime.buffers import Array
 from pyxc.runtime.modules.manifest import Tree
@@ -16,7 +18,10 @@ def take_apart(tree: Tree, given: Any, name: str, leaves: dict[str, Any]) -> Non
     if kind == "tensor":
         leaves[content] = given
     elif kind in ("constant", "float"):
-        fixed = put_together(tree, {})
+        fixed, given = (
+            put_together(tree, {}),
+            given.item() if isinstance(given, np.generic) else given,
+        )
         # Their texts tell 1 from True, and let NaN equal itself.
         if repr(given) != repr(fixed):
             raise ArgumentError(f"{name} was fixed to {fixed!r} by the export, but is {given!r}")
