@@ -112,6 +112,12 @@ _CPU = Target(
 # A command buffer that is used again goes on copying between the buffers of its first call.
 _RECORD_AFRESH = "--iree-hal-indirect-command-buffers=false"
 
+# IREE leaves a widening op apart from its consumer, and passes its result through shared memory.
+_ONE_LOOP_NEST = (
+    "--iree-hal-preprocess-executables-with="
+    "builtin.module(hal.executable.variant(builtin.module(linalg-fuse-elementwise-ops)))"
+)
+
 # Each feature's SPIR-V capability, and IREE's name for what it can compute or store.
 _SPIRV = {
     "shaderInt64": ("Int64", "int64"),
@@ -146,7 +152,9 @@ def _vulkan(features: frozenset[str]) -> Variant:
     )
     # Indices are 64 bits, and a `bool` is a byte.
     always = ("shaderInt64", "shaderInt8", "storageBuffer8BitAccess")
-    return Variant("spirv", (f"--iree-hal-target-device={device}", _RECORD_AFRESH), always)
+    return Variant(
+        "spirv", (f"--iree-hal-target-device={device}", _RECORD_AFRESH, _ONE_LOOP_NEST), always
+    )
 
 
 _SHORTS = ("shaderInt16", "storageBuffer16BitAccess")

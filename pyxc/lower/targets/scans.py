@@ -37,7 +37,9 @@ def doubled(node: Node) -> Value:
     state = [ops.scalar(1, DType.i64), ops.move_axis(x, axis, 0)]
     if isinstance(length, int):
         for _ in range((length - 1).bit_length()):
-            state = turn(*state)
+            reach, totals = turn(*state)
+            # Fused, each turn would compute all those before it twice.
+            state = [reach, prims.barrier(totals)]
     else:
         types = [each.type for each in state]
         condition = trace(lambda reach, _: reach < ops.scalar(length, DType.i64), *types)
