@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTFLAGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -23,14 +23,14 @@ def adamw(parameters):
     return optimizer, torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
 
 
-def train(task, device, make_optimizer=adamw):
+def train(task, device, make_optimizer=adamw, steps=STEPS):
     """The loss, and the number of compiles so far, after each step."""
     make_model, make_batch = TASKS[task]
     torch.manual_seed(0)
     model = make_model().to(device)
     optimizer, schedule = make_optimizer(model.parameters())
     losses, compiles = [], []
-    for step in range(STEPS):
+    for step in range(steps):
         inputs, targets = make_batch(step % 3)
         optimizer.zero_grad()
         loss = models.classification_loss(model(inputs.to(device)), targets.to(device))

@@ -16,13 +16,13 @@ def evaluated(graph, inputs):
     return outputs, checks[failed]["message"] if failed >= 0 else None
 
 
-def compiled(graph, inputs):
+def compiled(graph, inputs, target="cpu"):
     """The same, from IREE. It must leave its inputs as they were."""
     from pyxc.program import Program
     from pyxc.runtime.buffers import Buffer
 
     buffers = [Buffer.copy_of(array) for array in inputs]
-    run = Program(graph, "cpu").bind([buffers[at] for at in sorted(graph.parameters)])
+    run = Program(graph, target).bind([buffers[at] for at in sorted(graph.parameters)])
     outputs, error = run([each for at, each in enumerate(buffers) if at not in graph.parameters])
     for position, (buffer, array) in enumerate(zip(buffers, inputs, strict=True)):
         assert buffer.array.tobytes() == array.tobytes(), f"input {position} was overwritten"

@@ -21,7 +21,8 @@ MIXES = [
 ]
 # These change a graph's inputs or outputs. `compiled` runs both.
 ON_THE_SIGNATURE = {passes.report_checks, targets.pass_complex_as_pairs}
-PASSES = {each for each in vars(passes).values() if callable(each)} | {*pipeline.passes_for("cpu")}
+PASSES = {each for each in vars(passes).values() if callable(each)}
+PASSES |= {each for target in targets.REWRITES for each in pipeline.passes_for(target, True)}
 PASSES = sorted(PASSES - ON_THE_SIGNATURE, key=lambda each: each.__name__)
 
 

@@ -38,13 +38,13 @@ class IreeEmitter(Emitter):
             results = super().node(node, operands)
         if node.op in (prims.barrier, prims.while_, prims.if_):
             handles = results if isinstance(results, list) else [results]
-            return list(map(self._with_sizes, handles, node.result_types))
+            return list(map(self.with_sizes, handles, node.result_types))
         return results
 
     def region(self, graph: Graph, inputs: Sequence[Handle]) -> list[Handle]:
-        return super().region(graph, list(map(self._with_sizes, inputs, graph.input_types)))
+        return super().region(graph, list(map(self.with_sizes, inputs, graph.input_types)))
 
-    def _with_sizes(self, x: Handle, type_: TensorType) -> Handle:
+    def with_sizes(self, x: Handle, type_: TensorType) -> Handle:
         """States a tensor's sizes again, where IREE would lose track of them."""
         if type_.is_static:
             return x

@@ -11,7 +11,7 @@ from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Node, Op, Value
 from pyxc.ir.types import TensorType
 from pyxc.lower.stablehlo import linalg, mlir, rules
-from pyxc.lower.stablehlo.emitter import SIZE, Rule, emits
+from pyxc.lower.stablehlo.emitter import RULES, SIZE, Rule, emits
 from pyxc.lower.stablehlo.iree_form import IREE_RULES, IreeEmitter, signless
 from pyxc.lower.stablehlo.mlir import Handle, attribute, integer, integers, ir
 
@@ -176,3 +176,13 @@ def _while(e: IreeEmitter, node: Node, *state: Handle) -> list[Handle]:
         return e.from_signless(hidden, type_)
 
     return list(rules.while_(e, node, *map(apart, state, node.result_types)))
+
+
+@emits(prims.reduce, prims.sort, table=IREE_RULES)
+def _with_every_result(e: IreeEmitter, node: Node, *operands: Handle) -> list[Handle] | None:
+    """On a GPU, IREE would put a result that nothing reads in memory that threads share."""
+    if len(node.results) == 1:
+        return None
+    results = RULES[node.op](e, node, *operands)
+    kept = e.op_with_regions("optimization_barrier", node.result_types, results, ())
+    return list(map(e.with_sizes, kept, node.result_types))

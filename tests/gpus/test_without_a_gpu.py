@@ -1,0 +1,118 @@
+"""Choosing a card, and compiling for one, on any machine."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+import pyxc
+from pyxc import pipeline
+from pyxc.errors import CompileError
+from pyxc.ir.text import parse
+from pyxc.runtime.compiler import compile_module
+from pyxc.runtime.gpus import cards, cuda, spirv
+from pyxc.runtime.modules import manifest as manifests
+from pyxc.runtime.targets import TARGETS
+from tests.helpers import moved, randn
+from tests.lower.cases import core, networks
+from tests.opt.commands import pyxc_opt
+from tests.training import TASKS
+from tools import models
+
+SQUARE = "graph(%x: f32[3]) {\n  %y = mul %x, %x\n  return %y\n}"
+
+
+@pytest.mark.parametrize(
+    ("capability", "name"),
+    [(75, "sm_75"), (80, "sm_80"), (90, "sm_89"), (100, "sm_89"), (120, "sm_120")],
+)
+def test_a_card_gets_the_nearest_architecture_at_or_below_it(capability, name):
+    variant = TARGETS["cuda"].fitting(cuda.features_of(capability))
+    source = pipeline.iree_stablehlo(parse(SQUARE), "cuda")
+    assert f".target {name}".encode() in compile_module(source, TARGETS["cuda"], variant)
+
+
+def test_vulkan_is_told_only_of_the_features_that_a_card_has():
+    flags = " ".join(TARGETS["vulkan"].fitting(frozenset({"shaderInt64", "shaderFloat16"})).flags)
+    assert ("fp16" in flags, "fp64" in flags, "Float64" in flags) == (True, False, False)
+
+
+def test_the_user_chooses_among_cards():
+    found = [
+        cards.Card(*each)
+        for each in [("llvmpipe", (), 0), ("Intel 620", (), 2), ("RTX 4090", (), 3)]
+    ]
+    assert [cards.pick(found, wanted) for wanted in (None, "1", "LLVM")] == [2, 1, 0]
+    with pytest.raises(pyxc.PyxcError, match="PYXC_GPU is '3', but the devices are 0: llvmpipe; 1"):
+        cards.pick(found, "3")
+
+
+@pytest.mark.parametrize(
+    ("target", "remedy"), [("vulkan", "libvulkan1"), ("cuda", "NVIDIA's driver")]
+)
+def test_a_missing_driver_says_what_to_install(target, remedy, monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", "/absent.json")
+    monkeypatch.setenv("VK_DRIVER_FILES", "/absent.json")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    code = f"from pyxc.runtime.targets import TARGETS; TARGETS[{target!r}].here()"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert "DeviceError" in done.stderr
+    assert remedy in done.stderr
+
+
+def test_a_kernel_that_shares_memory_is_refused():
+    with pytest.raises(CompileError, match="race"):
+        spirv.make_safe("spirv.GlobalVariable @m : !spirv.ptr<!spirv.array<4 x f32>, Workgroup>")
+
+
+@pytest.mark.parametrize(
+    ("target", "mark"), [("vulkan", b"vulkan-spirv"), ("cuda", b".target sm_80")]
+)
+def test_pyxc_opt_builds_for_a_gpu(target, mark, tmp_path):
+    arguments = f"--target={target}", "--emit=vmfb", "-o", tmp_path / "out.vmfb"
+    assert pyxc_opt(*arguments, stdin=SQUARE) == (0, "", "")
+    assert mark in (tmp_path / "out.vmfb").read_bytes()
+
+
+def test_an_export_records_what_each_gpu_must_have(tmp_path, monkeypatch):
+    def absent(api):
+        raise pyxc.errors.DeviceError("there is no driver")
+
+    monkeypatch.setattr(cards, "chosen", absent)
+    x = randn(3, dtype=torch.float64)
+    pyxc.export(torch.neg, (x,), tmp_path, targets=("cuda", "vulkan", "cpu-aarch64", "cpu-x86_64"))
+    features = {each["variant"]: each["features"] for each in manifests.read(tmp_path)["programs"]}
+    assert (features["sm_80"], features["spirv"][-1]) == (["sm_80"], "shaderFloat64")
+    assert "on cpu" in repr(pyxc.load(tmp_path))
+    with pytest.raises(pyxc.PyxcError, match="cannot run, since there is no driver"):
+        pyxc.load(tmp_path, "cuda")
+
+
+def ptx_for(*tensors):
+    source = pipeline.iree_stablehlo(parse(pyxc.dump(*tensors)), "cuda")
+    return compile_module(source, TARGETS["cuda"], TARGETS["cuda"].anywhere())
+
+
+@pytest.mark.parametrize("task", ["cnn", "gpt"])
+def test_a_backward_pass_compiles_for_cuda(task, dev):
+    make_model, make_batch = TASKS[task]
+    model, (inputs, targets) = make_model().to(dev), moved(make_batch(0), dev)
+    models.classification_loss(model(inputs), targets).backward()
+    program = ptx_for(*(each.grad for each in model.parameters()))
+    assert b".entry" in program
+    assert b"tf32" not in program
+
+
+def test_a_spread_of_ops_compiles_for_cuda(dev):
+    cases = [
+        case
+        for each in (core, networks)
+        for family in each.FAMILIES.values()
+        for case in family.values()
+    ]
+    results = tree_leaves(
+        [function(*moved(arguments, dev)) for function, *arguments in cases[::16]]
+    )
+    assert b".entry" in ptx_for(*filter(torch.is_tensor, results))
