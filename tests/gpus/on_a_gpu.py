@@ -14,10 +14,15 @@ from tests.helpers import CPU, assert_same, count, randn
 
 
 def trains(dev):
+    def sgd(parameters):
+        optimizer = torch.optim.SGD(parameters, lr=0.5)
+        return optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+    # AdamW would triple the compiler's work. `--target` runs the tests that use it.
     for task in training.TASKS:
-        losses, compiles = training.train(task, dev, steps=5)
-        assert losses == pytest.approx(training.train(task, CPU, steps=5)[0], rel=1e-3), task
-        assert compiles[1] == compiles[-1], task
+        losses, compiles = training.train(task, dev, sgd, steps=4)
+        assert losses == pytest.approx(training.train(task, CPU, sgd, steps=4)[0], rel=1e-3), task
+        assert compiles[0] == compiles[-1], task
     assert count("replays") == count("compile_retries") == 0
 
 

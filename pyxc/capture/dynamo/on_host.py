@@ -13,6 +13,7 @@ from pyxc import pipeline, tally
 from pyxc.capture import layouts, lazy_bits, stage_files, torch_internals
 from pyxc.capture.dynamo.segments import Segment
 from pyxc.capture.storage import Layout
+from pyxc.errors import PyxcError
 from pyxc.ir import ops
 from pyxc.ir.builder import trace
 from pyxc.ir.dims import symbol, symbols_in
@@ -89,7 +90,9 @@ class HostCall:
             shape, dtype = type_.resolved_shape(sizes), TORCH_DTYPES[type_.dtype]
             axes = order or tuple(range(len(shape)))
             results.append(torch.empty_permuted(shape, axes, dtype=dtype, device="cpu"))
-            outputs.append(self._lend(~len(outputs), _laid_out(results[-1], order)))
+            outputs.append(
+                self._lend(~len(outputs), results[-1].permute(axes) if order else results[-1])
+            )
         _, error = run(inputs, outputs)
         if error:
             raise error
@@ -150,5 +153,7 @@ def _buffer_over(tensor: torch.Tensor) -> Buffer:
     shape, dtype = tuple(tensor.shape), IR_DTYPES[tensor.dtype].numpy
     if not tensor.numel():
         return Buffer(shape, dtype)
+    if tensor.data_ptr() % ALIGNMENT:
+        raise PyxcError(f"pyxc needs PyTorch's allocator to align tensors to {ALIGNMENT} bytes")
     memory = (ctypes.c_ubyte * tensor.nbytes).from_address(tensor.data_ptr())
     return Buffer(shape, dtype, Block.around(np.frombuffer(memoryview(memory), np.uint8)))
