@@ -1,5 +1,7 @@
 """`torch.pyxc`: the module that PyTorch asks about the device, as it asks `torch.cuda`."""
 
+import contextlib
+
 import torch
 
 from pyxc.capture import autocast, rng, scheduler
@@ -58,3 +60,22 @@ class device:  # noqa: N801  (PyTorch looks for this name)
 
     def __exit__(self, *exception: object) -> None:
         pass
+
+
+class Stream(torch.cpu.Stream):
+    """All work is in one order, and a copy to the host is done when it returns."""
+
+    def synchronize(self) -> None:
+        synchronize()
+
+
+def current_stream(device: object = None) -> Stream:
+    return Stream()
+
+
+def stream(stream: object) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
+def set_device(device: object) -> None:
+    """Each rank has one device, whatever its number."""

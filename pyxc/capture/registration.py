@@ -14,6 +14,7 @@ from pyxc.capture import (
     autograd,
     bare_storages,
     device_module,
+    distributed,
     kernels,
     rng,
     scheduler,
@@ -46,6 +47,7 @@ def _register() -> torch.device:
     torch_internals.wrap_tensor_formatter(_format_on_cpu)
     torch_internals.serve_accelerator_calls(device_module.synchronize)
     bare_storages.install()
+    distributed.install()
     register_optimizer_step_post_hook(_end_step)
     for function in (pyxc.device, pyxc.sync, pyxc.dump, device_module.synchronize, _end_step):
         torch_internals.hide_from_dynamo(function)

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import traceback
 import types
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -257,3 +258,21 @@ def any_decomposition(op: Any) -> Callable[..., Any] | None:
     from torch._decomp import decomposition_table
 
     return decomposition_table.get(op)
+
+
+def is_called_by_backward_engine(caller: types.FrameType) -> bool:
+    """Whether a C++ hook, such as DDP's, made the call in the middle of a backward pass."""
+    return caller.f_code.co_name == "_engine_run_backward" and bool(_C._current_autograd_node())
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    engine: Any = torch.autograd.Variable._execution_engine
+    engine.queue_callback(callback)
+
+
+def override(library: torch.library.Library, op: Any, kernel: Any, key: str) -> None:
+    """Replaces a kernel of PyTorch's own."""
+    hide_from_dynamo(kernel)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        library.impl(op, kernel, key)

@@ -3,11 +3,13 @@
 import os
 
 
+def cores() -> int:
+    """A container may allow fewer than its machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class _Wanted:
-    # A container may allow fewer cores than its machine has.
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    count = cores()
 
 
 def use(count: int) -> None:

@@ -1,0 +1,32 @@
+"""`torch.distributed` on the device. The `pyxc` backend is Gloo, with tensors staged on the host."""
+
+import datetime
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from pyxc.capture.distributed import collectives, pinning
+from pyxc.capture.storage import NAME
+from pyxc.runtime import threads
+
+
+def install() -> None:
+    if dist.is_available() and dist.is_gloo_available():
+        collectives.install()
+        dist.Backend.register_backend(NAME, _new_backend, devices=["cpu", NAME])
+
+
+def _new_backend(store: Any, rank: int, size: int, timeout: datetime.timedelta) -> Any:
+    pinning.install()
+    _divide_cores()
+    return dist.ProcessGroupGloo(store, rank, size, timeout)
+
+
+def _divide_cores() -> None:
+    """`torchrun` gives each rank one thread, however many cores there are."""
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if ranks > 1:
+        share, asked = max(1, threads.cores() // ranks), torch.get_num_threads()
+        torch.set_num_threads(share if asked == 1 else min(asked, share))

@@ -1,0 +1,182 @@
+"""What each rank runs for `test_distributed.py`, under `torchrun`."""
+
+import copy
+import datetime
+import os
+import sys
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as checkpoint
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.nn.parallel import DistributedDataParallel
+
+import pyxc
+from tests.helpers import CPU, assert_same, count, randint, randn
+from tools import models
+
+
+def collectives(dev):
+    def results(place, async_op):
+        def numbers(*shape):
+            return (randn(*shape, seed=RANK).to(place) * 2).T
+
+        def room(*shape):
+            return torch.zeros(shape, device=place)
+
+        root = RANK == 0
+        x, y, z = (
+            numbers(3, 2).contiguous(),
+            room(4)[1:3].add_(RANK + 1),
+            numbers(2, 2).contiguous(),
+        )
+        parts, whole, half, share = [room(2, 3), room(2, 3)], room(4, 3), room(1, 3), room(2, 3)
+        gathered, dealt = [room(2, 3), room(2, 3)] if root else None, room(2, 3)
+        given = numbers(3, 2).contiguous()
+        calls = [
+            lambda **how: dist.all_reduce(x, **how),
+            lambda **how: dist.broadcast(y, 1, **how),
+            lambda **how: dist.all_reduce(z, dist.ReduceOp.MAX, **how),
+            lambda **how: dist.all_gather(parts, given, **how),
+            lambda **how: dist.all_gather_single(whole, given, **how),
+            lambda **how: dist.reduce_scatter_single(half, given, **how),
+            lambda **how: dist.reduce_scatter(share, [given, given + 1], **how),
+            lambda **how: dist.gather(given, gathered, 0, **how),
+            lambda **how: dist.scatter(dealt, [given, -given] if root else None, 0, **how),
+            dist.barrier,
+        ]
+        for work in [call(async_op=async_op) for call in calls]:
+            assert work is None or work.wait()
+        dist.all_reduce(z, async_op=True)
+        dist.barrier()
+        received = room(2, 3)
+        for work in [dist.irecv(received, 1 - RANK), dist.isend(given, 1 - RANK)]:
+            work.wait()
+        return x, y, z, parts, whole, half, share, gathered, dealt, received
+
+    for async_op in (False, True):
+        assert_same(results(dev, async_op), results(CPU, async_op))
+    objects = [None, None]
+    dist.all_gather_object(objects, {"rank": RANK, "tensor": torch.ones(1).to(dev) * RANK})
+    assert [(each["rank"], each["tensor"].item()) for each in objects] == [(0, 0), (1, 1)]
+
+
+class Branches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used, self.spare = models.mlp(6, 16, 16, 3), nn.Linear(6, 3)
+
+    def forward(self, x):
+        return self.used(x)
+
+
+def batch(step, rows, place):
+    return randn(8, 6, seed=step)[rows].to(place), randint(3, 8, seed=step)[rows].to(place)
+
+
+def loss_of(model, step, rows, place):
+    inputs, targets = batch(step, rows, place)
+    return models.classification_loss(model(inputs), targets)
+
+
+def assert_trains_as_one_process(dev, model, make_optimizer, accumulate=False, **options):
+    """Returns how many graphs the last step took."""
+    alone = copy.deepcopy(model)
+    plain = torch.optim.AdamW(alone.parameters(), lr=0.01)
+    shared = DistributedDataParallel(model.to(dev), **options)
+    optimizer, compiles = make_optimizer(shared.parameters(), lr=0.01), []
+    for step in range(8):
+        pyxc.metrics.reset()
+        parts = torch.arange(8).chunk(2)[RANK].chunk(2 if accumulate else 1)
+        for rows in parts[:-1]:
+            with shared.no_sync():
+                (loss_of(shared, step, rows, dev) / len(parts)).backward()
+        (loss_of(shared, step, parts[-1], dev) / len(parts)).backward()
+        loss_of(alone, step, slice(None), CPU).backward()
+        for each in (optimizer, plain):
+            each.step()
+            each.zero_grad()
+        pyxc.sync(wait=True)
+        compiles.append(count("compiles"))
+    graphs = sum(record.hits for record in pyxc.tally.graphs.values())
+    assert compiles[5:] == [0] * 3
+    assert_same(list(model.parameters()), list(alone.parameters()))
+    return graphs
+
+
+def ddp(dev):
+    torch.manual_seed(0)
+    # A bucket for each parameter, and still one graph before the reduction and one after.
+    model = models.mlp(6, 16, 16, 3)
+    assert assert_trains_as_one_process(dev, model, torch.optim.AdamW, bucket_cap_mb=1e-5) == 2
+
+
+def variants(dev):
+    def zero(parameters, lr):
+        return ZeroRedundancyOptimizer(parameters, torch.optim.AdamW, lr=lr)
+
+    torch.manual_seed(0)
+    cases = [
+        (Branches(), torch.optim.AdamW, {"find_unused_parameters": True}),
+        (Branches(), torch.optim.AdamW, {"static_graph": True}),
+        (Branches().used, torch.optim.AdamW, {"accumulate": True, "gradient_as_bucket_view": True}),
+        (Branches().used, zero, {}),
+    ]
+    for model, make_optimizer, options in cases:
+        assert assert_trains_as_one_process(dev, model, make_optimizer, **options) <= 4
+
+
+def resumes(dev):
+    def start():
+        model = DistributedDataParallel(nn.Sequential(nn.Dropout(), Branches().used).to(dev))
+        return model, torch.optim.AdamW(model.parameters(), lr=0.01)
+
+    def state(model, optimizer):
+        weights, moments = get_state_dict(model, optimizer)
+        return {"model": weights, "optimizer": moments, f"random{RANK}": torch.pyxc.get_rng_state()}
+
+    def losses(model, optimizer, steps):
+        for step in steps:
+            loss = loss_of(model, step, slice(RANK, None, 2), dev)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            yield loss.item()
+
+    torch.manual_seed(RANK)
+    unbroken, folder = start(), os.environ["CHECKPOINT"]
+    list(losses(*unbroken, range(3)))
+    checkpoint.save(state(*unbroken), checkpoint_id=folder)
+    wanted, resumed = list(losses(*unbroken, range(3, 6))), start()
+    checkpoint.load(saved := state(*resumed), checkpoint_id=folder)
+    set_state_dict(*resumed, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"])
+    torch.pyxc.set_rng_state(saved[f"random{RANK}"])
+    assert list(losses(*resumed, range(3, 6))) == wanted
+
+
+def outlives_a_rank(dev):
+    model = DistributedDataParallel(Branches().used.to(dev))
+    if RANK == 1:
+        os._exit(0)
+    time.sleep(0.5)
+    for call in (
+        lambda: loss_of(model, 0, slice(None), dev).backward(),
+        lambda: dist.all_reduce(torch.ones(1, device=dev)),
+        lambda: dist.all_reduce(torch.ones(1, device=dev), async_op=True).wait(),
+    ):
+        with pytest.raises(RuntimeError, match=r"gloo|Connection"):
+            call()
+
+
+if __name__ == "__main__":
+    device = pyxc.device()
+    dist.init_process_group("pyxc", timeout=datetime.timedelta(seconds=120))
+    RANK = dist.get_rank()
+    for name in sys.argv[1:]:
+        globals()[name](device)
+        if RANK == 0:
+            print(name, flush=True)

@@ -1,0 +1,27 @@
+"""Two ranks on loopback."""
+
+import pytest
+
+from tests.helpers import run_python
+
+TORCHRUN = (
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+)
+
+
+@pytest.mark.parametrize(
+    ("execution", "checks"),
+    [
+        ("compiled", ["ddp"]),
+        ("reference", ["collectives", "variants", "resumes", "outlives_a_rank"]),
+    ],
+    ids=["compiled", "reference"],
+)
+def test_two_ranks(execution, checks, tmp_path):
+    settings = {"PYXC_EXECUTION": execution, "PYXC_FALLBACK": "error", "CHECKPOINT": tmp_path}
+    printed = run_python(*TORCHRUN, "-m", "tests.distributed.ranks", *checks, **settings)
+    assert printed.split() == checks
