@@ -16,6 +16,7 @@ from pyxc.capture import (
     factories,
     fallback,
     foreach,
+    fused_adam,
     torch_internals,
     transfers,
 )
@@ -59,6 +60,7 @@ _LEFT_TO_PYTORCH = frozenset(
 _OWN_KERNELS: dict[Overload, Kernel] = {
     **data_dependent.KERNELS,
     **factories.KERNELS,
+    **fused_adam.KERNELS,
     aten.empty.memory_format: allocation.empty,
     aten.empty_strided.default: allocation.empty_strided,
     aten.resize_.default: allocation.resize_,

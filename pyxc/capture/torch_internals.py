@@ -245,8 +245,15 @@ def watching_modules(note: Callable[[Any], None]) -> Iterator[None]:
     """Tells of a module before any of its tensors or children is read or assigned."""
     kind: Any = torch.nn.Module
     read, assign = kind.__getattr__, kind.__setattr__
-    kind.__getattr__ = lambda module, name: (note(module), read(module, name))[1]
-    kind.__setattr__ = lambda module, *rest: (note(module), assign(module, *rest))[1]
+
+    def watched(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(module: Any, *rest: Any) -> Any:
+            note(module)
+            return method(module, *rest)
+
+        return call
+
+    kind.__getattr__, kind.__setattr__ = watched(read), watched(assign)
     try:
         yield
     finally:

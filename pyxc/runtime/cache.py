@@ -5,6 +5,7 @@ import hashlib
 import os
 import uuid
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +53,24 @@ def store(key: str, program: bytes) -> None:
         with contextlib.suppress(OSError):
             draft.unlink()
         warn_once(f"pyxc cannot write to its cache in {config.cache_dir}: {error.strerror}")
+
+
+@contextlib.contextmanager
+def claim(key: str) -> Iterator[None]:
+    """Waits for any other process that is making this entry, as the ranks of one job all do."""
+    from filelock import FileLock
+
+    path = _path(key).with_suffix(".lock")
+    with contextlib.ExitStack() as held:
+        # Without the lock, the worst is that two do the same work.
+        with contextlib.suppress(OSError, NotImplementedError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(path, timeout=config.compile_timeout))
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def warn_once(message: str) -> None:

@@ -36,9 +36,17 @@ def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     given = [*_COMMON_FLAGS, *variant.flags]
     recipe = repr((given, target.tunings, target.amend and target.amend.__name__))
     key = cache.key_of(source, recipe, _versions(), processors.identity())
-    if (program := cache.load(key)) is not None:
-        tally.counts["cache_hits"] += 1
-        return program
+    program = cache.load(key)
+    if program is None:
+        with cache.claim(key):
+            # Another process may have been compiling it.
+            if (program := cache.load(key)) is None:
+                return _compile_and_store(key, source, given, target)
+    tally.counts["cache_hits"] += 1
+    return program
+
+
+def _compile_and_store(key: str, source: str, given: list[str], target: Target) -> bytes:
     failures: list[tuple[list[str], str]] = []
     linking = _system_linking_flags() if needs_libm(source, target) else []
     for tuning in target.tunings:

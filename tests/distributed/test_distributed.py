@@ -25,3 +25,10 @@ def test_two_ranks(execution, checks, tmp_path):
     settings = {"PYXC_EXECUTION": execution, "PYXC_FALLBACK": "error", "CHECKPOINT": tmp_path}
     printed = run_python(*TORCHRUN, "-m", "tests.distributed.ranks", *checks, **settings)
     assert printed.split() == checks
+
+
+def test_the_example_learns():
+    printed = run_python(*TORCHRUN, "-m", "examples.distributed", "--steps=20", "--width=32")
+    losses = [float(line.split()[-1]) for line in printed.splitlines()[:-1]]
+    assert losses[-1] < losses[0]
+    assert printed.endswith("tokens a second\n")

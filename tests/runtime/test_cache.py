@@ -1,10 +1,16 @@
 import errno
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from pyxc import pipeline
+from pyxc.ir.text import parse
 from pyxc.runtime import cache
+from pyxc.runtime.compiler import compile_module
+from pyxc.runtime.targets import TARGETS
+from tests.helpers import count
 
 
 @pytest.fixture(autouse=True)
@@ -54,3 +60,14 @@ def test_the_least_recently_used_entries_make_room(folder, monkeypatch):
 
 def test_keys_keep_their_parts_apart():
     assert cache.key_of("ab", "c") != cache.key_of("a", "bc")
+
+
+def test_a_graph_that_is_being_compiled_is_waited_for(compiled):
+    source = pipeline.iree_stablehlo(
+        parse("graph(%x: f32[3]) {\n %y = neg %x\n return %y }"), "cpu"
+    )
+    with ThreadPoolExecutor(3) as pool:
+        programs = pool.map(
+            lambda _: compile_module(source, TARGETS["cpu"], TARGETS["cpu"].here()), range(3)
+        )
+    assert len(set(programs)) == count("compiles") == 1

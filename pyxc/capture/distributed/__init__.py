@@ -1,4 +1,4 @@
-"""`torch.distributed` on the device. The `pyxc` backend is Gloo, with tensors staged on the host."""
+"""`torch.distributed` on the device. The `pyxc` backend is Gloo, on copies in host memory."""
 
 import datetime
 import os

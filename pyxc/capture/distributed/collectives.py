@@ -16,8 +16,8 @@ from pyxc.lower.aten import schemas
 # Each writes its first argument. These also read it.
 _IN_PLACE = "allreduce_ allreduce_coalesced_ broadcast_ reduce_".split()
 _FILLING = """allgather_ _allgather_base_ allgather_coalesced_ allgather_into_tensor_coalesced_
-    reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_ gather_ scatter_ alltoall_
-    alltoall_base_ recv_ recv_any_source_""".split()
+    reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_ gather_ scatter_
+    alltoall_ alltoall_base_ recv_ recv_any_source_""".split()
 _WRITING_NOTHING = ["send", "barrier"]
 
 _GROUPS_OWN = datetime.timedelta(0)

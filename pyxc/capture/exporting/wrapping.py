@@ -76,7 +76,7 @@ class Wrapper(nn.Module):
         try:
             with self._noting_strangers(set(modules.values())):
                 results = call()
-            now = {(path, name): getattr(modules[path], name, None) for path, name in held}
+            now: Any = {(path, name): getattr(modules[path], name, None) for path, name in held}
         finally:
             for (path, name), tensor in held.items():
                 torch_internals.put_back(modules[path], name, tensor)
