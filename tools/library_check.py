@@ -2,8 +2,8 @@
 
     python -m tools.library_check [JOB...]
 
-It downloads the models, and needs the `dev` extra and `sentence-transformers`. Training and encoding
-are in `compiled` mode, and generation in `auto`. A fallback is an error.
+It downloads the models, and needs the `dev` extra and `sentence-transformers`. Training and
+encoding are in `compiled` mode, and generation in `auto`. A fallback is an error.
 """
 
 import contextlib
