@@ -1,12 +1,10 @@
 """One description of each kind of hardware. Its rewrites are in `pyxc.lower.targets`."""
 
-import functools
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from pyxc.errors import DeviceError, SettingError
-from pyxc.runtime import processors
+from pyxc.runtime import cache, processors
 from pyxc.runtime.device import Device, host
 from pyxc.runtime.gpus import cards, cuda, memory, spirv, vulkan
 
@@ -58,18 +56,13 @@ class Target(NamedTuple):
         variant = self.fitting(card.features)
         if missing := self.lacking(variant.features):
             raise DeviceError(f"pyxc cannot use {card.name}, which lacks {', '.join(missing)}")
-        if not card.merit:
-            _warn_of_software(card.name)
+        if card.caveat:
+            cache.warn_once(f"pyxc runs on {card.name}, which {card.caveat}")
         return variant
 
     def anywhere(self) -> Variant:
         """A variant that can be compiled for with no such device at hand."""
         return next(iter(self.exports.values()))[0] if self.api else self.here()
-
-
-@functools.cache
-def _warn_of_software(name: str) -> None:
-    warnings.warn(f"pyxc runs on {name}, which is a software driver and no GPU", stacklevel=1)
 
 
 def _cpu(name: str, *choices: str, features: str = "") -> Variant:
@@ -131,7 +124,7 @@ _SPIRV = {
 
 
 def _vulkan(features: frozenset[str]) -> Variant:
-    """It keeps to the limits that every device has, and uses no subgroups, whose size varies.
+    """Its workgroups are of a size that every device has, and use no subgroups.
 
     IREE's own descriptions each assume a vendor, and on another's give wrong reductions.
     """

@@ -93,6 +93,38 @@ def test_a_loop_may_be_longer_than_a_thread_runs(gpu):
     assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
 
 
+@pytest.mark.parametrize("combine", [None, "add", "max"])
+@pytest.mark.parametrize("count", [random_graphs.N - 1, 128], ids=str)
+def test_a_scatter_by_sorting_keeps_its_result(count, combine):
+    graph = wide_scatter(count, combine)
+    rewritten = pipeline.run_passes(graph, pipeline.passes_for("vulkan"))
+    assert not any(node.op is prims.scatter for node in rewritten.walk())
+    for inputs in map(wide_inputs, [count] if isinstance(count, int) else [0, 1, 77]):
+        assert_agree(evaluated(rewritten, inputs), evaluated(graph, inputs))
+
+
+def wide_scatter(count, combine):
+    def body(table, rows, updates):
+        rows, updates = (ops.narrow(each, 0, 1, count) for each in (rows, updates))
+        return prims.scatter(
+            table, rows, updates, accumulate=bool(combine), combine=combine or "add"
+        )
+
+    shapes = (DType.f32, (9, 768)), (DType.i32, (count + 1,)), (DType.f32, (count + 1, 768))
+    return trace(body, *(TensorType(*each) for each in shapes))
+
+
+def wide_inputs(count):
+    random = np.random.default_rng(0)
+    table, updates = (np.float32(random.integers(1, 9, (rows, 768))) for rows in (9, count + 1))
+    return [table, np.int32(random.choice([-1, 0, 2, 3, 8, 9], count + 1)), updates]
+
+
+def test_a_scatter_of_wide_rows(gpu):
+    graph, inputs = wide_scatter(128, "add"), wide_inputs(128)
+    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
+
+
 def test_threads_do_not_race(gpu):
     def body(x, y):
         wide = ops.reshape(ops.convert(x, DType.f64), (52, 16))

@@ -28,6 +28,7 @@ from pyxc.lower.targets.gpu.angles import reduce_angles_exactly
 from pyxc.lower.targets.gpu.exponentials import expand_exponentials, expand_pow_without_f64
 from pyxc.lower.targets.gpu.races import isolate_every_op, isolate_loop_nests
 from pyxc.lower.targets.gpu.remainders import divide_significands
+from pyxc.lower.targets.gpu.scatters import scatter_by_sorting
 from pyxc.lower.targets.gpu.stages import shorten_loops
 from pyxc.lower.targets.gpu.zeros import hide_zero_factors
 from pyxc.lower.targets.images import (
@@ -113,6 +114,7 @@ def _for_gpus(*functions: Pass) -> Rewrites:
         expand_atan2,
         *functions,
         *_CONVERSIONS,
+        scatter_by_sorting,
         shorten_loops,
         *_LAST,
     )

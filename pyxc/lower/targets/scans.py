@@ -1,6 +1,7 @@
 """The form of a scan along an axis of symbolic length."""
 
 import functools
+from collections.abc import Callable
 
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
@@ -21,30 +22,36 @@ def expand_symbolic_sums(graph: Graph) -> Graph:
 
 
 def doubled(node: Node) -> Value:
-    """Each turn joins every element with the one that is twice as far back as at the last."""
-    x, axis = node.operands[0], node["axis"]
-    length = x.shape[axis]
     combine = functools.partial(_on_tensors, node["body"]) if node.op is prims.scan else prims.add
+    totals = running_totals(ops.move_axis(node.operands[0], node["axis"], 0), combine)
+    return ops.move_axis(totals, 0, node["axis"])
 
-    def turn(reach: Value, totals: Value) -> list[Value]:
+
+def running_totals(x: Value, combine: Callable[..., Value], *runs: Value) -> Value:
+    """Along the first axis. With `runs`, a sorted vector, they start again at each new number.
+
+    Each turn joins every element with the one that is twice as far back as at the last.
+    """
+    length = x.shape[0]
+
+    def turn(reach: Value, totals: Value, *runs: Value) -> list[Value]:
         earlier = prims.iota(size=length, dtype=DType.i64) - reach
-        joined = combine(prims.gather(totals, ops.maximum(earlier, 0)), totals)
-        return [
-            reach * 2,
-            ops.where(ops.broadcast(earlier >= 0, totals.shape, [0]), joined, totals),
-        ]
+        joins, earlier = earlier >= 0, ops.maximum(earlier, 0)
+        for keys in runs:
+            joins = joins & ops.equal(prims.gather(keys, earlier), keys)
+        joined = combine(prims.gather(totals, earlier), totals)
+        totals = ops.where(ops.broadcast(joins, totals.shape, [0]), joined, totals)
+        # Fused, each turn would compute all those before it twice.
+        return [reach * 2, prims.barrier(totals), *runs]
 
-    state = [ops.scalar(1, DType.i64), ops.move_axis(x, axis, 0)]
+    state = [ops.scalar(1, DType.i64), x, *runs]
     if isinstance(length, int):
         for _ in range((length - 1).bit_length()):
-            reach, totals = turn(*state)
-            # Fused, each turn would compute all those before it twice.
-            state = [reach, prims.barrier(totals)]
-    else:
-        types = [each.type for each in state]
-        condition = trace(lambda reach, _: reach < ops.scalar(length, DType.i64), *types)
-        state = list(prims.while_.apply(*state, condition=condition, body=trace(turn, *types)))
-    return ops.move_axis(state[1], 0, axis)
+            state = turn(*state)
+        return state[1]
+    types = [each.type for each in state]
+    condition = trace(lambda reach, *_: reach < ops.scalar(length, DType.i64), *types)
+    return prims.while_.apply(*state, condition=condition, body=trace(turn, *types))[1]
 
 
 @on(prims.scan)

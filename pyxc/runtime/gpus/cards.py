@@ -17,6 +17,8 @@ class Card(NamedTuple):
     merit: int = 1
     # The most bytes that a kernel can address in one buffer.
     largest_buffer: int = 2**63
+    # What the user should be told before running on it.
+    caveat: str | None = None
 
 
 class Api(NamedTuple):

@@ -72,9 +72,7 @@ class Gpu(Device):
         self._pool = Pool(self._allocate)
         self._workspace: Any = None
         self._copies, self._copied = 0, self._hal.create_semaphore(0)
-        self._staging = self._hal.allocator.allocate_buffer(
-            _STAGING_TYPE, _STAGING_USAGE, _STAGING_BYTES
-        )
+        self._staging = self._new_staging()
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
@@ -141,6 +139,18 @@ class Gpu(Device):
         for buffer, region in zip(buffers, regions, strict=True):
             buffer.on_gpu = region
         tally.counts["uploads"] += len(buffers)
+
+    def _new_staging(self) -> Any:
+        allocate = functools.partial(
+            self._hal.allocator.allocate_buffer,
+            allowed_usage=_STAGING_USAGE,
+            allocation_size=_STAGING_BYTES,
+        )
+        try:
+            # Otherwise it is write-combined, and so very slow to read.
+            return allocate(_STAGING_TYPE | int(rt.MemoryType.HOST_CACHED))
+        except (RuntimeError, ValueError):
+            return allocate(_STAGING_TYPE)
 
     def _staged(self) -> Array:
         return self._staging.map().asarray((_STAGING_BYTES,), np.dtype(np.uint8))  # type: ignore[no-any-return]

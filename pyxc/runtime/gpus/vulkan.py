@@ -14,10 +14,14 @@ _MERITS = {"discrete": 3, "integrated": 2, "cpu": 0}
 # Places in `VkPhysicalDeviceFeatures`, which is 55 flags.
 _CORE_FEATURES = {"shaderFloat64": 39, "shaderInt64": 40, "shaderInt16": 41}
 # Offsets in `VkPhysicalDeviceProperties`.
-_VENDOR_AND_DEVICE, _MAX_STORAGE_BUFFER_RANGE = 8, 324
+_VENDOR_AND_DEVICE, _MAX_STORAGE_BUFFER_RANGE, _MAX_WORKGROUPS = 8, 324, 516
 _MOST_DEVICES = 64
 # IREE's kernels index with 32 bits.
 _MOST_BYTES = 2**31 - 1
+_FEW_WORKGROUPS = (
+    "promises only 65,535 workgroups in a kernel. IREE asks for more with tensors of over two "
+    "million elements, so check such work with PYXC_CHECK=1"
+)
 
 
 class _InstanceRequest(ctypes.Structure):
@@ -29,19 +33,20 @@ class _InstanceRequest(ctypes.Structure):
 def _describe(driver: Any, entry: dict[str, Any]) -> Card:
     report = driver.dump_device_info(entry["device_id"])
     facts = dict(re.findall(r"^(\w+): (.*)$", report, re.MULTILINE))
-    core, largest = _ask_vulkan(int(facts["vendor_id"], 16), int(facts["device_id"], 16))
-    features = core | set(re.findall(r"(\w+)=yes", facts["features"]))
-    merit = next((merit for kind, merit in _MERITS.items() if kind in facts["type"]), 1)
-    # The software driver reports the least that Vulkan allows, but has ordinary pointers.
-    return Card(
-        facts["name"],
-        frozenset(features),
-        merit,
-        min(largest, _MOST_BYTES) if merit else _MOST_BYTES,
+    core, largest, workgroups = _ask_vulkan(
+        int(facts["vendor_id"], 16), int(facts["device_id"], 16)
     )
+    features = frozenset(core | set(re.findall(r"(\w+)=yes", facts["features"])))
+    merit = next((merit for kind, merit in _MERITS.items() if kind in facts["type"]), 1)
+    name = facts["name"]
+    if not merit:
+        # It reports the least limits that Vulkan allows, and has none.
+        return Card(name, features, merit, _MOST_BYTES, "is a software driver and no GPU")
+    caveat = _FEW_WORKGROUPS if workgroups <= 65535 else None
+    return Card(name, features, merit, min(largest, _MOST_BYTES), caveat)
 
 
-def _ask_vulkan(vendor: int, model: int) -> tuple[set[str], int]:
+def _ask_vulkan(vendor: int, model: int) -> tuple[set[str], int, int]:
     library = ctypes.CDLL(
         "libvulkan.so.1"
         if sys.platform == "linux"
@@ -59,7 +64,9 @@ def _ask_vulkan(vendor: int, model: int) -> tuple[set[str], int]:
             if struct.unpack_from("II", properties, _VENDOR_AND_DEVICE) == (vendor, model):
                 library.vkGetPhysicalDeviceFeatures(handle, flags)
                 (largest,) = struct.unpack_from("I", properties, _MAX_STORAGE_BUFFER_RANGE)
-                return {name for name, place in _CORE_FEATURES.items() if flags[place]}, largest
+                (workgroups,) = struct.unpack_from("I", properties, _MAX_WORKGROUPS)
+                core = {name for name, place in _CORE_FEATURES.items() if flags[place]}
+                return core, largest, workgroups
     finally:
         library.vkDestroyInstance(instance, None)
     raise DeviceError("Vulkan does not list a device that IREE found")

@@ -1,11 +1,10 @@
 """Keeping each thread's loop short.
 
-IREE gives a whole reduction, scan or scatter to one thread. That is slow, and Mesa's software
+IREE gives a whole reduction, scan or sort to one thread. That is slow, and Mesa's software
 driver silently ends a thread's loops after 65,535 turns.
 """
 
 from pyxc.ir import ops, prims
-from pyxc.ir.counting import repeat
 from pyxc.ir.dims import Dim, ceil_divide, product, surely_less
 from pyxc.ir.graph import Graph, Node, Operand, Value
 from pyxc.ir.primitive import Primitive
@@ -16,12 +15,11 @@ _LONGEST_REDUCTION = 1024
 _LONGEST_PRODUCT = 8192
 _LONGEST_SCAN = 4096
 _LONGEST_SORT = 32
-_MOST_UPDATES = 8192
 
 
 def shorten_loops(graph: Graph) -> Graph:
-    """Splits long reductions, products, scans, sorts and scatters into stages."""
-    graph = rewrite(graph, _product_in_stages, _scan_in_stages, _sort_in_stages, _scatter_in_stages)
+    """Splits long reductions, products, scans and sorts into stages."""
+    graph = rewrite(graph, _product_in_stages, _scan_in_stages, _sort_in_stages)
     return rewrite(graph, _reduction_in_stages)
 
 
@@ -94,20 +92,3 @@ def _sort_in_stages(node: Node) -> Replacement:
         if _fits(node.operands[0].shape[node["axis"]], _LONGEST_SORT)
         else sorting.as_network(node)
     )
-
-
-@on(prims.scatter)
-def _scatter_in_stages(node: Node) -> Replacement:
-    table, rows, updates = node.operands
-    if _fits(rows.size, _MOST_UPDATES):
-        return None
-    count = _chunk_count(rows.size, _MOST_UPDATES)
-    # An update to a row that is out of range is dropped.
-    chunks = [_in_chunks(rows, 0, count, -1), _in_chunks(updates, 0, count, 0)]
-
-    def step(turn: Value, old: Value, *chunked: Value) -> list[Value]:
-        return [
-            prims.scatter(old, *(prims.gather(each, turn) for each in chunked), **node.attributes)
-        ]
-
-    return repeat(count, step, [table], chunks)
