@@ -137,6 +137,21 @@ def test_threads_do_not_race(gpu):
     assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs), [False, False])
 
 
+@pytest.mark.parametrize("length", [random_graphs.N, 27], ids=str)
+def test_no_thread_gets_a_whole_tile(gpu, length):
+    def body(x, y, z):
+        return [prims.matmul(x, y), ops.sum_(z, [1])]
+
+    shapes = (32, 2, 2048), (32, 2048, length), (64, 1024, length)
+    graph = trace(body, *(TensorType(DType.f32, each) for each in shapes))
+    random = np.random.default_rng(0)
+    inputs = [
+        np.float32(random.integers(0, 3, each.resolved_shape({"n": 27})))
+        for each in graph.input_types
+    ]
+    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
+
+
 def test_each_call_copies_from_its_own_input(gpu):
     run = Program(trace(lambda x: ops.reshape(x, (2, 2)), TensorType(DType.i32, (4,))), gpu).bind()
     results = [run([Buffer.copy_of(np.full(4, n, np.int32))])[0][0] for n in range(5)]

@@ -62,6 +62,16 @@ def test_a_missing_driver_says_what_to_install(target, remedy, monkeypatch):
     assert remedy in done.stderr
 
 
+def test_threads_that_a_kernel_cannot_tell_apart_are_dropped():
+    kernel = """spirv.module Logical GLSL450 {
+      %0 = spirv.Load "Input" %__builtin__LocalInvocationId___addr : vector<3xi32>
+      %1 = spirv.CompositeExtract %0[1 : i32] : vector<3xi32>
+      %2 = spirv.Load "Input" %__builtin__WorkgroupId___addr : vector<3xi32>
+      %3 = spirv.CompositeExtract %2[0 : i32] : vector<3xi32>
+      spirv.ExecutionMode @main "LocalSize", 4, 8, 2 }"""
+    assert spirv.make_safe(kernel * 2) == kernel.replace("4, 8, 2", "1, 8, 1") * 2
+
+
 def test_a_kernel_that_shares_memory_is_refused():
     with pytest.raises(CompileError, match="race"):
         spirv.make_safe("spirv.GlobalVariable @m : !spirv.ptr<!spirv.array<4 x f32>, Workgroup>")

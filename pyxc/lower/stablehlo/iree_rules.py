@@ -15,6 +15,9 @@ from pyxc.lower.stablehlo.emitter import RULES, SIZE, Rule, emits
 from pyxc.lower.stablehlo.iree_form import IREE_RULES, IreeEmitter, signless
 from pyxc.lower.stablehlo.mlir import Handle, attribute, integer, integers, ir
 
+# A row of this many fills a GPU's workgroup by itself.
+_THREADS = 64
+
 
 def _replaces(op: Op, only_if_symbolic: bool = True) -> Callable[[Rule], Rule]:
     """Registers a rule whose operands and one result are signless."""
@@ -124,11 +127,39 @@ def _gather(e: IreeEmitter, node: Node, table: Handle, rows: Handle) -> Handle:
 @_replaces(prims.matmul)
 def _matmul(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
     result = signless(node.result.type)
+    if not (isinstance(columns := result.shape[-1], int) and columns % _THREADS == 0):
+        return _matmul_by_element(e, node, x, y)
     *batch, m, n, k = linalg.loops(result.rank + 1)
     of_x = [k, m] if node.attributes.get("transpose_x") else [m, k]
     of_y = [n, k] if node.attributes.get("transpose_y") else [k, n]
     factors, zeros = [(x, batch + of_x), (y, batch + of_y)], linalg.zeros(e, result)
     return linalg.generic(factors, zeros, linalg.multiply_add(e, result), reductions=1)
+
+
+def _matmul_by_element(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
+    """One loop over the result. Of several symbolic ones, IREE may give a GPU's thread most."""
+    result, index = signless(node.result.type), ir.IndexType.get()
+    depth = node.operands[0].shape[-2 if node.attributes.get("transpose_x") else -1]
+    sizes, flat = list(map(e.size, result.shape)), result.with_shape([result.size])
+
+    def step(_: Handle, total: Handle) -> Handle:
+        rest, k = (e.op("linalg.index", index, dim=integer(loop)) for loop in (0, 1))
+        place: list[Handle] = []
+        for size in reversed(sizes):
+            place.insert(0, e.op("arith.remui", index, rest, size))
+            rest = e.op("arith.divui", index, rest, size)
+        *batch, m, n = place
+        of_x = [k, m] if node.attributes.get("transpose_x") else [m, k]
+        of_y = [n, k] if node.attributes.get("transpose_y") else [k, n]
+        pairs = (x, of_x), (y, of_y)
+        factors = (e.op("tensor.extract", total.type, each, *batch, *at) for each, at in pairs)
+        return linalg.multiply_add(e, result)(*factors, total)
+
+    # It is never read, and only gives the sums their length.
+    extent = linalg.empty(e, result.with_shape([depth]))
+    sums = linalg.generic([(extent, ["d1"])], linalg.zeros(e, flat), step, reductions=1)
+    shapes = map(e.symbolic_sizes, (flat.shape, result.shape))
+    return e.segmented("flow.tensor.reshape", result, [sums], *shapes)
 
 
 @_replaces(prims.cumsum, only_if_symbolic=False)

@@ -30,6 +30,7 @@ from pyxc.lower.targets.gpu.races import isolate_every_op, isolate_loop_nests
 from pyxc.lower.targets.gpu.remainders import divide_significands
 from pyxc.lower.targets.gpu.scatters import scatter_by_sorting
 from pyxc.lower.targets.gpu.stages import shorten_loops
+from pyxc.lower.targets.gpu.threads import even_out_threads
 from pyxc.lower.targets.gpu.zeros import hide_zero_factors
 from pyxc.lower.targets.images import (
     convolutions_as_matmuls,
@@ -101,7 +102,7 @@ class Rewrites(NamedTuple):
     last_resort: tuple[Pass, ...] = ()
 
 
-def _for_gpus(*functions: Pass) -> Rewrites:
+def _for_gpus(functions: tuple[Pass, ...], shapes: tuple[Pass, ...] = ()) -> Rewrites:
     forms = (
         *_FIRST,
         widen_byte_scans,
@@ -118,7 +119,9 @@ def _for_gpus(*functions: Pass) -> Rewrites:
         shorten_loops,
         *_LAST,
     )
-    return Rewrites(forms, (hide_zero_factors, isolate_loop_nests, *_BARRIERS), (isolate_every_op,))
+    return Rewrites(
+        forms, (hide_zero_factors, *shapes, isolate_loop_nests, *_BARRIERS), (isolate_every_op,)
+    )
 
 
 _CPU_FORMS = (
@@ -141,6 +144,8 @@ _CPU_FORMS = (
 REWRITES = {
     "cpu": Rewrites(_CPU_FORMS, (fuse_kernels, *_BARRIERS)),
     # `tanh` becomes `expm1`, and that becomes `exp` and `log`.
-    "vulkan": _for_gpus(expand_exponentials, keep_small_arguments, expand_exponentials),
-    "cuda": _for_gpus(keep_small_arguments),
+    "vulkan": _for_gpus(
+        (expand_exponentials, keep_small_arguments, expand_exponentials), (even_out_threads,)
+    ),
+    "cuda": _for_gpus((keep_small_arguments,)),
 }
