@@ -1,5 +1,6 @@
 """What programs run on. A device lives as long as the process."""
 
+import abc
 import contextlib
 import ctypes
 import functools
@@ -16,7 +17,7 @@ from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Block, Buffer, pool
 
 
-class Device:
+class Device(abc.ABC):
     def __init__(self) -> None:
         # Buffers may outlive the interpreter's last clean-up, which the checker would report.
         rt.disable_leak_checker()
@@ -34,19 +35,19 @@ class Device:
             raise PyxcError("pyxc cannot run programs in a forked process; use the spawn method")
         return self._lock
 
+    @abc.abstractmethod
     def hal_module(self) -> Any:
         """The module through which a program runs now."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any], pooled: bool = True) -> Buffer:
         """For a program to fill. Unless it is `pooled`, its array may outlive it."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def arguments(
         self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], workspace: int | None
     ) -> Iterator[Any]:
         """What a function takes for these. Only the holder of the turn may ask."""
-        raise NotImplementedError
 
 
 class Host(Device):

@@ -104,7 +104,7 @@ def _kernel(op: Any, *args: Any, **kwargs: Any) -> Any:
         torch_internals.after_backward(_run_postponed)
     else:
         work.start()
-    return (first, work.boxed()) if len(op._schema.returns) == 2 else work.boxed()
+    return (first, work.boxed()) if schemas.result_count(op) == 2 else work.boxed()
 
 
 def _run_postponed() -> None:

@@ -1,7 +1,7 @@
 """DDP's `find_unused_parameters` asks for pinned memory, which a Python device cannot provide.
 
-Nothing here needs it, so the CPU's allocations ignore the request. That slows each of them,
-so it starts only with a process group.
+Nothing here needs it, so the CPU's allocations ignore the request. That slows each of them, so it
+starts only with a process group.
 """
 
 import functools

@@ -62,6 +62,10 @@ def qualified_name(op: Overload) -> str:
     return str(op._schema.name)
 
 
+def result_count(op: Overload) -> int:
+    return len(op._schema.returns)
+
+
 def overload_named(name: str) -> Overload | None:
     """The op for a name such as `aten.add.Tensor`, if there is one."""
     namespace, _, rest = name.partition(".")
