@@ -1,4 +1,5 @@
 PYTHON ?= python3
+TESTFLAGS ?= -m 'not slow'
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed

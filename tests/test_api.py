@@ -24,7 +24,7 @@ def test_a_setting_comes_from_code_then_its_variable_then_its_default(monkeypatc
 
 
 def test_bad_settings_say_what_is_accepted(monkeypatch):
-    with pytest.raises(pyxc.PyxcError, match=r"must be 'cpu', not 'tpu'"):
+    with pytest.raises(pyxc.PyxcError, match=r"must be 'cpu' or 'vulkan' or 'cuda', not 'tpu'"):
         pyxc.device("tpu")
     with pytest.raises(pyxc.PyxcError, match="positive number"):
         pyxc.config.compile_timeout = 0

@@ -1,11 +1,14 @@
 import re
 
+import pytest
+
 from examples import pretrained
 from tests.helpers import run_python
 from tests.test_models import bert
 from tools import benchmark, benchmark_export
 
 
+@pytest.mark.slow
 def test_the_demo_trains_samples_and_reports():
     output = run_python("-m", "examples.demo", "--steps", 20, PYXC_FALLBACK="error")
     first, last = map(float, re.findall(r"step +\d+  loss (\S+)", output))

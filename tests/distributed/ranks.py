@@ -51,8 +51,6 @@ def collectives(dev):
         ]
         for work in [call(async_op=async_op) for call in calls]:
             assert work is None or work.wait()
-        dist.all_reduce(z, async_op=True)
-        dist.barrier()
         received = room(2, 3)
         for work in [dist.irecv(received, 1 - RANK), dist.isend(given, 1 - RANK)]:
             work.wait()

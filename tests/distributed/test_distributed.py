@@ -21,12 +21,14 @@ TORCHRUN = (
     ],
     ids=["compiled", "reference"],
 )
+@pytest.mark.slow
 def test_two_ranks(execution, checks, tmp_path):
     settings = {"PYXC_EXECUTION": execution, "PYXC_FALLBACK": "error", "CHECKPOINT": tmp_path}
     printed = run_python(*TORCHRUN, "-m", "tests.distributed.ranks", *checks, **settings)
     assert printed.split() == checks
 
 
+@pytest.mark.slow
 def test_the_example_learns():
     printed = run_python(*TORCHRUN, "-m", "examples.distributed", "--steps=20", "--width=32")
     losses = [float(line.split()[-1]) for line in printed.splitlines()[:-1]]

@@ -1,5 +1,6 @@
 """The two example apps, on tiny models with random weights."""
 
+import pytest
 import torch
 import transformers as hf
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -21,6 +22,7 @@ def saved(model, folder):
     return tokenizer.backend_tokenizer
 
 
+@pytest.mark.slow
 def test_search(tmp_path, one_build, capsys):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
@@ -33,6 +35,7 @@ def test_search(tmp_path, one_build, capsys):
     assert second < "1.00"
 
 
+@pytest.mark.slow
 def test_generation(tmp_path, one_build, capsys):
     torch.manual_seed(0)
     config = hf.GPT2Config(vocab_size=10, n_embd=16, n_head=2, n_layer=1, initializer_range=1.0)

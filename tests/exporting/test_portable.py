@@ -36,6 +36,7 @@ for folder in map(pathlib.Path, sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 def test_xla_runs_a_transformer_and_a_cnn(tmp_path, one_build):
     torch.manual_seed(0)
     cases = {

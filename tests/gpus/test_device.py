@@ -18,6 +18,7 @@ CHECKS = [
 
 
 @pytest.mark.parametrize("checks", [["trains"], CHECKS], ids=["training", "memory and dtypes"])
+@pytest.mark.slow
 def test_the_device(gpu, checks):
     assert run_python("-m", "tests.gpus.on_a_gpu", gpu, *checks).split() == checks
 
@@ -34,6 +35,7 @@ def test_an_exported_module_keeps_its_state_on_the_gpu(gpu, tmp_path):
     assert_same(as_tensors(module.state()["1.running_mean"]), model[1].running_mean)
 
 
+@pytest.mark.slow
 def test_the_gpu_check_finds_a_wrong_result(gpu, tmp_path, capsys):
     assert gpu_check.main(["build", str(tmp_path), "mlp_training", "--targets", gpu]) == 0
     command = ["run", str(tmp_path), "--target", gpu, "--seconds", "0.001"]

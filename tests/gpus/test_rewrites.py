@@ -54,6 +54,7 @@ def test_functions_are_accurate_with_no_wider_dtype(dtype):
 
 
 @pytest.mark.parametrize("dtype", [DType.f32, DType.f64], ids=str)
+@pytest.mark.slow
 def test_functions_are_accurate(gpu, dtype):
     assert_accurate(compiled(*functions(dtype), gpu)[0], dtype)
 
@@ -88,6 +89,7 @@ def test_loops_in_stages_keep_their_results(length):
         assert_agree(evaluated(rewritten, inputs), evaluated(graph, inputs))
 
 
+@pytest.mark.slow
 def test_a_loop_may_be_longer_than_a_thread_runs(gpu):
     graph, inputs = long_loops(70_001), long_inputs(70_001)
     assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
@@ -159,6 +161,7 @@ def test_each_call_copies_from_its_own_input(gpu):
 
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
+@pytest.mark.slow
 def test_a_random_graph(gpu, symbolic):
     case = random_graphs.random_case(0, steps=5, strands=4, symbolic=symbolic)
     result = compiled(pipeline.optimize(case.graph), case.inputs, gpu)

@@ -106,6 +106,7 @@ def ptx_for(*tensors):
 
 
 @pytest.mark.parametrize("task", ["cnn", "gpt"])
+@pytest.mark.slow
 def test_a_backward_pass_compiles_for_cuda(task, dev):
     make_model, make_batch = TASKS[task]
     model, (inputs, targets) = make_model().to(dev), moved(make_batch(0), dev)
@@ -115,6 +116,7 @@ def test_a_backward_pass_compiles_for_cuda(task, dev):
     assert b"tf32" not in program
 
 
+@pytest.mark.slow
 def test_a_spread_of_ops_compiles_for_cuda(dev):
     cases = [
         case

@@ -36,7 +36,6 @@ class _Work(dist.Work):
     def __init__(self, op: Any, first: Any, rest: list[Any]) -> None:
         super().__init__()
         self._op, self._first, self._rest = op, first, rest
-        self.is_receiving = "recv" in str(op)
         self._staged: Any = None
         self._on_cpu: Any = None
         self._done: torch.futures.Future[Any] = torch.futures.Future()
@@ -91,10 +90,6 @@ def _kernel(op: Any, *args: Any, **kwargs: Any) -> Any:
     )
     if not postpones:
         _run_postponed()
-    if name == "barrier":
-        # On the CPU, a barrier also ends the collectives that nothing has waited for.
-        for each in [each for each in _Work.unclaimed if not each.is_receiving]:
-            each.finish()
     if name in _WRITING_NOTHING:
         return op(*tree_map_only(torch.Tensor, _copy_of, [first, *rest]))
     work = _Work(op, first, rest)

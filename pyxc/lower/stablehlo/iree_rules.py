@@ -127,7 +127,9 @@ def _gather(e: IreeEmitter, node: Node, table: Handle, rows: Handle) -> Handle:
 @_replaces(prims.matmul)
 def _matmul(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
     result = signless(node.result.type)
-    if not (isinstance(columns := result.shape[-1], int) and columns % _THREADS == 0):
+    is_wide = isinstance(columns := result.shape[-1], int) and columns % _THREADS == 0
+    # Unsigned bytes cannot be read one at a time.
+    if not is_wide and result == node.result.type:
         return _matmul_by_element(e, node, x, y)
     *batch, m, n, k = linalg.loops(result.rank + 1)
     of_x = [k, m] if node.attributes.get("transpose_x") else [m, k]
