@@ -13,7 +13,7 @@ from pyxc import tally
 from pyxc.errors import CompileError
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Buffer
-from pyxc.runtime.gpus.memory import is_exhaustion
+from pyxc.runtime.gpus.memory import is_exhaustion, is_loss
 from pyxc.runtime.targets import Target
 
 
@@ -23,7 +23,8 @@ def _loading() -> Iterator[None]:
         with tally.timing("loading"):
             yield
     except (IndexError, RuntimeError, ValueError) as error:
-        if is_exhaustion(error) and "memory" in str(error).lower():
+        # These are no fault of the program's.
+        if is_loss(error) or (is_exhaustion(error) and "memory" in str(error).lower()):
             raise
         raise CompileError(f"IREE could not load its program: {error}") from None
 

@@ -6,6 +6,8 @@ import torch
 from torch import nn
 
 import pyxc
+from pyxc.runtime import executable
+from pyxc.runtime.targets import TARGETS
 from tests.helpers import as_tensors, assert_same, count, randn, run_python
 from tools import gpu_check
 
@@ -21,6 +23,12 @@ CHECKS = [
 @pytest.mark.slow
 def test_the_device(gpu, checks):
     assert run_python("-m", "tests.gpus.on_a_gpu", gpu, *checks).split() == checks
+
+
+def test_a_lost_device_is_not_blamed_on_the_program(gpu):
+    with pytest.raises(pyxc.PyxcError, match="the driver has lost"):  # noqa: SIM117
+        with TARGETS[gpu].device().turn(), executable._loading():
+            raise RuntimeError("DATA_LOSS; VK_ERROR_DEVICE_LOST")
 
 
 def test_an_exported_module_keeps_its_state_on_the_gpu(gpu, tmp_path):

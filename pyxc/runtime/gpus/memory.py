@@ -81,6 +81,10 @@ class Gpu(Device):
             try:
                 yield
             except (RuntimeError, ValueError) as error:
+                if is_loss(error):
+                    raise DeviceError(
+                        f"the driver has lost {self.card.name}; start the process again"
+                    ) from error
                 if not is_exhaustion(error):
                     raise
                 raise OutOfDeviceMemory(
@@ -183,6 +187,10 @@ class Gpu(Device):
         self._pool.release()
         allocator.trim()
         return allocate()
+
+
+def is_loss(error: Exception) -> bool:
+    return "DEVICE_LOST" in str(error)
 
 
 def is_exhaustion(error: Exception) -> bool:
