@@ -42,7 +42,9 @@ def add_programs(
     def emitted(kind: str, last_resort: bool) -> str:
         passes = pipeline.passes_for(kind, last_resort)
         lowered = {name: pipeline.run_passes(graph, passes) for name, graph in graphs.items()}
-        return emit_functions_for_iree({name: (lowered[name], weights[name]) for name in graphs})
+        return emit_functions_for_iree(
+            {name: (lowered[name], weights[name]) for name in graphs}, kind
+        )
 
     def compiled(name: str, variant: Variant) -> tuple[Build, bytes]:
         target = EXPORTED[name]

@@ -82,4 +82,4 @@ def portable_stablehlo(optimized: Graph) -> str:
 def iree_stablehlo(optimized: Graph, target: str, last_resort: bool = False) -> str:
     from pyxc.lower.stablehlo import emit_for_iree
 
-    return emit_for_iree(run_passes(optimized, passes_for(target, last_resort)))
+    return emit_for_iree(run_passes(optimized, passes_for(target, last_resort)), target)

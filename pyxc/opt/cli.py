@@ -93,7 +93,7 @@ def _emit(graph: Graph, options: argparse.Namespace) -> bytes:
 
     if options.emit == "stablehlo":
         return stablehlo.emit_portable(graph).encode()
-    source = stablehlo.emit_for_iree(graph)
+    source = stablehlo.emit_for_iree(graph, options.target)
     if options.emit == "iree":
         return source.encode()
 

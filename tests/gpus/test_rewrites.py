@@ -154,6 +154,23 @@ def test_no_thread_gets_a_whole_tile(gpu, length):
     assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
 
 
+def test_a_wide_product_of_symbolic_height(gpu):
+    types = TensorType(DType.f32, (random_graphs.N, 8)), TensorType(DType.f32, (8, 128))
+    graph, inputs = (
+        trace(prims.matmul, *types),
+        [np.ones(s, np.float32) for s in [(5, 8), (8, 128)]],
+    )
+    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
+
+
+def test_a_symbolic_count_is_compared_rightly(gpu):
+    def body(x):
+        return ops.convert(ops.iota(x.shape, 0) >= 32, DType.i32)
+
+    graph = trace(body, TensorType(DType.f32, (random_graphs.N,)))
+    assert compiled(graph, [np.zeros(34, np.float32)], gpu)[0][0].tolist() == [0] * 32 + [1] * 2
+
+
 def test_each_call_copies_from_its_own_input(gpu):
     run = Program(trace(lambda x: ops.reshape(x, (2, 2)), TensorType(DType.i32, (4,))), gpu).bind()
     results = [run([Buffer.copy_of(np.full(4, n, np.int32))])[0][0] for n in range(5)]

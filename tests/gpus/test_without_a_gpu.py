@@ -15,7 +15,7 @@ from pyxc.runtime.compiler import compile_module
 from pyxc.runtime.gpus import cards, cuda, spirv
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.targets import TARGETS
-from tests.helpers import moved, randn
+from tests.helpers import lowered_export, moved, randn
 from tests.lower.cases import core, networks
 from tests.opt.commands import pyxc_opt
 from tests.training import TASKS
@@ -98,6 +98,13 @@ def test_an_export_records_what_each_gpu_must_have(tmp_path, monkeypatch):
     assert "on cpu" in repr(pyxc.load(tmp_path))
     with pytest.raises(pyxc.PyxcError, match="cannot run, since there is no driver"):
         pyxc.load(tmp_path, "cuda")
+
+
+def test_a_product_of_symbolic_sizes_compiles_for_cuda():
+    sizes = ({0: torch.export.Dim("batch"), 1: torch.export.Dim("length")},)
+    graph, _ = lowered_export(lambda x: x @ x.mT, randn(2, 3, 8), dynamic_shapes=sizes)
+    source = pipeline.iree_stablehlo(graph, "cuda")
+    assert b".entry" in compile_module(source, TARGETS["cuda"], TARGETS["cuda"].anywhere())
 
 
 def ptx_for(*tensors):

@@ -19,12 +19,12 @@ def emit_portable(graph: Graph) -> str:
     return emitter.module_text(lambda: emitter.main(graph))
 
 
-def emit_for_iree(graph: Graph) -> str:
+def emit_for_iree(graph: Graph, target: str) -> str:
     """A module with the calling convention of `pyxc.runtime.executable`."""
     names = [f"p{number}" for number in range(len(graph.parameters))]
-    return emit_functions_for_iree({"main": (graph, names)})
+    return emit_functions_for_iree({"main": (graph, names)}, target)
 
 
-def emit_functions_for_iree(graphs: Functions) -> str:
-    emitter, plan = IreeEmitter(), share_globals(graphs)
+def emit_functions_for_iree(graphs: Functions, target: str) -> str:
+    emitter, plan = IreeEmitter(target), share_globals(graphs)
     return emitter.module_text(lambda: emitter.program(plan))

@@ -22,8 +22,9 @@ class IreeEmitter(Emitter):
     Left alone, IREE puts all results in one allocation, and allocates afresh at every call.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, target: str) -> None:
         super().__init__()
+        self.target = target
         # The name of each kernel, by its text, since a model's layers repeat them.
         self.executables: dict[str, str] = {}
         self._first: Handle = None

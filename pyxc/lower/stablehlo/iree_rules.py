@@ -129,7 +129,7 @@ def _matmul(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
     result = signless(node.result.type)
     is_wide = isinstance(columns := result.shape[-1], int) and columns % _THREADS == 0
     # Unsigned bytes cannot be read one at a time.
-    if not is_wide and result == node.result.type:
+    if e.target == "vulkan" and not is_wide and result == node.result.type:
         return _matmul_by_element(e, node, x, y)
     *batch, m, n, k = linalg.loops(result.rank + 1)
     of_x = [k, m] if node.attributes.get("transpose_x") else [m, k]
@@ -139,7 +139,7 @@ def _matmul(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
 
 
 def _matmul_by_element(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
-    """One loop over the result. Of several symbolic ones, IREE may give a GPU's thread most."""
+    """One loop over the result. Of several symbolic ones, IREE may give one thread most."""
     result, index = signless(node.result.type), ir.IndexType.get()
     depth = node.operands[0].shape[-2 if node.attributes.get("transpose_x") else -1]
     sizes, flat = list(map(e.size, result.shape)), result.with_shape([result.size])

@@ -30,7 +30,18 @@ def zeros(e: IreeEmitter, type_: TensorType) -> Handle:
     element = scalar_type(type_)
     zero = attribute(f"{'0.0' if type_.dtype.is_float else 0} : {element}")
     constant = e.op("arith.constant", element, value=zero)
-    return generic([], empty(e, type_), lambda _: constant)
+    # Any other start of a sum, IREE adds afterwards, in a loop nest of its own.
+    fill = ir.Operation.create(
+        "linalg.fill",
+        results=[mlir.tensor_type(type_)],
+        operands=[constant, empty(e, type_)],
+        attributes={"operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 1])},
+        regions=1,
+    )
+    block = fill.regions[0].blocks.append(element, element)
+    with ir.InsertionPoint(block):
+        ir.Operation.create("linalg.yield", operands=[block.arguments[0]])
+    return fill.result
 
 
 def multiply_add(e: IreeEmitter, result: TensorType) -> Callable[..., Handle]:

@@ -6,6 +6,7 @@ from pyxc.errors import CompileError
 
 _FLOAT_OP = re.compile(r"(= spirv\.(?:FAdd|FSub|FMul|FDiv|FNegate|VectorTimesScalar) [^:{]*) :")
 _SHARED_MEMORY = re.compile(r"spirv\.GlobalVariable .*, Workgroup>")
+_SIGN_EXTENSION = re.compile(r"%(\w+) = spirv\.SConvert (%\w+) : (\S*i(\d+)>?) to (\S*i(\d+)>?)")
 _KERNEL = re.compile(r'spirv\.module .*?"LocalSize", \d+, \d+, \d+', re.DOTALL)
 _THREAD_AXIS = re.compile(
     r"(%\w+) = spirv\.Load \"Input\" %__builtin__(\w+?)__|CompositeExtract (%\w+)\[(\d)"
@@ -16,6 +17,7 @@ def make_safe(module: str) -> str:
     if _SHARED_MEMORY.search(module):
         raise CompileError("a kernel's threads share memory, in which IREE lets them race")
     module = _KERNEL.sub(lambda found: _without_twin_threads(found[0]), module)
+    module = _SIGN_EXTENSION.sub(_by_shifting, module)
     # Otherwise a driver takes `(a + b) - b` to be `a`. Products keep their explicit `fma`s.
     return _FLOAT_OP.sub(r"\1 {no_contraction} :", module)
 
@@ -30,3 +32,17 @@ def _without_twin_threads(kernel: str) -> str:
             read.add(int(axis))
     start, *sizes = kernel.rsplit(", ", 3)
     return ", ".join([start, *(size if axis in read else "1" for axis, size in enumerate(sizes))])
+
+
+def _by_shifting(found: re.Match[str]) -> str:
+    """Mesa's software driver compares a sign-extended index with a constant wrongly."""
+    name, operand, narrow, narrow_bits, wide, wide_bits = found.groups()
+    if (gap := int(wide_bits) - int(narrow_bits)) < 0:
+        return found[0]
+    amount = f"dense<{gap}>" if wide.startswith("vector") else gap
+    return (
+        f"%gap{name} = spirv.Constant {amount} : {wide}\n"
+        f"%wide{name} = spirv.UConvert {operand} : {narrow} to {wide}\n"
+        f"%high{name} = spirv.ShiftLeftLogical %wide{name}, %gap{name} : {wide}, {wide}\n"
+        f"%{name} = spirv.ShiftRightArithmetic %high{name}, %gap{name} : {wide}, {wide}"
+    )
