@@ -37,35 +37,63 @@ _context = multiprocessing.get_context("spawn")
 
 
 class Side:
-    def __init__(self, workload: str, name: str, folder: str) -> None:
-        self.connection, theirs = _context.Pipe()
-        # Not a daemon, which could not start Inductor's own workers.
-        self.process = _context.Process(target=serve, args=(theirs, workload, name, folder))
-        self.process.start()
-        theirs.close()
+    """A process for each rank. Times and results are the first rank's."""
+
+    def __init__(self, workload: str, name: str, folder: str, ranks: int) -> None:
+        self.connections, self.processes = [], []
+        for rank in range(ranks):
+            ours, theirs = _context.Pipe()
+            # Not a daemon, which could not start Inductor's own workers.
+            process = _context.Process(
+                target=serve, args=(theirs, workload, name, folder, rank, ranks)
+            )
+            process.start()
+            theirs.close()
+            self.connections.append(ours)
+            self.processes.append(process)
         self.rounds: list[list[float]] = []
         self.compiles: list[int] = []
 
+    def answers(self) -> list[Any]:
+        return [connection.recv() for connection in self.connections]
+
+    def ask(self, calls: int) -> list[Any]:
+        for connection in self.connections:
+            connection.send(calls)
+        return self.answers()
+
     def run(self, calls: int) -> list[np.ndarray]:
         time.sleep(SETTLE_SECONDS)
-        self.connection.send(calls)
-        seconds, results, compiles = zip(*self.connection.recv(), strict=True)
-        self.rounds.append(list(seconds))
-        self.compiles += compiles
-        return list(results)
+        answers = self.ask(calls)
+        self.rounds.append([call.seconds for call in answers[0]])
+        self.compiles += [
+            sum(call.compiles for call in each) for each in zip(*answers, strict=True)
+        ]
+        return [call.sample for call in answers[0]]
 
     def finish(self) -> dict[str, Any]:
-        self.connection.send(0)
-        facts = self.connection.recv()
-        self.process.join()
+        facts = self.ask(0)[0]
+        for process in self.processes:
+            process.join()
         medians = [statistics.median(each) for each in self.rounds[1:]]
         return facts | {"first_call": self.rounds[0][0], "rounds": medians}
 
 
-def measure(workload: str, names: list[str], rounds: int, folder: str) -> dict[str, Any]:
-    sides = {name: Side(workload, name, tempfile.mkdtemp(dir=folder)) for name in names}
+def measure(workload: str, names: list[str], rounds: int, ranks: int = 1) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            sides = {
+                name: Side(workload, name, tempfile.mkdtemp(dir=folder), ranks) for name in names
+            }
+            return _take_turns(workload, sides, rounds)
+        finally:
+            for process in multiprocessing.active_children():
+                process.kill()
+
+
+def _take_turns(workload: str, sides: dict[str, Side], rounds: int) -> dict[str, Any]:
     for side in sides.values():
-        side.connection.recv()
+        side.answers()
 
     def run_all(calls: int) -> None:
         results = {name: side.run(calls) for name, side in sides.items()}
@@ -119,18 +147,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options, results = parse_arguments(), {}
-    try:
-        for name in options.workloads or WORKLOADS:
-            print(f"Running {name}", file=sys.stderr)
-            is_inference = WORKLOADS[name].kind == "inference"
-            sides = [side for side in options.sides if is_inference or side != "onnx_runtime"]
-            with tempfile.TemporaryDirectory() as folder:
-                results[name] = measure(name, sides, options.rounds, folder)
-            if options.json:
-                options.json.write_text(json.dumps(results))
-    finally:
-        for process in multiprocessing.active_children():
-            process.kill()
+    for name in options.workloads or WORKLOADS:
+        print(f"Running {name}", file=sys.stderr)
+        is_inference = WORKLOADS[name].kind == "inference"
+        sides = [side for side in options.sides if is_inference or side != "onnx_runtime"]
+        results[name] = measure(name, sides, options.rounds)
+        if options.json:
+            options.json.write_text(json.dumps(results))
     benchmark_report.print_tables(results, in_new_process(machine.peak_flops))
     print(in_new_process(machine.recording_cost))
     if options.chart:

@@ -6,7 +6,6 @@ The method is that of `tools.benchmark`. Each ratio is the median over the round
 """
 
 import argparse
-import multiprocessing
 import statistics
 import subprocess
 import sys
@@ -27,8 +26,7 @@ print(flush=True)
 
 
 def speed_row(name: str, rounds: int) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        results = benchmark.measure(name, ["eager", *BACKENDS, *sides.EXPORTS], rounds, folder)
+    results = benchmark.measure(name, ["eager", *BACKENDS, *sides.EXPORTS], rounds)
 
     def ratio(side: str, against: str) -> str:
         pairs = zip(results[against]["rounds"], results[side]["rounds"], strict=True)
@@ -64,12 +62,8 @@ def main() -> None:
         parser.error(f"no workload is called {min(unknown)}; choose from {', '.join(known)}")
     print("| Workload | Static, to eager | Static, to the backend | Dynamic, to the backend |")
     print("|---|---|---|---|")
-    try:
-        for name in options.workloads or known:
-            print(speed_row(name, options.rounds), flush=True)
-    finally:
-        for process in multiprocessing.active_children():
-            process.kill()
+    for name in options.workloads or known:
+        print(speed_row(name, options.rounds), flush=True)
     times = seconds_to_first_result()
     median = statistics.median(times)
     print(f"\nFrom start to MiniLM's first result: {median:.2f} s (at most {max(times):.2f} s)")

@@ -23,6 +23,11 @@ def ratios(sides: dict[str, dict[str, Any]], side: str, against: str = "eager") 
     return [a / b for a, b in zip(sides[against]["rounds"], sides[side]["rounds"], strict=True)]
 
 
+def speed_up(sides: dict[str, dict[str, Any]], side: str) -> str:
+    low, median, high = statistics.quantiles(ratios(sides, side), n=4)
+    return f"{median:.2f} ±{(high - low) / 2:.2f}"
+
+
 def mean_speed_up(results: Results, side: str, against: str) -> float | None:
     shared = [sides for sides in results.values() if {side, against} <= sides.keys()]
     medians = [statistics.median(ratios(sides, side, against)) for sides in shared]
@@ -33,19 +38,15 @@ def _present(results: Results) -> list[str]:
     return [side for side in TITLES if any(side in sides for sides in results.values())]
 
 
-def _print_table(heading: list[str], rows: Iterable[list[str]]) -> None:
+def print_table(heading: list[str], rows: Iterable[list[str]]) -> None:
     for cells in (heading, ["---"] * len(heading), *rows):
         print(f"| {' | '.join(cells)} |")
     print()
 
 
 def _speed_rows(results: Results, shown: list[str]) -> Iterable[list[str]]:
-    def with_spread(values: list[float]) -> str:
-        low, median, high = statistics.quantiles(values, n=4)
-        return f"{median:.2f} ±{(high - low) / 2:.2f}"
-
     for name, sides in results.items():
-        cells = [with_spread(ratios(sides, side)) if side in sides else "" for side in shown]
+        cells = [speed_up(sides, side) if side in sides else "" for side in shown]
         yield [
             WORKLOADS[name].title,
             f"{statistics.median(sides['eager']['rounds']) * 1e3:.1f}",
@@ -63,7 +64,7 @@ def _speed_rows(results: Results, shown: list[str]) -> Iterable[list[str]]:
 
 def print_tables(results: Results, peak_flops: float) -> None:
     shown = _present(results)
-    _print_table(["Speed-up", "Eager, ms", *map(TITLES.get, shown)], _speed_rows(results, shown))
+    print_table(["Speed-up", "Eager, ms", *map(TITLES.get, shown)], _speed_rows(results, shown))
 
     def costs(name: str, sides: dict[str, dict[str, Any]]) -> list[str]:
         cells = [WORKLOADS[name].title]
@@ -78,7 +79,7 @@ def print_tables(results: Results, peak_flops: float) -> None:
     titles = [TITLES[side] for side in compilers]
     heading = ["First call and peak memory", *(f"{each}, s" for each in titles), "Weights, MB"]
     heading += [f"{each}, MB" for each in ("Eager", *titles)]
-    _print_table(heading, (costs(*each) for each in results.items()))
+    print_table(heading, (costs(*each) for each in results.items()))
 
     def rates(name: str, sides: dict[str, dict[str, Any]]) -> list[str]:
         flops = sides["eager"]["flops"]
@@ -89,7 +90,7 @@ def print_tables(results: Results, peak_flops: float) -> None:
     rated = ["eager", *(side for side in ("inductor", "on_device") if side in shown)]
     heading = [f"GFLOP/s, of a peak of {peak_flops / 1e9:.0f}", "GFLOP"]
     heading += [TITLES.get(side, "Eager") for side in rated]
-    _print_table(heading, (rates(*each) for each in results.items()))
+    print_table(heading, (rates(*each) for each in results.items()))
 
 
 def draw_chart(results: Results, path: Path) -> None:

@@ -10,8 +10,9 @@ import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -89,13 +90,21 @@ SIDES = {f.__name__: f for f in (eager, inductor, onnx_runtime, on_device, on_cp
 EXPORTS = {"static": exported, "dynamic": functools.partial(exported, dynamic=True)}
 
 
-def serve(connection: Connection, name: str, side: str, folder: str) -> None:
+class Call(NamedTuple):
+    seconds: float
+    sample: np.ndarray
+    compiles: int
+
+
+def serve(connection: Connection, name: str, side: str, folder: str, rank: int, ranks: int) -> None:
     """Takes as many steps as it is asked to, and answers with their times and results."""
     # Inductor keeps its precompiled headers in the temporary folder, outside its cache.
     tempfile.tempdir = os.environ["TMPDIR"] = folder
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, PYXC_CACHE_DIR=folder)
     os.environ.update(PYXC_EXECUTION="compiled", PYXC_FALLBACK="error")
     warnings.simplefilter("ignore")
+    if ranks > 1:
+        _join_group(side in (on_device.__name__, lazy.__name__), folder, rank, ranks)
     step = (SIDES | EXPORTS)[side](WORKLOADS[name])
     connection.send("ready")
     while calls := connection.recv():
@@ -106,12 +115,22 @@ def serve(connection: Connection, name: str, side: str, folder: str) -> None:
             seconds = time.perf_counter() - start
             # An even sample, so that keeping the results adds nothing to the peak memory.
             sample = result.flatten()[:: max(1, result.numel() // 4096) | 1].numpy().copy()
-            answers.append((seconds, sample, _compiles()))
+            answers.append(Call(seconds, sample, _compiles()))
             del result
         connection.send(answers)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     facts = {"peak_bytes": peak * (1 if sys.platform == "darwin" else 1024)}
     connection.send(facts | (_work_in(WORKLOADS[name], step) if side == "eager" else {}))
+
+
+def _join_group(uses_device: bool, folder: str, rank: int, ranks: int) -> None:
+    torch.set_num_threads(max(1, torch.get_num_threads() // ranks))
+    if uses_device:
+        import pyxc
+
+        pyxc.device()
+    backend, meeting = "pyxc" if uses_device else "gloo", Path(folder, "group").as_uri()
+    torch.distributed.init_process_group(backend, meeting, rank=rank, world_size=ranks)
 
 
 def _compiles() -> int:
