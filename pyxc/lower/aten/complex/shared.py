@@ -37,7 +37,7 @@ _REDUCTIONS = """
 _PRODUCTS = "mm bmm mv dot vdot addmm baddbmm addmv addbmm addr linear linalg_cross"
 _LINEAR_ALGEBRA = """
     linalg_lu_factor_ex linalg_lu lu_unpack linalg_lu_solve _linalg_solve_ex linalg_inv_ex
-    _linalg_det _linalg_slogdet linalg_solve_triangular triangular_solve linalg_cholesky_ex cholesky
+    _linalg_det _linalg_slogdet linalg_solve_triangular triangular_solve linalg_cholesky_ex
     cholesky_solve _cholesky_solve_helper cholesky_inverse geqrf linalg_qr ormqr
     linalg_householder_product _linalg_eigh _linalg_svd linalg_pinv.atol_rtol_tensor linalg_lstsq
     linalg_matrix_exp

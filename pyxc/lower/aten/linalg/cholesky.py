@@ -8,7 +8,7 @@ from pyxc.lower.aten.linalg.failures import check_info
 from pyxc.lower.aten.linalg.loops import for_each
 from pyxc.lower.aten.linalg.stacks import adjoint, sizes, stacked, unstacked
 from pyxc.lower.aten.linalg.triangular import substitute
-from pyxc.lower.aten.registry import Out, aten, lowering
+from pyxc.lower.aten.registry import Out, aten, holds_for_complex, lowering
 
 
 def _factor(matrices: Value, upper: bool) -> tuple[Value, Value]:
@@ -45,11 +45,16 @@ def cholesky_ex(out: Out, a: Value, upper: bool, check_errors: bool) -> list[Val
     return unstacked(out, factor, info)
 
 
-@lowering(aten.cholesky.default, probe_value="identity")
 def cholesky(out: Out, a: Value, upper: bool) -> list[Value]:
     factor, info = _factor(a, upper)
     check_info(info, "cholesky")
     return unstacked(out, factor)
+
+
+# torch 2.14 has only the `linalg` form.
+if hasattr(aten, "cholesky"):
+    lowering(aten.cholesky.default, probe_value="identity")(cholesky)
+    holds_for_complex(aten.cholesky.default)
 
 
 @lowering(aten.cholesky_solve.default, aten._cholesky_solve_helper.default)
