@@ -185,7 +185,8 @@ def collate(rows):
 for epoch in range(2):
     x.add_(1)
     pyxc.sync()
-    for batch in DataLoader(torch.ones(6, 4), 2, num_workers=2, collate_fn=collate):
+    workers = {{"num_workers": 2, "multiprocessing_context": "fork"}}
+    for batch in DataLoader(torch.ones(6, 4), 2, collate_fn=collate, **workers):
         x.add_(batch.to(x.device)[0])
         pyxc.sync()
 print(x.tolist(), pyxc.metrics.counters()["executions"] > 0)

@@ -36,6 +36,7 @@ def known_fallbacks(sweep):
 def test_only_known_entries_fall_back_and_none_fails(sweep, part, allow_fallback):
     names, known = opinfo.entries_for(sweep), known_fallbacks(sweep)
     assert known <= set(names)
+    known |= known_fallbacks("new in torch 2.14") & set(names)
     surprises = {
         name: verdict
         for name in sorted({*names[part::QUARTERS], *known})

@@ -133,6 +133,8 @@ def attention(
     can_fuse = (
         all(map(is_on_device, tensors))
         and not (attn_mask is not None and (attn_mask.requires_grad or is_causal))
+        # From torch 2.14 on the CPU fuses three axes too, by adding a fourth.
+        and query.dim() == 4
         and query.numel() > 0
         and query.shape[:1] == key.shape[:1]
         and key.shape[:2] == value.shape[:2]
