@@ -18,6 +18,11 @@ def pytest_addoption(parser):
     parser.addoption("--require-vulkan", action="store_true", help="fail, not skip, without it")
 
 
+def pytest_configure():
+    # For xdist's workers, which start later. Threads that spin would starve the other workers.
+    os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_settings(tmp_path_factory, pytestconfig):
     """Tests and their subprocesses see none of the user's settings, nor the user's cache."""

@@ -9,6 +9,7 @@ from unittest import mock
 
 import torch
 from torch.testing._comparison import default_tolerances
+from torch.testing._internal import common_utils
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
@@ -27,6 +28,9 @@ RANDOM_DRAWS = 200
 CPU = torch.device("cpu")
 
 ENTRIES = {op.full_name: op for op in op_db if op.full_name not in exceptions.NOT_DENSE}
+
+# For each entry's samples, OpInfo would read the source of the whole stack, to find a unittest.
+common_utils.extract_test_fn = lambda: None
 
 
 class Verdict(NamedTuple):
