@@ -2,10 +2,10 @@
 
 from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Node, Value
-from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.lower.targets.barriers import REDUCTIONS, finished_first
 
-_TILED = (prims.reduce_sum, prims.reduce_max, prims.reduce_min, prims.reduce, prims.matmul)
+_TILED = (*REDUCTIONS, prims.matmul)
 
 
 def isolate_crossed_reads(graph: Graph) -> Graph:
@@ -16,10 +16,7 @@ def isolate_crossed_reads(graph: Graph) -> Graph:
 
     @on(*_TILED)
     def finish_first(node: Node) -> Replacement:
-        assert isinstance(node.op, Primitive)
-        if next(originals) not in crossed:
-            return None
-        return list(map(prims.barrier, node.op.apply(*node.operands, **node.attributes)))
+        return finished_first(node) if next(originals) in crossed else None
 
     return rewrite(graph, finish_first, in_regions=isolate_crossed_reads)
 

@@ -13,12 +13,12 @@ from pyxc.ir.rewrite import Replacement, on, rewrite
 
 def expand_symbolic_scans(graph: Graph) -> Graph:
     """StableHLO's scan has a window of fixed size, so this is a loop that doubles its reach."""
-    return rewrite(graph, _by_doubling)
+    return rewrite(graph, on(prims.scan)(_by_doubling))
 
 
 def expand_symbolic_sums(graph: Graph) -> Graph:
     """The same for `cumsum`, which IREE has an op of its own for."""
-    return rewrite(graph, _sum_by_doubling)
+    return rewrite(graph, on(prims.cumsum)(_by_doubling))
 
 
 def doubled(node: Node) -> Value:
@@ -54,13 +54,7 @@ def running_totals(x: Value, combine: Callable[..., Value], *runs: Value) -> Val
     return prims.while_.apply(*state, condition=condition, body=trace(turn, *types))[1]
 
 
-@on(prims.scan)
 def _by_doubling(node: Node) -> Replacement:
-    return None if isinstance(node.result.shape[node["axis"]], int) else doubled(node)
-
-
-@on(prims.cumsum)
-def _sum_by_doubling(node: Node) -> Replacement:
     return None if isinstance(node.result.shape[node["axis"]], int) else doubled(node)
 
 

@@ -6,10 +6,12 @@ driver silently ends a thread's loops after 65,535 turns.
 
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, ceil_divide, product, surely_less
-from pyxc.ir.graph import Graph, Node, Operand, Value
+from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
 from pyxc.lower.targets import scans, sorting
+from pyxc.lower.targets.barriers import REDUCTIONS
+from pyxc.lower.targets.chunks import depth_of, in_chunks, sum_of_products
 
 _LONGEST_REDUCTION = 1024
 _LONGEST_PRODUCT = 8192
@@ -27,13 +29,6 @@ def _fits(length: Dim, most: int) -> bool:
     return surely_less(length, most + 1)
 
 
-def _in_chunks(x: Value, axis: int, count: Dim, fill: Operand) -> Value:
-    """Turns an axis into two, of which the first has this length."""
-    size = (x.shape[axis] + count - 1) // count
-    padded = ops.pad_end(x, axis, count * size - x.shape[axis], fill)
-    return ops.reshape(padded, (*x.shape[:axis], count, size, *x.shape[axis + 1 :]))
-
-
 def _chunk_count(length: Dim, most: int) -> Dim:
     """One that needs no padding, if a fair one does."""
     least = ceil_divide(length, most)
@@ -42,7 +37,7 @@ def _chunk_count(length: Dim, most: int) -> Dim:
     return least
 
 
-@on(prims.reduce_sum, prims.reduce_max, prims.reduce_min, prims.reduce)
+@on(*REDUCTIONS)
 def _reduction_in_stages(node: Node) -> Replacement:
     op, axes, count = node.op, node["axes"], len(node.results)
     assert isinstance(op, Primitive)
@@ -59,7 +54,7 @@ def _reduction_in_stages(node: Node) -> Replacement:
 
     while True:
         chunks = _chunk_count(parts[0].shape[0], _LONGEST_REDUCTION)
-        parts = [_in_chunks(x, 0, chunks, fill) for x, fill in zip(parts, fills, strict=True)]
+        parts = [in_chunks(x, 0, chunks, fill) for x, fill in zip(parts, fills, strict=True)]
         parts = list(map(prims.barrier, along(1)))
         if not isinstance(chunks, int) or chunks <= _LONGEST_REDUCTION:
             return along(0)
@@ -67,15 +62,9 @@ def _reduction_in_stages(node: Node) -> Replacement:
 
 @on(prims.matmul)
 def _product_in_stages(node: Node) -> Replacement:
-    x, y = node.operands
-    x = ops.swap_axes(x) if node.attributes.get("transpose_x") else x
-    y = ops.swap_axes(y) if node.attributes.get("transpose_y") else y
-    if _fits(x.shape[-1], _LONGEST_PRODUCT):
+    if _fits(depth := depth_of(node), _LONGEST_PRODUCT):
         return None
-    count = _chunk_count(x.shape[-1], _LONGEST_PRODUCT)
-    factors = ((x, x.rank - 1), (y, y.rank - 2))
-    chunked = (ops.move_axis(_in_chunks(each, axis, count, 0), axis, 0) for each, axis in factors)
-    return ops.sum_(prims.matmul(*chunked), [0])
+    return sum_of_products(node, _chunk_count(depth, _LONGEST_PRODUCT))
 
 
 @on(prims.scan, prims.cumsum)
