@@ -2,10 +2,13 @@
 
 import functools
 import importlib.metadata
+import inspect
 import re
 import shlex
 import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from pyxc import tally
@@ -34,7 +37,7 @@ class _AttemptFailed(Exception):
 def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     """The compiled program, from the disk cache if it is there."""
     given = [*_COMMON_FLAGS, *variant.flags]
-    recipe = repr((given, target.tunings, target.amend and target.amend.__name__))
+    recipe = repr((given, target.tunings, target.amend and _source_of(target.amend)))
     key = cache.key_of(source, recipe, _versions(), processors.identity())
     program = cache.load(key)
     if program is None:
@@ -103,6 +106,12 @@ def _system_linking_flags() -> list[str]:
 
 def compiler_path() -> str:
     return bundled("iree-compile")
+
+
+@functools.cache
+def _source_of(amend: Callable[[str], str]) -> str:
+    """A release that mends it must not be served the programs of one before."""
+    return inspect.getsource(sys.modules[amend.__module__])
 
 
 @functools.cache

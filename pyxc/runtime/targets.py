@@ -46,7 +46,8 @@ class Target(NamedTuple):
         """Those that this machine's device does not have."""
         if self.api is None:
             return processors.lacking(features)
-        return [each for each in features if each not in cards.chosen(self.api).card.features]
+        card = cards.chosen(self.api).card
+        return [each for each in features if each not in card.features]
 
     def here(self) -> Variant:
         """The variant for this machine's device."""
