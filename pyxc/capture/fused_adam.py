@@ -40,6 +40,8 @@ def _step(
         target.copy_(new if found_inf is None else torch.where(found_inf == 1, target, new))
         return new
 
+    if isinstance(lr, Tensor):
+        lr = lr.reshape(())
     for at, step in enumerate(steps):
         wide = torch.promote_types(weights[at].dtype, torch.float32)
         weight, grad, mean, square = (

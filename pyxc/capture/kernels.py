@@ -17,10 +17,12 @@ from pyxc.capture import (
     fallback,
     foreach,
     fused_adam,
+    sync_batch_norm,
     torch_internals,
     transfers,
 )
 from pyxc.capture.recorder import Recorder
+from pyxc.errors import Unsupported
 from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.registry import aten
 from pyxc.lower.aten.schemas import Overload
@@ -61,6 +63,7 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     **data_dependent.KERNELS,
     **factories.KERNELS,
     **fused_adam.KERNELS,
+    **sync_batch_norm.KERNELS,
     aten.empty.memory_format: allocation.empty,
     aten.empty_strided.default: allocation.empty_strided,
     aten.resize_.default: allocation.resize_,
@@ -105,6 +108,8 @@ def install() -> None:
     _libraries.extend([everything, ours])
     torch_internals.hide_from_dynamo(fallback.kernel)
     everything.fallback(fallback.kernel, "PrivateUse1")
+    for key in ("SparsePrivateUse1", "SparseCsrPrivateUse1"):
+        everything.fallback(_refuse_sparse, key)
     everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     by_key = {
         "PrivateUse1": _kernels(),
@@ -117,6 +122,10 @@ def install() -> None:
         for op, kernel in kernels:
             torch_internals.hide_from_dynamo(kernel)
             ours.impl(op, kernel, key)
+
+
+def _refuse_sparse(*args: Any, **kwargs: Any) -> None:
+    raise Unsupported("the pyxc device holds only dense tensors, and makes no sparse gradients")
 
 
 def _kernels() -> Iterator[tuple[Overload, Kernel]]:

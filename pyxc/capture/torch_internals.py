@@ -277,6 +277,13 @@ def after_backward(callback: Callable[[], None]) -> None:
     engine.queue_callback(callback)
 
 
+def serve_cpu_tensors(group: Any) -> None:
+    """A group that was made with no backend named serves only the accelerator."""
+    cpu = torch.device("cpu")
+    if cpu not in (devices := group._device_types):
+        group._register_backend(cpu, group.BackendType.GLOO, group._get_backend(devices[0]))
+
+
 def override(library: torch.library.Library, op: Any, kernel: Any, key: str) -> None:
     """Replaces a kernel of PyTorch's own."""
     hide_from_dynamo(kernel)

@@ -20,6 +20,11 @@ from tests.helpers import CPU, assert_same, count, randint, randn
 from tools import models
 
 
+def warns_when_alone(dev):
+    with pytest.warns(UserWarning, match="trains a model of its own"):
+        torch.optim.SGD(nn.Linear(1, 1).to(dev).parameters()).step()
+
+
 def collectives(dev):
     def results(place, async_op):
         def numbers(*shape):
@@ -61,6 +66,76 @@ def collectives(dev):
     objects = [None, None]
     dist.all_gather_object(objects, {"rank": RANK, "tensor": torch.ones(1).to(dev) * RANK})
     assert [(each["rank"], each["tensor"].item()) for each in objects] == [(0, 0), (1, 1)]
+
+
+def delivery(dev):
+    def started():
+        x = torch.full([2], RANK + 1.0, device=dev)
+        return x, dist.all_reduce(x, async_op=True)
+
+    x, work = started()
+    dist.barrier()
+    x /= 2
+    assert work.result()[0].tolist() == x.tolist() == [1.5, 1.5]
+
+    # A receive takes no turn, or the collective that comes before its send would never end.
+    received = torch.zeros(2, device=dev)
+    receiving = dist.irecv(received, 1 - RANK)
+    (earlier, _), (_, last) = started(), started()
+    last.wait()
+    dist.send(earlier, 1 - RANK)
+    receiving.wait()
+    assert received.tolist() == [3, 3]
+
+
+def uneven_inputs(dev):
+    def train(place):
+        torch.manual_seed(0)
+        model = DistributedDataParallel(Branches().used.to(place))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        with model.join(divide_by_initial_world_size=False):
+            for step in range(2 + RANK):
+                loss_of(model, step, slice(RANK, None, 2), place).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        return list(model.parameters())
+
+    assert_same(train(dev), train(CPU))
+
+
+def shared_statistics(dev):
+    for shape, affine, dtype in [
+        ((7, 3, 2, 2), True, torch.float32),
+        ((7, 3), False, torch.float64),
+        ((7, 3, 4), True, torch.bfloat16),
+    ]:
+        x, grad = (randn(*shape, seed=seed, dtype=dtype) + seed for seed in (0, 1))
+        whole = nn.BatchNorm2d if len(shape) == 4 else nn.BatchNorm1d
+        alone = whole(3, affine=affine, dtype=torch.promote_types(dtype, torch.float32))
+        for each in alone.parameters():
+            each.data.copy_(randn(3))
+        shared = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(alone)).to(dev)
+        rows = torch.arange(7).split([2, 5])[RANK]
+        part = x[rows].to(dev).requires_grad_()
+        got, wanted = shared(part), alone(x.requires_grad_())
+        got.backward(grad[rows].to(dev))
+        wanted.backward(grad)
+        assert_same([got, part.grad], [wanted[rows], x.grad[rows]])
+        assert_same(list(shared.buffers()), list(alone.buffers()))
+        for ours, theirs in zip(shared.parameters(), alone.parameters(), strict=True):
+            dist.all_reduce(ours.grad)
+            assert_same(ours.grad, theirs.grad)
+
+
+def other_backends(dev):
+    for backend in ("gloo", "undefined"):
+        group = dist.new_group(backend=backend)
+        model = DistributedDataParallel(
+            Branches().to(dev), process_group=group, find_unused_parameters=True
+        )
+        model(torch.ones(6, device=dev)).sum().mul(RANK).backward()
+        dist.barrier(group)
+        assert model.module.used[-1].bias.grad.tolist() == [0.5] * 3
 
 
 class Branches(nn.Module):
@@ -154,6 +229,16 @@ def resumes(dev):
     set_state_dict(*resumed, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"])
     torch.pyxc.set_rng_state(saved[f"random{RANK}"])
     assert list(losses(*resumed, range(3, 6))) == wanted
+
+
+def trainer(dev):
+    from tests.hugging_face import trained
+
+    # Accelerate joins the ranks only if it is told that they are on the CPU.
+    folder = os.environ["CHECKPOINT"]
+    ours, theirs = (trained(place, f"{folder}/{place}", use_cpu=True) for place in ("pyxc", "cpu"))
+    assert isinstance(ours.model_wrapped, DistributedDataParallel)
+    assert ours.evaluate()["eval_loss"] == pytest.approx(theirs.evaluate()["eval_loss"], rel=1e-4)
 
 
 def outlives_a_rank(dev):

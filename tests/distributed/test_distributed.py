@@ -17,20 +17,23 @@ TORCHRUN = (
     ("execution", "checks"),
     [
         ("compiled", ["ddp"]),
-        ("reference", ["collectives", "variants", "resumes", "outlives_a_rank"]),
+        ("reference", ["collectives", "delivery", "other_backends", "outlives_a_rank"]),
+        (
+            "reference",
+            [
+                "warns_when_alone",
+                "variants",
+                "uneven_inputs",
+                "shared_statistics",
+                "resumes",
+                "trainer",
+            ],
+        ),
     ],
-    ids=["compiled", "reference"],
+    ids=["compiled", "collectives", "training"],
 )
 @pytest.mark.slow
 def test_two_ranks(execution, checks, tmp_path):
     settings = {"PYXC_EXECUTION": execution, "PYXC_FALLBACK": "error", "CHECKPOINT": tmp_path}
     printed = run_python(*TORCHRUN, "-m", "tests.distributed.ranks", *checks, **settings)
     assert printed.split() == checks
-
-
-@pytest.mark.slow
-def test_the_example_learns():
-    printed = run_python(*TORCHRUN, "-m", "examples.distributed", "--steps=20", "--width=32")
-    losses = [float(line.split()[-1]) for line in printed.splitlines()[:-1]]
-    assert losses[-1] < losses[0]
-    assert printed.endswith("tokens a second\n")

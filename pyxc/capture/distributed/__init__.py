@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from pyxc.capture import callers
 from pyxc.capture.distributed import collectives, pinning
-from pyxc.capture.storage import NAME
+from pyxc.capture.storage import NAME, is_on_device
 from pyxc.runtime import threads
 
 
@@ -16,6 +18,17 @@ def install() -> None:
     if dist.is_available() and dist.is_gloo_available():
         collectives.install()
         dist.Backend.register_backend(NAME, _new_backend, devices=["cpu", NAME])
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            register_optimizer_step_post_hook(_warn_if_alone)
+
+
+def _warn_if_alone(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """Accelerate joins no ranks on a device that it does not know, and does not say so."""
+    if not collectives.have_run() and any(map(is_on_device, optimizer.param_groups[0]["params"])):
+        callers.warn(
+            "this rank has taken a step without exchanging any pyxc tensor, so each rank trains "
+            "a model of its own; to join them, Trainer needs use_cpu=True, and Accelerator cpu=True"
+        )
 
 
 def _new_backend(store: Any, rank: int, size: int, timeout: datetime.timedelta) -> Any:
