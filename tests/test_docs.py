@@ -1,36 +1,121 @@
-"""The manual's Python snippets run, and its links lead somewhere."""
+"""The manual's snippets run, and its links lead somewhere."""
 
+import os
 import re
+import shutil
+import subprocess
+import sysconfig
 
 import pytest
 
 from pyxc.ir.passes.checks import checks_in
 from pyxc.ir.text import parse
 from tests.helpers import ROOT
+from tests.manual import PAGES, python_snippets, run_python_snippets, snippets
 
 SURE_CHECK = """graph() {
   %yes = constant true : i1[]
   check %yes, error="IndexError", message="never"
   return %yes }"""
-PAGES = {path.name: path for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+OFFLINE = "--no-index --no-build-isolation"
+SPEED_UP = r"[\d.]+ ±[\d.]+"
+# By the start of a command: what is added to keep it short and offline, and what it then prints.
+QUICK = {
+    "make demo": ("--dry-run", "-m examples.demo"),
+    "make test": ("--dry-run", "-m pytest"),
+    "pyxc-opt step.pxir -O --emit": ("&& cat step.mlir", "stablehlo.exponential"),
+    "pyxc-opt step.pxir -O --target=cpu": ("", "kernel"),
+    "pyxc-opt": ("", r"graph\("),
+    "pyxc profile": ("", "Kernel"),
+    "python -m tools.benchmark ": (
+        "--rounds=2 --sides lazy -- mlp_training",
+        rf"MLP training.* {SPEED_UP} (?s:.*)Recording an op takes",
+    ),
+    "python -m tools.benchmark_auto": ("expressions", r"the first takes [\d.]+ s; 11 more"),
+    "python -m tools.benchmark_ir": ("--ops=100 --rounds=1", "(?i)pars"),
+}
+SLOW = {
+    "pip install .": (f"{OFFLINE} --dry-run", "Would install pyxc"),
+    "pip install 'iree": (f"{OFFLINE} --dry-run", "already satisfied: iree-base-runtime"),
+    "pip install --no-deps": (
+        f"{OFFLINE} --target=slim && cd slim && python -m pyxc.opt --list-passes",
+        "fold-constants",
+    ),
+    "PYXC_EXECUTION=compiled python -m tools.conformance": ("-k abs", "1 native"),
+    "python -m tools.benchmark_distributed": ("--rounds=2 mlp_training", rf"\({SPEED_UP}\)"),
+    "python -m tools.benchmark_export": (
+        "--rounds=2 minilm",
+        r"MiniLM.*( \| [\d.]+){3} (?s:.*)first result: [\d.]+ s",
+    ),
+    "python -m tools.gpu_check build": ("mlp_training && ls bundle", "mlp_training"),
+    "python -m tools.gpu_check run": ("--target=$GPU --seconds=0.001", r"\| mlp_training \| ok"),
+    "torchrun": ("--steps=100 --width=32", r"step 100  loss [0-4]\."),
+}
 
 
-def snippets(page):
-    found = re.findall(r"```python\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
-    # A lowering cannot be registered twice, so the one that is shown must be the source's own.
-    source = "".join(path.read_text() for path in (ROOT / "pyxc/lower/aten").glob("*.py"))
-    return [each for each in found if each not in source]
+def commands_in(snippet):
+    """Each line, with what to add to it and what it prints."""
+    for line in snippet.splitlines():
+        start = next(start for start in QUICK | SLOW if line.startswith(start))
+        yield line.partition("  #")[0], *(QUICK | SLOW)[start]
 
 
-@pytest.mark.parametrize("page", [page for page in sorted(PAGES) if snippets(page)])
-def test_the_snippets_of_a_page_run_in_turn(page, dev, tmp_path, monkeypatch, capsys):
+def shell_cases():
+    for page in PAGES:
+        for number, snippet in enumerate(snippets(page, "sh")):
+            is_slow = any(line.startswith(tuple(SLOW)) for line in snippet.splitlines())
+            marks = [pytest.mark.slow] * is_slow
+            yield pytest.param(snippet, id=f"{page}-{number}", marks=marks)
+
+
+@pytest.fixture
+def clone(dev, tmp_path, monkeypatch):
+    """A folder to run commands in, with the `step.pxir` that several pages use."""
+    for name in ("docs", "examples", "pyxc", "tools"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("Makefile", "README.md", "constraints.txt", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "snippet"}
-    exec(compile("\n".join(snippets(page)), page, "exec"), names)
+    run_python_snippets("pyxc-opt.md")
+    monkeypatch.delenv("PYXC_EXECUTION")
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+
+
+def assert_commands_run(snippet):
+    for command, added, printed in commands_in(snippet):
+        done = subprocess.run(
+            f"{command} {added}", shell=True, capture_output=True, text=True, timeout=900
+        )
+        assert done.returncode == 0, f"{command}\n{done.stderr}"
+        assert re.search(printed, done.stdout), f"{command}\n{done.stdout}"
+
+
+@pytest.mark.parametrize("snippet", [case for case in shell_cases() if "gpu" not in case.values[0]])
+def test_a_shell_snippet_runs(snippet, clone):
+    assert_commands_run(snippet)
+
+
+@pytest.mark.parametrize("snippet", [case for case in shell_cases() if "gpu" in case.values[0]])
+def test_a_shell_snippet_runs_on_a_gpu(snippet, gpu, clone, monkeypatch):
+    monkeypatch.setenv("GPU", gpu)
+    assert_commands_run(snippet)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if python_snippets(page)])
+def test_the_python_snippets_of_a_page_run_in_turn(page, dev, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = run_python_snippets(page)
     if page == "passes.md":
         assert not checks_in(names["drop_sure_checks"](parse(SURE_CHECK)))
     else:
-        assert capsys.readouterr().out or list(tmp_path.iterdir())
+        # `test_libraries.py` trains with the callback.
+        assert capsys.readouterr().out or list(tmp_path.iterdir()) or "SeedEachStep" in names
+
+
+def test_each_graph_in_the_manual_is_valid():
+    graphs = [parse(text) for page in PAGES for text in snippets(page, "mlir")]
+    assert graphs
+    assert all(graph.outputs for graph in graphs)
 
 
 def test_each_link_has_its_page_and_heading():

@@ -22,17 +22,6 @@ def test_the_pretrained_example_reports_each_model(dev, monkeypatch, capsys):
     assert float(re.match(r"tiny differs from the CPU by (\S+)", capsys.readouterr().out)[1]) < 1e-4
 
 
-def test_the_benchmark_prints_a_row():
-    output = run_python("-m", "tools.benchmark", "mlp_training", "--rounds=2", "--sides=lazy")
-    assert re.search(r"\| MLP training.* \| [\d.]+ \| [\d.]+ ±[\d.]+ \|", output)
-    assert "Recording an op takes" in output
-
-
-def test_the_benchmark_of_waiting_times_prints_a_line():
-    output = run_python("-m", "tools.benchmark_auto", "expressions")
-    assert re.fullmatch(r"expressions: the first takes [\d.]+ s; 11 more .*\n", output)
-
-
 def test_the_export_benchmark_prints_a_row(monkeypatch):
     rounds = {"eager": [4], "on_device": [2], "on_cpu_tensors": [3], "static": [1], "dynamic": [4]}
     results = {side: {"rounds": each} for side, each in rounds.items()}

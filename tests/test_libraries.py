@@ -10,6 +10,9 @@ from torch import nn
 import pyxc
 from examples import fine_tune
 from tests.helpers import CPU, assert_same, randint, randn
+from tests.hugging_face import save_as_pretrained, trained
+from tests.manual import run_python_snippets
+from tools import kill_check
 
 OPTIMIZERS = {
     **{
@@ -20,6 +23,7 @@ OPTIMIZERS = {
     "LBFGS": ("LBFGS", {"history_size": 2, "max_iter": 2}),
     "fused AdamW": ("AdamW", {"fused": True, "amsgrad": True, "maximize": True}),
     "fused Adam": ("Adam", {"fused": True, "weight_decay": 0.1, "betas": (0.0, 0.99)}),
+    "a rate in a tensor": ("AdamW", {"fused": True, "lr": [0.01]}),
 }
 
 
@@ -29,7 +33,8 @@ def test_each_optimizer_settles_on_its_graphs(case, dev, monkeypatch, capsys):
         torch.manual_seed(0)
         model = nn.Sequential(nn.Linear(6, 8, False), nn.Tanh(), nn.Linear(8, 3, False)).to(device)
         name, options = OPTIMIZERS[case]
-        optimizer = getattr(torch.optim, name)(model.parameters(), lr=0.01, **options)
+        rate = torch.tensor(options["lr"]) if "lr" in options else 0.01
+        optimizer = getattr(torch.optim, name)(model.parameters(), **options | {"lr": rate})
         schedule = torch.optim.lr_scheduler.StepLR(optimizer, 3, 0.5)
 
         def loss(x):
@@ -60,26 +65,8 @@ def test_fused_adam_skips_a_step_whose_gradients_overflow(dev):
         assert weight.tolist() == pytest.approx([wanted] * 2)
 
 
-def tiny_distilbert(**settings):
-    torch.manual_seed(0)
-    config = hf.DistilBertConfig(
-        vocab_size=50, dim=16, n_layers=1, n_heads=2, hidden_dim=32, **settings
-    )
-    return hf.DistilBertForSequenceClassification(config)
-
-
 def test_fine_tuning_follows_the_cpu_and_resumes_exactly(dev, tmp_path, capsys):
-    words = [
-        "[PAD]",
-        "[UNK]",
-        "[CLS]",
-        "[SEP]",
-        "[MASK]",
-        *fine_tune.THINGS,
-        *fine_tune.OPINIONS[0],
-    ]
-    hf.BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(tmp_path)
-    tiny_distilbert().save_pretrained(tmp_path)
+    save_as_pretrained(tmp_path)
 
     def losses(folder, *flags):
         fine_tune.main([str(tmp_path / folder), f"--model={tmp_path}", "--steps=8", *flags])
@@ -93,28 +80,27 @@ def test_fine_tuning_follows_the_cpu_and_resumes_exactly(dev, tmp_path, capsys):
     assert ours == pytest.approx(losses("cpu", "--no-dropout", "--device=cpu"), abs=5e-3)
 
 
-def test_trainer(dev, tmp_path, monkeypatch):
-    from accelerate.state import AcceleratorState
+@pytest.mark.slow
+def test_a_killed_run_resumes_with_the_same_losses(compiled, tmp_path):
+    save_as_pretrained(tmp_path)
+    unbroken, resumed = kill_check.losses_by_step(tmp_path, f"--model={tmp_path}")
+    assert min(resumed) > 1
+    assert resumed.items() < unbroken.items()
 
-    data = [{"input_ids": randint(50, 8, seed=n), "labels": n % 2} for n in range(16)]
 
-    def train(device, resume=None):
-        monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", device)
-        settings = {"max_steps": 4, "save_steps": 2, "learning_rate": 0.01, "disable_tqdm": True}
-        arguments = hf.TrainingArguments(
-            str(tmp_path / device), use_cpu=device == "cpu", **settings
-        )
-        model = tiny_distilbert(dropout=0, attention_dropout=0, seq_classif_dropout=0)
-        trainer = hf.Trainer(model, arguments, train_dataset=data, eval_dataset=data)
-        trainer.train(resume)
-        assert model.device.type == device
-        loss = trainer.evaluate()["eval_loss"]
-        AcceleratorState._reset_state(reset_partial_state=True)
-        return loss
+def test_trainer_follows_the_cpu(dev, tmp_path):
+    wanted = trained("cpu", tmp_path / "cpu", use_cpu=True).evaluate()["eval_loss"]
+    assert trained("pyxc", tmp_path).evaluate()["eval_loss"] == pytest.approx(wanted, rel=1e-4)
 
-    wanted = pytest.approx(train("cpu"), rel=1e-4)
-    assert train("pyxc") == wanted
-    assert train("pyxc", str(tmp_path / "pyxc/checkpoint-2")) == wanted
+
+def test_trainer_resumes_its_dropout_with_the_manuals_callback(dev, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", "pyxc")
+    callbacks = [run_python_snippets("training.md")["SeedEachStep"]]
+    unbroken, resumed = (
+        trained("pyxc", tmp_path, resume, dropout=0.3, callbacks=callbacks).model.classifier.weight
+        for resume in (None, tmp_path / "checkpoint-2")
+    )
+    assert resumed.tolist() == unbroken.tolist()
 
 
 def test_lora(dev, tmp_path):

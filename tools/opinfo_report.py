@@ -26,11 +26,14 @@ _METHOD = """\
 # Operators
 
 How pyxc does on PyTorch's own operator database, OpInfo, with torch {version} on x86-64 Linux.
-Each row comes from:
+Each row comes from this, with its own mode, sweep and samples:
 
 ```sh
-PYXC_EXECUTION=MODE python -m tools.conformance --sweep SWEEP --samples N --write-docs
+PYXC_EXECUTION=compiled python -m tools.conformance --sweep float32 --samples 2
 ```
+
+Verdicts are kept in `build/conformance/`, and reused unless `--fresh` is given. `--write-docs`
+rewrites this page from the sweeps that are complete there, and drops the others.
 
 An entry is **native** if its samples agree with the CPU and nothing fell back, **fallback** if they
 agree with the help of a CPU kernel, and **failing** otherwise. Samples enter as inputs. Where an

@@ -35,6 +35,8 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--target may be given only once")
     if options.emit == "vmfb" and options.split_input_file:
         parser.error("--emit=vmfb writes one program, so it cannot go with --split-input-file")
+    if options.emit == "stablehlo" and chosen == ["cpu"]:
+        parser.error("the CPU's kernels have no portable form: drop --target, or use --emit=iree")
     options.target = chosen[0] if chosen else None
     # Emission needs the rest of the device's pipeline, whatever the flags have left out.
     if options.emit in ("stablehlo", "iree", "vmfb"):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.manual import snippets
 from tests.opt import commands
 
 ROOT = Path(__file__).parent
@@ -39,6 +40,16 @@ def run_command(words, stdin):
     "path", sorted(ROOT.rglob("*.pxir")), ids=lambda path: path.relative_to(ROOT).as_posix()
 )
 def test_run_lines(path):
+    assert_run_lines_pass(path)
+
+
+def test_the_manuals_example(tmp_path):
+    (snippet,) = snippets("pyxc-opt.md", "mlir")
+    (path := tmp_path / "example.pxir").write_text(snippet)
+    assert_run_lines_pass(path)
+
+
+def assert_run_lines_pass(path):
     lines = run_lines(path)
     assert lines, "the file has no RUN line"
     for line in lines:

@@ -180,6 +180,7 @@ def test_files_that_cannot_be_used(tmp_path):
         (["--print-ir-after=nothing"], "unknown pass 'nothing'"),
         (["--target=tpu"], "unknown target 'tpu'; the targets are cpu"),
         (["--target=cpu", "--target=cpu"], "only once"),
+        (["--target=cpu", "--emit=stablehlo"], "use --emit=iree"),
         (["--emit=vmfb", "--split-input-file"], "writes one program"),
         (["--seed=-1"], "at least 0"),
     ],

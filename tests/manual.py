@@ -1,0 +1,24 @@
+"""The README and the pages under `docs/`."""
+
+import re
+
+from tests.helpers import ROOT
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+def snippets(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+
+
+def python_snippets(page):
+    # A lowering cannot be registered twice, so the one that is shown must be the source's own.
+    source = "".join(path.read_text() for path in (ROOT / "pyxc/lower/aten").glob("*.py"))
+    return [each for each in snippets(page, "python") if each not in source]
+
+
+def run_python_snippets(page):
+    """The names that they define."""
+    names = {"__name__": "snippet"}
+    exec(compile("\n".join(python_snippets(page)), page, "exec"), names)
+    return names
