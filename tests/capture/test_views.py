@@ -139,6 +139,17 @@ def test_a_moving_offset_becomes_an_input(compiled):
     assert count("compiles") == 2
 
 
+def test_tensors_packed_in_a_flat_buffer_are_one_chain_of_writes(dev):
+    parts = [randn(3), randn(4, 6), randn(9), randn(2, 6)]
+    flat = torch.zeros(48).to(dev)
+    for place, part in zip(flat.split([each.numel() for each in parts]), parts, strict=True):
+        place.view(part.shape).copy_(part.to(dev) * 2)
+    text = pyxc.dump(flat)
+    assert text.count("write_box") == len(parts)
+    assert not any("reshape" in line and "f32[48]" in line for line in text.splitlines())
+    assert flat.tolist() == torch.cat([each.flatten() * 2 for each in parts]).tolist()
+
+
 def test_a_long_lived_view_keeps_no_history(dev):
     window = torch.zeros(2, 4, device=dev).view(8)[3:6]
     texts = []

@@ -88,7 +88,7 @@ def read(
     shape = tuple(map(static, out.shape))
     axes = moving_axes(shape, strides)
     flat = _flatten(storage, layout)
-    box = as_box(static(flat.size), shape, strides) if is_box else None
+    box = _box_in(storage, shape, strides, is_box)
     if box is None:
         block = _read_irregular(flat, [(shape[axis], strides[axis]) for axis in axes], offset)
     elif isinstance(offset, int):
@@ -116,7 +116,7 @@ def write(
     once = [size if axis in axes else 1 for axis, size in enumerate(shape)]
     block = _flatten(ops.slice_box(update, [0] * len(shape), once), strides)
     flat = _flatten(storage, layout)
-    box = as_box(static(flat.size), shape, strides) if is_box else None
+    box = _box_in(storage, shape, strides, is_box)
     if box is None:
         places = _places([(shape[axis], strides[axis]) for axis in axes], offset)
         flat = prims.scatter(flat, ops.flatten(places), block, accumulate=False)
@@ -146,6 +146,19 @@ def reinterpret(out: Out, storage: Value, layout: Sizes) -> Value:
     return (
         complexes.from_pairs(ops.reshape(flat, (*out.shape, 2))) if out.dtype.is_complex else flat
     )
+
+
+def _box_in(storage: Value, shape: Sizes, strides: Sizes, is_box: bool) -> Box | None:
+    count, axes = static(storage.size), moving_axes(shape, strides)
+    length = math.prod(shape[axis] for axis in axes)
+    has_no_gaps = all(
+        strides[axis] == math.prod(shape[inner] for inner in axes[at + 1 :])
+        for at, axis in enumerate(axes)
+    )
+    # A flat buffer of many tensors stays flat: a reshape between two writes costs a copy of it all.
+    if has_no_gaps and (storage.rank == 1 or not is_box):
+        return Box((count,), (length,))
+    return as_box(count, shape, strides) if is_box else None
 
 
 def _flatten(x: Value, strides: Sizes) -> Value:
