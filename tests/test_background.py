@@ -116,6 +116,7 @@ def test_deterministic_runs_never_change_over(auto):
 
 
 @pytest.mark.parametrize("victim", ["iree-compile", "pyxc.worker"])
+@pytest.mark.slow
 def test_a_killed_compile_is_tried_again(victim, auto):
     steps(auto, 2)
     with ThreadPoolExecutor() as pool:
@@ -128,6 +129,7 @@ def test_a_killed_compile_is_tried_again(victim, auto):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL, None], ids=str)
+@pytest.mark.slow
 def test_the_end_of_a_program_leaves_no_process(how, tmp_path):
     program = LOOP.replace("wait=True", "") + (
         "import threading\n"
@@ -149,6 +151,7 @@ def test_the_end_of_a_program_leaves_no_process(how, tmp_path):
     assert eventually(lambda: all(map(is_gone, family)))
 
 
+@pytest.mark.slow
 def test_four_processes_share_a_damaged_cache(tmp_path):
     def run(execution):
         program = f"{LOOP}print(x.tolist(), pyxc.metrics.counters()['executions'] > 0)"
@@ -165,6 +168,7 @@ def test_four_processes_share_a_damaged_cache(tmp_path):
         assert cache.load(entry.stem)
 
 
+@pytest.mark.slow
 def test_a_cache_that_the_worker_cannot_write_gives_one_warning(auto):
     pyxc.config.cache_dir.write_text("a file is in the way")
     with pytest.warns(UserWarning, match="cannot write to its cache") as caught:  # noqa: PT031
@@ -175,6 +179,7 @@ def test_a_cache_that_the_worker_cannot_write_gives_one_warning(auto):
     assert (len(caught), count("executions")) == (1, 2)
 
 
+@pytest.mark.slow
 def test_forked_loaders_run_beside_compiled_steps():
     program = f"""{LOOP}
 from torch.utils.data import DataLoader

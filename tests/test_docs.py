@@ -20,7 +20,7 @@ SURE_CHECK = """graph() {
 OFFLINE = "--no-index --no-build-isolation"
 SPEED_UP = r"[\d.]+ ±[\d.]+"
 # By the start of a command: what is added to keep it short and offline, and what it then prints.
-QUICK = {
+COMMANDS = {
     "make demo": ("--dry-run", "-m examples.demo"),
     "make test": ("--dry-run", "-m pytest"),
     "pyxc-opt step.pxir -O --emit": ("&& cat step.mlir", "stablehlo.exponential"),
@@ -33,8 +33,6 @@ QUICK = {
     ),
     "python -m tools.benchmark_auto": ("expressions", r"the first takes [\d.]+ s; 11 more"),
     "python -m tools.benchmark_ir": ("--ops=100 --rounds=1", "(?i)pars"),
-}
-SLOW = {
     "pip install .": (f"{OFFLINE} --dry-run", "Would install pyxc"),
     "pip install 'iree": (f"{OFFLINE} --dry-run", "already satisfied: iree-base-runtime"),
     "pip install --no-deps": (
@@ -56,16 +54,18 @@ SLOW = {
 def commands_in(snippet):
     """Each line, with what to add to it and what it prints."""
     for line in snippet.splitlines():
-        start = next(start for start in QUICK | SLOW if line.startswith(start))
-        yield line.partition("  #")[0], *(QUICK | SLOW)[start]
+        start = next((start for start in COMMANDS if line.startswith(start)), None)
+        assert start, f"COMMANDS needs an entry for {line}"
+        yield line.partition("  #")[0], *COMMANDS[start]
 
 
-def shell_cases():
-    for page in PAGES:
-        for number, snippet in enumerate(snippets(page, "sh")):
-            is_slow = any(line.startswith(tuple(SLOW)) for line in snippet.splitlines())
-            marks = [pytest.mark.slow] * is_slow
-            yield pytest.param(snippet, id=f"{page}-{number}", marks=marks)
+def shell_snippets(on_gpu):
+    return [
+        pytest.param(snippet, id=f"{page}-{number}")
+        for page in PAGES
+        for number, snippet in enumerate(snippets(page, "sh"))
+        if ("gpu" in snippet) == on_gpu
+    ]
 
 
 @pytest.fixture
@@ -90,12 +90,14 @@ def assert_commands_run(snippet):
         assert re.search(printed, done.stdout), f"{command}\n{done.stdout}"
 
 
-@pytest.mark.parametrize("snippet", [case for case in shell_cases() if "gpu" not in case.values[0]])
+@pytest.mark.slow
+@pytest.mark.parametrize("snippet", shell_snippets(on_gpu=False))
 def test_a_shell_snippet_runs(snippet, clone):
     assert_commands_run(snippet)
 
 
-@pytest.mark.parametrize("snippet", [case for case in shell_cases() if "gpu" in case.values[0]])
+@pytest.mark.slow
+@pytest.mark.parametrize("snippet", shell_snippets(on_gpu=True))
 def test_a_shell_snippet_runs_on_a_gpu(snippet, gpu, clone, monkeypatch):
     monkeypatch.setenv("GPU", gpu)
     assert_commands_run(snippet)
