@@ -55,7 +55,7 @@ _LEFT_TO_PYTORCH = frozenset(
     diagonal_backward slice_scatter select_scatter diagonal_scatter as_strided_scatter diag_embed
     block_diag rot90 _chunk_cat dist allclose _unsafe_index_put _unsafe_masked_index
     _unsafe_masked_index_put_accumulate bartlett_window blackman_window hamming_window hann_window
-    _is_all_true _is_any_true resize
+    _is_all_true _is_any_true resize shallow_copy_data_
     """.split()
 )
 

@@ -188,3 +188,13 @@ def test_negated_views(dev):
         return negated.clone(), negated + 1, copied, negated.resolve_neg(), negated.neg_().cpu()
 
     assert_matches_cpu(program, dev)
+
+
+def test_assigning_data_under_dynamo_keeps_the_alias(dev):
+    def assign(x, y):
+        x.data = y
+
+    x, y = torch.zeros(2, device=dev), torch.ones(2, device=dev)
+    torch.compile(assign, backend="eager")(x, y)
+    y.add_(1)
+    assert x.tolist() == [2, 2]

@@ -5,6 +5,7 @@ import datetime
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -21,7 +22,7 @@ from tools import models
 
 
 def warns_when_alone(dev):
-    with pytest.warns(UserWarning, match="trains a model of its own"):
+    with pytest.warns(UserWarning, match="may be training alone"):
         torch.optim.SGD(nn.Linear(1, 1).to(dev).parameters()).step()
 
 
@@ -78,6 +79,20 @@ def delivery(dev):
     x /= 2
     assert work.result()[0].tolist() == x.tolist() == [1.5, 1.5]
 
+    x, _ = started()
+    dist.broadcast(x, 0)
+    assert x.tolist() == [3, 3]
+
+    if RANK == 1:
+        dist.recv(torch.zeros(1), 0)
+    (x, _), (_, last) = started(), started()
+    if RANK == 0:
+        with pytest.raises(RuntimeError, match=r"(?i)timed out"):
+            last.wait(datetime.timedelta(seconds=0.1))
+        dist.send(torch.zeros(1), 1)
+    last.wait()
+    assert x.tolist() == [3, 3]
+
     # A receive takes no turn, or the collective that comes before its send would never end.
     received = torch.zeros(2, device=dev)
     receiving = dist.irecv(received, 1 - RANK)
@@ -86,6 +101,24 @@ def delivery(dev):
     dist.send(earlier, 1 - RANK)
     receiving.wait()
     assert received.tolist() == [3, 3]
+
+
+def barrier_of_another_group(dev):
+    """`async_save` makes one, in its own thread, at any moment."""
+    group, model = dist.new_group(backend="gloo"), Branches().used
+
+    def meet(grad):
+        if grad.device == dev:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(dist.barrier, group).result()
+
+    def hook_output(module, inputs, output):
+        output.register_hook(meet)
+
+    model[0].register_forward_hook(hook_output)
+    for each in model.parameters():
+        dist.broadcast(each.data, 0)
+    assert assert_trains_as_one_process(dev, model, torch.optim.AdamW, bucket_cap_mb=1e-5) == 2
 
 
 def uneven_inputs(dev):

@@ -17,7 +17,16 @@ TORCHRUN = (
     ("execution", "checks"),
     [
         ("compiled", ["ddp"]),
-        ("reference", ["collectives", "delivery", "other_backends", "outlives_a_rank"]),
+        (
+            "reference",
+            [
+                "collectives",
+                "delivery",
+                "barrier_of_another_group",
+                "other_backends",
+                "outlives_a_rank",
+            ],
+        ),
         (
             "reference",
             [

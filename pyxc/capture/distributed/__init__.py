@@ -26,8 +26,8 @@ def _warn_if_alone(optimizer: torch.optim.Optimizer, *_: object) -> None:
     """Accelerate joins no ranks on a device that it does not know, and does not say so."""
     if not collectives.have_run() and any(map(is_on_device, optimizer.param_groups[0]["params"])):
         callers.warn(
-            "this rank has taken a step without exchanging any pyxc tensor, so each rank trains "
-            "a model of its own; to join them, Trainer needs use_cpu=True, and Accelerator cpu=True"
+            "this rank has taken a step without exchanging any pyxc tensor, so each rank may be "
+            "training alone; to join them, Trainer needs use_cpu=True, and Accelerator cpu=True"
         )
 
 

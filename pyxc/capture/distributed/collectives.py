@@ -7,19 +7,19 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyxc.capture import torch_internals
 from pyxc.capture.distributed import pinning
-from pyxc.capture.distributed.work import Work
+from pyxc.capture.distributed.work import Work, finish_all, finish_writes_to, is_idle
 from pyxc.capture.storage import is_on_device
 from pyxc.lower.aten import schemas
 
 # Each writes its first argument. These also read it.
 _IN_PLACE = "allreduce_ allreduce_coalesced_ broadcast_ reduce_".split()
 _FILLING = """allgather_ _allgather_base_ allgather_coalesced_ allgather_into_tensor_coalesced_
-    reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_ gather_
-    gather_into_tensor_ scatter_ alltoall_ alltoall_base_ barrier""".split()
+    reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_ gather_ scatter_
+    alltoall_ alltoall_base_ barrier""".split()
 _RECEIVING = ["recv_", "recv_any_source_"]
 
 _libraries: list[torch.library.Library] = []
@@ -28,10 +28,10 @@ _libraries: list[torch.library.Library] = []
 def install() -> None:
     _libraries.append(torch.library.Library("c10d", "IMPL"))
     for name in (*_IN_PLACE, *_FILLING, *_RECEIVING, "send"):
-        # `gather_into_tensor_` came with torch 2.14.
-        if packet := getattr(torch.ops.c10d, name, None):
-            kernel = functools.partial(_kernel, packet.default, packet.default)
-            torch_internals.override(_libraries[0], packet.default, kernel, "PrivateUse1")
+        op = getattr(torch.ops.c10d, name).default
+        torch_internals.override(
+            _libraries[0], op, functools.partial(_kernel, op, op), "PrivateUse1"
+        )
 
 
 def have_run() -> bool:
@@ -53,31 +53,33 @@ def _kernel(op: Any, on_cpu: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     torch_internals.serve_cpu_tensors(group)
     pinning.install()
     _watch_barriers()
-    postpones = name == "allreduce_" and torch_internals.is_called_by_backward_engine(
-        sys._getframe(1)
-    )
-    if not postpones:
-        Work.run_postponed()
+    if name == "barrier" and is_idle(group):
+        return on_cpu(*tree_map_only(torch.Tensor, _room_for, values))
+    finish_writes_to(_tensors_in(values), group)
     if name == "send":
         return on_cpu(*tree_map_only(torch.Tensor, _copy_of, values))
 
-    def start() -> tuple[Any, dist.Work]:
+    def start() -> tuple[list[torch.Tensor], dist.Work]:
         copies = tree_map_only(torch.Tensor, _copy_of if name in _IN_PLACE else _room_for, first)
-        arguments = [copies, *tree_map_only(torch.Tensor, _copy_of, rest)]
+        given = [copies, *tree_map_only(torch.Tensor, _copy_of, rest)]
         if name == "_allgather_base_":
             # Gloo wants the parts joined along the first axis, and `SyncBatchNorm` does otherwise.
-            arguments[:2] = (each.view(-1) for each in arguments[:2])
-        returned = on_cpu(*arguments)
-        return copies, dist.Work.unbox(returned[-1] if isinstance(returned, tuple) else returned)
+            given[:2] = (each.view(-1) for each in given[:2])
+        returned = on_cpu(*given)
+        handle = returned[-1] if isinstance(returned, tuple) else returned
+        return _tensors_in(copies), dist.Work.unbox(handle)
 
-    work = Work(first, start, None if name in _RECEIVING else group)
-    if postpones:
+    work = Work(_tensors_in(first), start, None if name in _RECEIVING else group)
+    if name == "allreduce_" and torch_internals.is_called_by_backward_engine(sys._getframe(1)):
         # Reading each bucket as it fills would cut the backward pass into as many graphs.
-        work.postpone()
-        torch_internals.after_backward(Work.run_postponed)
+        torch_internals.after_backward(functools.partial(finish_all, group))
     else:
         work.start()
     return (first, work.handle()) if schemas.result_count(op) == 2 else work.handle()
+
+
+def _tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
 
 
 def _copy_of(tensor: torch.Tensor) -> torch.Tensor:

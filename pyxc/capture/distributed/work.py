@@ -7,12 +7,17 @@ from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_leaves
+
+from pyxc.capture.storage import is_on_device, storage_of
 
 _GROUPS_OWN = datetime.timedelta(0)
 
 # Starts the call. It gives the copies that are written, and Gloo's handle.
-Start = Callable[[], tuple[Any, dist.Work]]
+Start = Callable[[], tuple[list[torch.Tensor], dist.Work]]
+
+# Each group's collectives whose results have not reached the device, in the order of their calls.
+# As on a CUDA stream, none ends before those ahead of it.
+_queues: dict[dist.ProcessGroup | None, list["Work"]] = {}
 
 
 class Work(dist.Work):
@@ -21,54 +26,53 @@ class Work(dist.Work):
     # C++ alone would not keep the Python half of one alive, and it asks again just after a wait.
     _unclaimed: ClassVar[set["Work"]] = set()
     _last_claimed: ClassVar[deque["Work"]] = deque(maxlen=1)
-    _postponed: ClassVar[list["Work"]] = []
-    _undelivered: ClassVar[dict[dist.ProcessGroup, list["Work"]]] = {}
 
-    def __init__(self, written: Any, start: Start, group: dist.ProcessGroup | None) -> None:
+    def __init__(
+        self, written: list[torch.Tensor], start: Start, group: dist.ProcessGroup | None
+    ) -> None:
         super().__init__()
-        self._written: list[torch.Tensor] = tree_leaves(written)
-        self._start, self._group = start, group
-        self._copies: Any = None
+        self._written, self._group = written, group
+        self._start: Start | None = start
+        self._copies: list[torch.Tensor] = []
         self._on_cpu: Any = None
         self._done: torch.futures.Future[Any] = torch.futures.Future()
-
-    def start(self) -> None:
-        self._copies, self._on_cpu = self._start()
-        del self._start
-        if self._group is not None:
-            self._undelivered.setdefault(self._group, []).append(self)
-
-    def postpone(self) -> None:
-        self._postponed.append(self)
-
-    @classmethod
-    def run_postponed(cls) -> None:
-        """Every rank must make its calls in the same order."""
-        works, cls._postponed = cls._postponed, []
-        for work in works:
-            work.start()
-        for work in works:
-            work._finish_in_turn(_GROUPS_OWN)
+        if group is not None:
+            _queues.setdefault(group, []).append(self)
 
     def handle(self) -> Any:
         """What an op returns."""
         self._unclaimed.add(self)
         return self.boxed()
 
+    def start(self) -> None:
+        """Starts those ahead of it too, since every rank must make its calls in one order."""
+        for work in self._in_turn():
+            if work._start is not None:
+                start, work._start = work._start, None
+                try:
+                    work._copies, work._on_cpu = start()
+                except BaseException:
+                    work._leave_queue()
+                    raise
+
+    def finish(self, timeout: datetime.timedelta = _GROUPS_OWN) -> None:
+        self.start()
+        for work in self._in_turn():
+            work._deliver(timeout)
+
     def wait(self, timeout: datetime.timedelta = _GROUPS_OWN) -> bool:
         self._claim()
-        if self._on_cpu is None:
-            self.run_postponed()
-        self._finish_in_turn(timeout)
+        self.finish(timeout)
         return True
 
     def is_completed(self) -> bool:
-        return self._on_cpu is not None and self._on_cpu.is_completed() and self.wait()
+        has_ended = self._done.done() or (self._on_cpu is not None and self._on_cpu.is_completed())
+        return has_ended and self.wait()
 
     def get_future(self) -> Any:
         self._claim()
-        if self._on_cpu is not None:
-            self.wait()
+        if self._start is None:
+            self.finish()
         return self._done
 
     def result(self) -> list[torch.Tensor]:
@@ -82,21 +86,51 @@ class Work(dist.Work):
         self._unclaimed.discard(self)
         self._last_claimed.append(self)
 
-    def _finish_in_turn(self, timeout: datetime.timedelta) -> None:
-        """As on a CUDA stream, the group's earlier collectives end first."""
-        queue = self._undelivered.get(self._group, [])  # type: ignore[arg-type]
-        while self in queue:
-            work = queue.pop(0)
-            if not queue:
-                del self._undelivered[self._group]  # type: ignore[arg-type]
-            work._finish(timeout)
-        self._finish(timeout)
+    def _in_turn(self) -> list["Work"]:
+        queue = _queues.get(self._group, [])
+        return queue[: queue.index(self) + 1] if self in queue else [self]
 
-    def _finish(self, timeout: datetime.timedelta) -> None:
-        if not self._done.done():
+    def _deliver(self, timeout: datetime.timedelta) -> None:
+        if self._done.done():
+            return
+        try:
             self._on_cpu.wait(timeout)
-            for tensor, copy in zip(self._written, tree_leaves(self._copies), strict=True):
-                if tensor is not copy:
-                    tensor.data.copy_(copy)
-            self._copies = None
-            self._done.set_result(self._written)
+        except RuntimeError:
+            # After a mere time-out it keeps its place, for the next wait.
+            if self._on_cpu.is_completed():
+                self._leave_queue()
+            raise
+        for tensor, copy in zip(self._written, self._copies, strict=True):
+            if tensor is not copy:
+                tensor.data.copy_(copy)
+        self._copies = []
+        if self._group is not None:
+            # Gloo's handle would keep the group's connections open.
+            self._on_cpu = None
+        self._leave_queue()
+        self._done.set_result(self._written)
+
+    def _leave_queue(self) -> None:
+        group, self._group = self._group, None
+        if group is not None:
+            _queues[group].remove(self)
+            if not _queues[group]:
+                del _queues[group]
+
+
+def is_idle(group: dist.ProcessGroup) -> bool:
+    return group not in _queues
+
+
+def finish_all(group: dist.ProcessGroup) -> None:
+    if not is_idle(group):
+        _queues[group][-1].finish()
+
+
+def finish_writes_to(tensors: list[torch.Tensor], group: dist.ProcessGroup) -> None:
+    """Ends the group's collectives that write to these tensors' memory."""
+    storages = set(map(storage_of, filter(is_on_device, tensors)))
+    for work in reversed(_queues.get(group, [])):
+        if not storages.isdisjoint(map(storage_of, filter(is_on_device, work._written))):
+            return work.finish()
+    return None
