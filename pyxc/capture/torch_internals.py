@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import datetime
 import functools
 import traceback
 import types
@@ -282,6 +283,17 @@ def serve_cpu_tensors(group: Any) -> None:
     cpu = torch.device("cpu")
     if cpu not in (devices := group._device_types):
         group._register_backend(cpu, group.BackendType.GLOO, group._get_backend(devices[0]))
+
+
+def cpu_barrier(
+    tensor: torch.Tensor, group: Any, device_ids: list[int], async_op: bool, milliseconds: int
+) -> Any:
+    """`c10d::barrier`. Its `cpu_kernel` would hold the GIL, and so deadlock with Gloo's threads."""
+    c10d = _C._distributed_c10d
+    options = c10d.BarrierOptions()
+    options.device_ids, options.asyncOp = device_ids, async_op
+    options.timeout = datetime.timedelta(milliseconds=milliseconds)
+    return c10d.ProcessGroup.unbox(group)._get_backend(tensor.device).barrier(options).boxed()
 
 
 def override(library: torch.library.Library, op: Any, kernel: Any, key: str) -> None:

@@ -103,6 +103,16 @@ def delivery(dev):
     assert received.tolist() == [3, 3]
 
 
+def barriers_beside_cpu_collectives(dev):
+    """Gloo's thread needs the GIL to free each tensor, and holds the lock that a barrier takes."""
+    dist.all_reduce(torch.ones(1, device=dev))
+    for _ in range(2000):
+        dist.all_reduce(torch.ones(1), async_op=True)
+        dist.barrier()
+    dist.all_reduce(total := torch.ones(1, device=dev))
+    assert total.item() == 2
+
+
 def barrier_of_another_group(dev):
     """`async_save` makes one, in its own thread, at any moment."""
     group, model = dist.new_group(backend="gloo"), Branches().used

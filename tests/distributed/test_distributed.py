@@ -11,38 +11,20 @@ TORCHRUN = (
     "--local-addr=127.0.0.1",
     "--nproc-per-node=2",
 )
+# Each is a mode, and then functions of `ranks.py`.
+RUNS = {
+    "compiled": "compiled ddp",
+    "collectives": """reference collectives delivery barriers_beside_cpu_collectives
+        barrier_of_another_group other_backends outlives_a_rank""",
+    "training": """reference warns_when_alone variants uneven_inputs shared_statistics resumes
+        trainer""",
+}
 
 
-@pytest.mark.parametrize(
-    ("execution", "checks"),
-    [
-        ("compiled", ["ddp"]),
-        (
-            "reference",
-            [
-                "collectives",
-                "delivery",
-                "barrier_of_another_group",
-                "other_backends",
-                "outlives_a_rank",
-            ],
-        ),
-        (
-            "reference",
-            [
-                "warns_when_alone",
-                "variants",
-                "uneven_inputs",
-                "shared_statistics",
-                "resumes",
-                "trainer",
-            ],
-        ),
-    ],
-    ids=["compiled", "collectives", "training"],
-)
 @pytest.mark.slow
-def test_two_ranks(execution, checks, tmp_path):
+@pytest.mark.parametrize("run", RUNS)
+def test_two_ranks(run, tmp_path):
+    execution, *checks = RUNS[run].split()
     settings = {"PYXC_EXECUTION": execution, "PYXC_FALLBACK": "error", "CHECKPOINT": tmp_path}
     printed = run_python(*TORCHRUN, "-m", "tests.distributed.ranks", *checks, **settings)
     assert printed.split() == checks

@@ -42,7 +42,7 @@ def have_run() -> bool:
 def _watch_barriers() -> None:
     """A barrier comes with a CPU tensor, and must bring earlier results to the device too."""
     op = torch.ops.c10d.barrier.default
-    kernel = functools.partial(_kernel, op, torch_internals.cpu_kernel(op))
+    kernel = functools.partial(_kernel, op, torch_internals.cpu_barrier)
     torch_internals.override(_libraries[0], op, kernel, "CPU")
 
 
