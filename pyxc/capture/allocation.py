@@ -1,12 +1,13 @@
 """Kernels that make and resize device tensors. None records anything."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from pyxc.capture import host, layouts, torch_internals
-from pyxc.capture.storage import NAME, give_address, lock, new_tensor, storage_of
+from pyxc.capture.storage import NAME, Layout, give_address, lock, new_tensor, storage_of
 from pyxc.errors import Unsupported
 
 _set_geometry = torch_internals.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
@@ -50,18 +51,36 @@ def resize_(
 
 def resize(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> None:
     """Gives the tensor new sizes and strides, and grows its storage if they need more."""
-    storage, offset = storage_of(tensor), int(tensor.storage_offset())
+    offset = int(tensor.storage_offset())
     needed = 0 if 0 in shape else (offset + layouts.span(shape, strides)) * tensor.itemsize
-    if needed > storage.size:
-        old = None if storage.node is None else host.contents(storage)
-        storage.size = needed
-        # PyTorch swaps an address only for one of the same size, or of none.
-        give_address(tensor.untyped_storage(), 0)
-        give_address(tensor.untyped_storage(), needed)
-        if old is not None:
-            grown = torch.cat([old, old.new_zeros(needed - len(old))])
-            host.replace_contents(storage, grown, (tuple(shape), tuple(strides), tensor.dtype))
+    if needed > storage_of(tensor).size:
+        _reallocate(tensor.untyped_storage(), needed, (tuple(shape), tuple(strides), tensor.dtype))
     _set_geometry(tensor, tensor.untyped_storage(), offset, shape, strides)
+
+
+def resize_bare_storage(memory: Any, size: int) -> Any:
+    """`UntypedStorage.resize_`, with which FSDP frees weights and makes room for them again."""
+    size = operator.index(size)
+    with lock:
+        storage = memory.pyxc_storage
+        if size != 0 and size < storage.size:
+            # A view that was left beyond the end could read other elements, and raise nothing.
+            raise Unsupported(f"the pyxc device shrinks a storage only to 0 bytes, not to {size}")
+        if size != storage.size:
+            _reallocate(memory, size, storage.layout)
+    return memory
+
+
+def _reallocate(memory: Any, size: int, layout: Layout | None) -> None:
+    """Frees a storage, or grows it and holds its bytes as the value that `layout` sees."""
+    storage = memory.pyxc_storage
+    kept = host.contents(storage) if size and storage.node else None
+    storage.resize(size)
+    # PyTorch swaps an address only for one of the same size, or of none.
+    give_address(memory, 0)
+    give_address(memory, size)
+    if kept is not None and layout is not None:
+        host.replace_contents(storage, torch.cat([kept, kept.new_zeros(size - len(kept))]), layout)
 
 
 def set_to_nothing(tensor: torch.Tensor) -> torch.Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from pyxc.capture import allocation
 from pyxc.capture.storage import NAME
 from pyxc.errors import Unsupported
 
@@ -21,7 +22,7 @@ def install() -> None:
     _on_the_device("new", lambda storage: _Storage(device=storage.device))
     _on_the_device("_write_file", lambda storage, *args: storage.cpu()._write_file(*args))
     _on_the_device("_set_from_file", _set_from_file)
-    _on_the_device("resize_", _refusal("resizing a storage; resize a tensor on it instead"))
+    _on_the_device("resize_", allocation.resize_bare_storage)
     for name in ("share_memory_", "_share_fd_cpu_", "_share_filename_cpu_"):
         _on_the_device(name, _refusal("sharing memory between processes; send a CPU copy instead"))
     _on_the_device("_byteswap", _refusal("swapping bytes; load on the CPU first"))

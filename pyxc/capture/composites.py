@@ -158,3 +158,12 @@ def _cpu_fuses(tensors: tuple[Layout, ...], dropout: float, grouped: bool) -> bo
     with torch_internals.plain_cpu():
         twins = [torch.empty_strided(*each[:2], dtype=each[2], device="cpu") for each in tensors]
         return torch_internals.uses_flash_attention(*twins, dropout_p=dropout, enable_gqa=grouped)
+
+
+def chunk_cat_into(
+    tensors: list[torch.Tensor], dim: int, chunks: int, *, out: torch.Tensor
+) -> torch.Tensor:
+    """FSDP widens its gradients here, and an `out=` of another dtype would fall back."""
+    joined = aten._chunk_cat(tensors, dim, chunks)
+    can_cast = torch.can_cast(joined.dtype, out.dtype)
+    return torch.cat([joined.to(out.dtype) if can_cast else joined], out=out)

@@ -1,16 +1,16 @@
 """`torch.pyxc`: the module that PyTorch asks about the device, as it asks `torch.cuda`."""
 
-import contextlib
-
 import torch
 
-from pyxc.capture import autocast, rng, scheduler
+from pyxc.capture import autocast, rng, scheduler, streams
 
 # Without this, activation checkpointing does not restore the device's random state.
 _initialized = True
 
 manual_seed = manual_seed_all = rng.manual_seed
 initial_seed = rng.initial_seed
+Event, Stream = streams.Event, streams.Stream
+current_stream, stream = streams.current_stream, streams.stream
 
 
 def is_available() -> bool:
@@ -60,21 +60,6 @@ class device:  # noqa: N801  (PyTorch looks for this name)
 
     def __exit__(self, *exception: object) -> None:
         pass
-
-
-class Stream(torch.cpu.Stream):
-    """All work is in one order, and a copy to the host is done when it returns."""
-
-    def synchronize(self) -> None:
-        synchronize()
-
-
-def current_stream(device: object = None) -> Stream:
-    return Stream()
-
-
-def stream(stream: object) -> contextlib.AbstractContextManager[None]:
-    return contextlib.nullcontext()
 
 
 def set_device(device: object) -> None:

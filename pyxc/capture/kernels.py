@@ -55,7 +55,7 @@ _LEFT_TO_PYTORCH = frozenset(
     diagonal_backward slice_scatter select_scatter diagonal_scatter as_strided_scatter diag_embed
     block_diag rot90 _chunk_cat dist allclose _unsafe_index_put _unsafe_masked_index
     _unsafe_masked_index_put_accumulate bartlett_window blackman_window hamming_window hann_window
-    _is_all_true _is_any_true resize shallow_copy_data_
+    _is_all_true _is_any_true resize shallow_copy_data_ split_copy split_with_sizes_copy unbind_copy
     """.split()
 )
 
@@ -69,6 +69,7 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     aten.resize_.default: allocation.resize_,
     aten.set_.default: allocation.set_to_nothing,
     **elementwise.KERNELS,
+    aten.record_stream.default: lambda tensor, stream: None,
     aten._efficientzerotensor.default: torch.zeros,
     aten.copy_.default: transfers.copy_,
     aten._to_copy.default: transfers.to_copy,
@@ -79,6 +80,7 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     aten.linalg_lstsq.default: torch_internals.composite_kernel(aten.linalg_lstsq.default),
     aten._linalg_det.default: determinants.kernel(aten._linalg_det.default),
     aten._linalg_slogdet.default: determinants.kernel(aten._linalg_slogdet.default),
+    aten._chunk_cat.out: composites.chunk_cat_into,
     aten.native_batch_norm.default: composites.batch_norm,
     aten._native_batch_norm_legit.default: composites.batch_norm,
     aten._batch_norm_with_update.default: composites.batch_norm_with_update,
@@ -115,8 +117,6 @@ def install() -> None:
         "PrivateUse1": _kernels(),
         "AutogradPrivateUse1": _ABOVE_AUTOGRAD.items(),
         "AutocastPrivateUse1": autocast.kernels(),
-        # No memory needs pinning, but a `DataLoader` asks for it once there is an accelerator.
-        "CPU": [(aten._pin_memory.default, lambda tensor, device=None: tensor.clone())],
     }
     for key, kernels in by_key.items():
         for op, kernel in kernels:

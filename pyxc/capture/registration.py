@@ -16,6 +16,7 @@ from pyxc.capture import (
     device_module,
     distributed,
     kernels,
+    pinning,
     rng,
     scheduler,
     storage,
@@ -45,8 +46,9 @@ def _register() -> torch.device:
     kernels.install()
     torch_internals.wrap_backward_engine(autograd.guard_engine)
     torch_internals.wrap_tensor_formatter(_format_on_cpu)
-    torch_internals.serve_accelerator_calls(device_module.synchronize)
+    torch_internals.serve_accelerator_calls(device_module)
     bare_storages.install()
+    pinning.install()
     distributed.install()
     register_optimizer_step_post_hook(_end_step)
     for function in (pyxc.device, pyxc.sync, pyxc.dump, device_module.synchronize, _end_step):

@@ -49,6 +49,10 @@ class Version:
 _NOTHING = (None, None)
 
 
+def _raise_freed() -> None:
+    raise RuntimeError("this tensor's storage was freed, by resizing it to 0 bytes")
+
+
 class Storage:
     """`node` holds the contents, in the shape that their producer gave them, or None if unset.
 
@@ -98,6 +102,15 @@ class Storage:
             node.strides = layout[1]
         self.node = node
         self.layout = layout
+
+    def resize(self, size: int) -> None:
+        """Drops the contents, in a way that a failed check does not undo."""
+        self.size = size
+        self.was_changed |= self.node is not None
+        self.restore(None, None)
+        if not size or self.on_missing is _raise_freed:
+            self.on_missing = None if size else _raise_freed
+        pending.overwritten = [each for each in pending.overwritten if each.storage() is not self]
 
     def undo(self) -> None:
         """Returns to the contents of the last cut."""

@@ -102,9 +102,10 @@ def below_autocast() -> contextlib.AbstractContextManager[None]:
     return guard
 
 
-def serve_accelerator_calls(synchronize: Callable[[object], None]) -> None:
+def serve_accelerator_calls(device_module: Any) -> None:
     """`torch.accelerator` asks for a stream and an allocator that a Python device cannot have."""
-    _C._accelerator_synchronizeDevice = synchronize
+    _C._accelerator_synchronizeDevice = device_module.synchronize
+    _C._accelerator_getStream = device_module.current_stream
     _C._accelerator_isAllocatorInitialized = lambda: False
 
 

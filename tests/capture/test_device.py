@@ -177,3 +177,24 @@ def test_calls_meant_for_an_accelerator(dev):
     assert "add" not in pyxc.dump(x, stage="recorded")
     (batch,) = torch.utils.data.DataLoader(torch.ones(2, 3), batch_size=2, pin_memory=True)
     assert_same(batch, torch.ones(2, 3))
+
+
+def test_pinned_memory_stays_pinned(dev):
+    plain = torch.ones(2, 3)
+    pinned = plain.pin_memory()
+    assert (plain.is_pinned(), pinned.is_pinned(), pinned[1].is_pinned()) == (False, True, True)
+    assert pinned.pin_memory().data_ptr() == pinned.data_ptr() != plain.data_ptr()
+    assert not pinned.clone().is_pinned()
+
+
+def test_streams_and_events(dev):
+    side, main = torch.pyxc.Stream(), torch.accelerator.current_stream()
+    with torch.pyxc.stream(side), side:
+        x = torch.ones(2).to(dev, non_blocking=True) + 1
+    main.wait_stream(side)
+    main.wait_event(event := side.record_event())
+    x.record_stream(main)
+    assert "add" in pyxc.dump(x, stage="recorded")
+    event.synchronize()
+    assert "add" not in pyxc.dump(x, stage="recorded")
+    assert x.tolist() == [2, 2]

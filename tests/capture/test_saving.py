@@ -61,11 +61,41 @@ def test_a_checkpoint_opens_without_pyxc(dev, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "misuse", [lambda x: x.share_memory_(), lambda x: x.untyped_storage().resize_(64)]
+    "misuse", [lambda x: x.share_memory_(), lambda x: x.untyped_storage().resize_(4)]
 )
 def test_what_a_storage_cannot_do_raises(misuse, dev):
     x = torch.ones(2, device=dev)
-    with pytest.raises(pyxc.PyxcError, match="does not support"):
+    with pytest.raises(pyxc.PyxcError, match=r"does not support|only to 0 bytes"):
         misuse(x)
     assert x.untyped_storage().new().device == dev
     assert x.tolist() == [1, 1]
+
+
+def test_a_storage_that_grows_keeps_its_contents(dev):
+    x = (randn(2, 3).to(dev) * 2).T
+    assert x.untyped_storage().resize_(40).nbytes() == 40
+    assert_same([x, x + 1], [randn(2, 3).T * 2, randn(2, 3).T * 2 + 1])
+
+
+def test_a_freed_storage_raises_until_it_has_room_again(each_mode):
+    dev = each_mode
+    x = torch.ones(4, device=dev) + 1
+    view, earlier = x[2:], x * 3
+    x.untyped_storage().resize_(0)
+    for use in (x.cpu, view.sum, x.zero_):
+        with pytest.raises(RuntimeError, match="was freed"):
+            use()
+    x.untyped_storage().resize_(16)
+    x.copy_(torch.arange(4))
+    assert (view.tolist(), earlier.tolist()) == ([2, 3], [6] * 4)
+
+
+def test_a_failed_check_does_not_undo_freeing(dev):
+    x = torch.ones(4, device=dev) + 1
+    pyxc.sync(wait=True)
+    torch.ones(2, device=dev)[torch.full([1], 5, device=dev)]
+    x.add_(1).untyped_storage().resize_(0)
+    with pytest.raises(IndexError):
+        pyxc.sync(wait=True)
+    with pytest.raises(RuntimeError, match="was freed"):
+        x.cpu()

@@ -13,6 +13,7 @@ import torch.utils.backend_registration
 @pytest.mark.parametrize(
     "name",
     [
+        "_C._accelerator_getStream",
         "_C._accelerator_isAllocatorInitialized",
         "_C._accelerator_synchronizeDevice",
         "_C._ExcludeDispatchKeyGuard",

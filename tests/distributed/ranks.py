@@ -20,6 +20,8 @@ import pyxc
 from tests.helpers import CPU, assert_same, count, randint, randn
 from tools import models
 
+RANK = int(os.environ["RANK"])
+
 
 def warns_when_alone(dev):
     with pytest.warns(UserWarning, match="may be training alone"):
@@ -298,11 +300,15 @@ def outlives_a_rank(dev):
             call()
 
 
-if __name__ == "__main__":
+def run(checks):
+    """Runs those that the command line names."""
     device = pyxc.device()
     dist.init_process_group("pyxc", timeout=datetime.timedelta(seconds=120))
-    RANK = dist.get_rank()
     for name in sys.argv[1:]:
-        globals()[name](device)
+        checks[name](device)
         if RANK == 0:
             print(name, flush=True)
+
+
+if __name__ == "__main__":
+    run(globals())

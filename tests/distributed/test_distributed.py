@@ -11,20 +11,22 @@ TORCHRUN = (
     "--local-addr=127.0.0.1",
     "--nproc-per-node=2",
 )
-# Each is a mode, and then functions of `ranks.py`.
+# Each is a module beside this one, a mode, and then functions of that module.
 RUNS = {
-    "compiled": "compiled ddp",
-    "collectives": """reference collectives delivery barriers_beside_cpu_collectives
+    "compiled": "ranks compiled ddp",
+    "collectives": """ranks reference collectives delivery barriers_beside_cpu_collectives
         barrier_of_another_group other_backends outlives_a_rank""",
-    "training": """reference warns_when_alone variants uneven_inputs shared_statistics resumes
-        trainer""",
+    "training": """ranks reference warns_when_alone variants uneven_inputs shared_statistics
+        resumes trainer""",
+    "sharding-compiled": "sharding compiled fully_shard",
+    "sharding": "sharding reference fully_shard_options fsdp_wrapper tensor_parallel resumes",
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("run", RUNS)
 def test_two_ranks(run, tmp_path):
-    execution, *checks = RUNS[run].split()
+    module, execution, *checks = RUNS[run].split()
     settings = {"PYXC_EXECUTION": execution, "PYXC_FALLBACK": "error", "CHECKPOINT": tmp_path}
-    printed = run_python(*TORCHRUN, "-m", "tests.distributed.ranks", *checks, **settings)
+    printed = run_python(*TORCHRUN, "-m", f"tests.distributed.{module}", *checks, **settings)
     assert printed.split() == checks

@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from pyxc.capture import callers
-from pyxc.capture.distributed import collectives, pinning
+from pyxc.capture import callers, pinning
+from pyxc.capture.distributed import collectives
 from pyxc.capture.storage import NAME, is_on_device
 from pyxc.runtime import threads
 
@@ -32,7 +32,7 @@ def _warn_if_alone(optimizer: torch.optim.Optimizer, *_: object) -> None:
 
 
 def _new_backend(store: Any, rank: int, size: int, timeout: datetime.timedelta) -> Any:
-    pinning.install()
+    pinning.serve_allocations()
     _divide_cores()
     return dist.ProcessGroupGloo(store, rank, size, timeout)
 

@@ -9,8 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from pyxc.capture import torch_internals
-from pyxc.capture.distributed import pinning
+from pyxc.capture import pinning, torch_internals
 from pyxc.capture.distributed.work import Work, finish_all, finish_writes_to, is_idle
 from pyxc.capture.storage import is_on_device
 from pyxc.lower.aten import schemas
@@ -51,7 +50,7 @@ def _kernel(op: Any, on_cpu: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     first, *rest = values
     group = dist.ProcessGroup.unbox(values[schemas.argument_names(op).index("process_group")])
     torch_internals.serve_cpu_tensors(group)
-    pinning.install()
+    pinning.serve_allocations()
     _watch_barriers()
     if name == "barrier" and is_idle(group):
         return on_cpu(*tree_map_only(torch.Tensor, _room_for, values))
