@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from tools import benchmark_report, machine
+from tools import benchmark_options, benchmark_report, machine
 from tools.sides import SIDES, serve
 from tools.workloads import CACHE_LENGTH, WORKLOADS
 
@@ -124,19 +124,11 @@ def in_new_process(function: Callable[[], Any]) -> Any:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=12)
+    parser = benchmark_options.parser(__doc__)
     parser.add_argument("--sides", nargs="+", choices=SIDES, help="eager always runs")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups in this SVG file")
     parser.add_argument("--json", type=Path, help="save every measurement in this file")
-    options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"no workload is called {min(unknown)}; choose from {', '.join(WORKLOADS)}")
-    if not 2 <= options.rounds <= 80:
-        parser.error("there must be 2 to 80 rounds")
+    options = benchmark_options.parse(parser)
     has_onnx = importlib.util.find_spec("onnxruntime") is not None
     if not has_onnx and ("onnx_runtime" in (options.sides or ()) or options.chart):
         parser.error("that needs the `benchmark` extra: pip install -e '.[benchmark]'")
@@ -147,7 +139,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options, results = parse_arguments(), {}
-    for name in options.workloads or WORKLOADS:
+    for name in options.workloads:
         print(f"Running {name}", file=sys.stderr)
         is_inference = WORKLOADS[name].kind == "inference"
         sides = [side for side in options.sides if is_inference or side != "onnx_runtime"]

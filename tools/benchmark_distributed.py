@@ -5,10 +5,9 @@
 The method is that of `tools.benchmark`. The ranks divide the cores, and each has a whole batch.
 """
 
-import argparse
 import statistics
 
-from tools import benchmark, benchmark_report
+from tools import benchmark, benchmark_options, benchmark_report
 from tools.workloads import WORKLOADS
 
 SIDES = ("lazy", "on_device")
@@ -23,21 +22,14 @@ def speed_row(name: str, rounds: int, ranks: int) -> list[str]:
 
 
 def main() -> None:
-    known = [name for name, each in WORKLOADS.items() if each.kind == "training"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(known))
+    parser = benchmark_options.parser(__doc__)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=12)
-    options = parser.parse_args()
-    if unknown := set(options.workloads) - set(known):
-        parser.error(f"no workload is called {min(unknown)}; choose from {', '.join(known)}")
-    if min(options.ranks, options.rounds) < 2:
-        parser.error("there must be at least 2 ranks and 2 rounds")
+    options = benchmark_options.parse(parser, "training")
+    if options.ranks < 2:
+        parser.error("there must be at least 2 ranks")
     benchmark_report.print_table(
         ["Examples a second (speed-up)", "CPU", *map(benchmark_report.TITLES.get, SIDES)],
-        [speed_row(name, options.rounds, options.ranks) for name in options.workloads or known],
+        [speed_row(name, options.rounds, options.ranks) for name in options.workloads],
     )
 
 

@@ -5,7 +5,6 @@
 The method is that of `tools.benchmark`. Each ratio is the median over the rounds.
 """
 
-import argparse
 import statistics
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tools import benchmark, sides
+from tools import benchmark, benchmark_options, benchmark_report, sides
 from tools.workloads import WORKLOADS
 
 BACKENDS = ("on_device", "on_cpu_tensors")
@@ -29,8 +28,7 @@ def speed_row(name: str, rounds: int) -> str:
     results = benchmark.measure(name, ["eager", *BACKENDS, *sides.EXPORTS], rounds)
 
     def ratio(side: str, against: str) -> str:
-        pairs = zip(results[against]["rounds"], results[side]["rounds"], strict=True)
-        return f"{statistics.median(theirs / ours for theirs, ours in pairs):.2f}"
+        return f"{statistics.median(benchmark_report.ratios(results, side, against)):.2f}"
 
     faster = min(BACKENDS, key=lambda side: statistics.median(results[side]["rounds"]))
     cells = [ratio("static", "eager"), *(ratio(side, faster) for side in sides.EXPORTS)]
@@ -51,18 +49,10 @@ def seconds_to_first_result() -> list[float]:
 
 
 def main() -> None:
-    known = [name for name, each in WORKLOADS.items() if each.kind == "inference"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(known))
-    parser.add_argument("--rounds", type=int, default=12)
-    options = parser.parse_args()
-    if unknown := set(options.workloads) - set(known):
-        parser.error(f"no workload is called {min(unknown)}; choose from {', '.join(known)}")
+    options = benchmark_options.parse(benchmark_options.parser(__doc__), "inference")
     print("| Workload | Static, to eager | Static, to the backend | Dynamic, to the backend |")
     print("|---|---|---|---|")
-    for name in options.workloads or known:
+    for name in options.workloads:
         print(speed_row(name, options.rounds), flush=True)
     times = seconds_to_first_result()
     median = statistics.median(times)
