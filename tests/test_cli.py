@@ -1,6 +1,9 @@
 """The `pyxc` command."""
 
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -73,3 +76,13 @@ def test_a_profile_of_a_bad_file_says_why(text, complaint, capsys, tmp_path):
         (tmp_path / "step.pxir").write_text(text)
     assert main(["profile", str(tmp_path / "step.pxir")]) == 1
     assert complaint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["pyxc.cli cache info", "pyxc.opt --list-passes"])
+def test_a_reader_that_has_gone_is_no_error_to_print(command):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        arguments = [sys.executable, "-m", *command.split()]
+        done = subprocess.run(arguments, stdout=pipe, stderr=subprocess.PIPE, check=False)
+    assert (done.returncode, done.stderr) == (1, b"")

@@ -1,22 +1,18 @@
 """The `pyxc` command."""
 
 import argparse
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pyxc.cli import caches, doctor, modules, profile, run
-from pyxc.errors import PyxcError
+from pyxc.exits import status_of
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
-    try:
-        return int(options.pop("run")(**options))
-    except (PyxcError, OSError) as error:
-        print(f"pyxc: error: {error}", file=sys.stderr)
-        return 1
+    action = options.pop("run")
+    return status_of("pyxc", lambda: int(action(**options)))
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,11 +1,11 @@
 """The entry point of `pyxc-opt`."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
 from pyxc.errors import PyxcError
+from pyxc.exits import status_of
 from pyxc.ir.collector import collector_paused
 from pyxc.ir.graph import Graph
 from pyxc.ir.locations import TextPosition
@@ -20,25 +20,13 @@ from pyxc.opt.options import parse_options
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, or 1 for bad input. A bad command line exits with 2."""
     options = parse_options(arguments)
-    try:
-        if options.list_passes:
-            print(reports.pass_list(), flush=True)
-            return 0
-        return _run(options)
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (PyxcError, OSError) as error:
-        if options.traceback:
-            raise
-        print(f"pyxc-opt: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return status_of("pyxc-opt", lambda: _run(options), options.traceback)
 
 
 def _run(options: argparse.Namespace) -> int:
+    if options.list_passes:
+        print(reports.pass_list())
+        return 0
     if options.emit == "vmfb" and options.output == "-" and sys.stdout.isatty():
         raise PyxcError("--emit=vmfb is binary; name a file with -o")
     file = "<stdin>" if options.file == "-" else options.file
