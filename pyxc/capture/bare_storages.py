@@ -22,6 +22,7 @@ def install() -> None:
     _on_the_device("new", lambda storage: _Storage(device=storage.device))
     _on_the_device("_write_file", lambda storage, *args: storage.cpu()._write_file(*args))
     _on_the_device("_set_from_file", _set_from_file)
+    _on_the_device("__getitem__", functools.partial(_byte_at, _Storage.__getitem__))
     _on_the_device("resize_", allocation.resize_bare_storage)
     for name in ("share_memory_", "_share_fd_cpu_", "_share_filename_cpu_"):
         _on_the_device(name, _refusal("sharing memory between processes; send a CPU copy instead"))
@@ -49,6 +50,12 @@ def _allocate(original: Callable[..., Any], cls: type, *args: Any, **kwargs: Any
 
 def _set_from_file(storage: Any, *args: Any) -> Any:
     return storage.copy_(_Storage(storage.nbytes())._set_from_file(*args))
+
+
+def _byte_at(original: Callable[..., Any], storage: Any, index: Any) -> Any:
+    if isinstance(index, slice):
+        raise Unsupported("the pyxc device does not support slicing a storage; slice a tensor")
+    return original(storage, index)
 
 
 def _refusal(what: str) -> Callable[..., Any]:

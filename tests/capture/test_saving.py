@@ -61,7 +61,12 @@ def test_a_checkpoint_opens_without_pyxc(dev, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "misuse", [lambda x: x.share_memory_(), lambda x: x.untyped_storage().resize_(4)]
+    "misuse",
+    [
+        lambda x: x.share_memory_(),
+        lambda x: x.untyped_storage().resize_(4),
+        lambda x: x.untyped_storage()[2:],
+    ],
 )
 def test_what_a_storage_cannot_do_raises(misuse, dev):
     x = torch.ones(2, device=dev)

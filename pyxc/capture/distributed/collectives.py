@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from pyxc.capture import pinning, torch_internals
+from pyxc.capture.arguments import tensors_in
 from pyxc.capture.distributed.work import Work, finish_all, finish_writes_to, is_idle
 from pyxc.capture.storage import is_on_device
 from pyxc.lower.aten import schemas
@@ -54,7 +55,7 @@ def _kernel(op: Any, on_cpu: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     _watch_barriers()
     if name == "barrier" and is_idle(group):
         return on_cpu(*tree_map_only(torch.Tensor, _room_for, values))
-    finish_writes_to(_tensors_in(values), group)
+    finish_writes_to(tensors_in(values), group)
     if name == "send":
         return on_cpu(*tree_map_only(torch.Tensor, _copy_of, values))
 
@@ -66,19 +67,15 @@ def _kernel(op: Any, on_cpu: Callable[..., Any], *args: Any, **kwargs: Any) -> A
             given[:2] = (each.view(-1) for each in given[:2])
         returned = on_cpu(*given)
         handle = returned[-1] if isinstance(returned, tuple) else returned
-        return _tensors_in(copies), dist.Work.unbox(handle)
+        return tensors_in(copies), dist.Work.unbox(handle)
 
-    work = Work(_tensors_in(first), start, None if name in _RECEIVING else group)
+    work = Work(tensors_in(first), start, None if name in _RECEIVING else group)
     if name == "allreduce_" and torch_internals.is_called_by_backward_engine(sys._getframe(1)):
         # Reading each bucket as it fills would cut the backward pass into as many graphs.
         torch_internals.after_backward(functools.partial(finish_all, group))
     else:
         work.start()
     return (first, work.handle()) if schemas.result_count(op) == 2 else work.handle()
-
-
-def _tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
 
 
 def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
