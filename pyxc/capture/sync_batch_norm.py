@@ -40,7 +40,7 @@ def _joined_statistics(
     counts = counts.to(means.dtype)[:, None]
     total = counts.sum()
     mean = (means * counts).sum(0) / total
-    variances = inverse_deviations.square().reciprocal() - eps
+    variances = (inverse_deviations.square().reciprocal() - eps).clamp_min(0)
     squares = ((variances + (means - mean).square()) * counts).sum(0)
     for running, new in ((running_mean, mean), (running_variance, squares / (total - 1))):
         if running is not None:

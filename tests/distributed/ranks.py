@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from torch import nn
+from torch.distributed import _functional_collectives as functional
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
@@ -103,6 +104,56 @@ def delivery(dev):
     dist.send(earlier, 1 - RANK)
     receiving.wait()
     assert received.tolist() == [3, 3]
+
+
+def memory_that_is_written(dev):
+    # Rank 0 must get past both calls before rank 1 makes either.
+    flat = torch.arange(4.0, device=dev)
+    if RANK == 1:
+        dist.recv(torch.zeros(1), 0)
+    works = [dist.all_reduce(half, async_op=True) for half in flat.chunk(2)]
+    if RANK == 0:
+        dist.send(torch.zeros(1), 1)
+    assert works[-1].wait()
+    assert flat.tolist() == [0, 2, 4, 6]
+
+    square = torch.arange(4.0, device=dev).view(2, 2)
+    work = dist.all_reduce(square, async_op=True)
+    square.t_()
+    assert dist.barrier(async_op=True).get_future().wait() == []
+    assert work.wait()
+    assert square.tolist() == [[0, 4], [2, 6]]
+
+    roomy = torch.full([4], -1.0, device=dev)
+    for work in [dist.irecv(roomy, 1 - RANK), dist.isend(torch.ones(2, device=dev), 1 - RANK)]:
+        work.wait()
+    assert roomy.tolist() == [1, 1, -1, -1]
+
+
+def functional_collectives(dev):
+    def results(place):
+        pair, group = [randn(2, 3, seed=n + RANK).to(place) for n in (0, 2)], dist.group.WORLD
+        made = [
+            *functional.all_reduce_coalesced(pair, "sum", group),
+            *functional.all_gather_into_tensor_coalesced(pair, group),
+            *functional.reduce_scatter_tensor_coalesced(pair, "sum", [0, 0], group),
+        ]
+        # Other collectives come between the waits for one call's results.
+        return [(each + 0, functional.all_reduce(each, "max", group) + 0) for each in made]
+
+    assert_same(results(dev), results(CPU))
+
+
+def bad_data_leaves_no_reduction_behind(dev):
+    layers = nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 2)).to(dev)
+    model = DistributedDataParallel(layers, bucket_cap_mb=1e-5)
+    for _ in range(2):
+        model(torch.tensor([1], device=dev)).sum().backward()
+    if RANK == 0:
+        with pytest.raises(IndexError):
+            model(torch.tensor([7], device=dev)).sum().backward()
+    dist.all_reduce(total := torch.ones(5, device=dev))
+    assert total.tolist() == [2] * 5
 
 
 def barriers_beside_cpu_collectives(dev):

@@ -14,7 +14,8 @@ TORCHRUN = (
 # Each is a module beside this one, a mode, and then functions of that module.
 RUNS = {
     "compiled": "ranks compiled ddp",
-    "collectives": """ranks reference collectives delivery barriers_beside_cpu_collectives
+    "collectives": """ranks reference collectives delivery memory_that_is_written
+        functional_collectives bad_data_leaves_no_reduction_behind barriers_beside_cpu_collectives
         barrier_of_another_group other_backends outlives_a_rank""",
     "training": """ranks reference warns_when_alone variants uneven_inputs shared_statistics
         resumes trainer""",

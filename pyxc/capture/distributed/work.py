@@ -1,6 +1,7 @@
 """A collective call under way. It runs on copies, which reach the device when it is waited for."""
 
 import datetime
+import itertools
 from collections import deque
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -8,7 +9,8 @@ from typing import Any, ClassVar
 import torch
 import torch.distributed as dist
 
-from pyxc.capture.storage import is_on_device, storage_of
+from pyxc.capture import layouts
+from pyxc.capture.storage import is_on_device
 
 _GROUPS_OWN = datetime.timedelta(0)
 
@@ -32,6 +34,8 @@ class Work(dist.Work):
     ) -> None:
         super().__init__()
         self._written, self._group = written, group
+        # The caller may give those tensors other strides, or other memory, before it waits.
+        self._targets = [each.data for each in written]
         self._start: Start | None = start
         self._copies: list[torch.Tensor] = []
         self._on_cpu: Any = None
@@ -51,8 +55,10 @@ class Work(dist.Work):
                 start, work._start = work._start, None
                 try:
                     work._copies, work._on_cpu = start()
-                except BaseException:
-                    work._leave_queue()
+                except BaseException as error:
+                    # Started later, those behind it would meet the wrong calls of other ranks.
+                    for each in [work, *(e for e in _queues.get(work._group, []) if e._start)]:
+                        each._abandon(error)
                     raise
 
     def finish(self, timeout: datetime.timedelta = _GROUPS_OWN) -> None:
@@ -82,6 +88,13 @@ class Work(dist.Work):
     def _source_rank(self) -> int:
         return int(self._on_cpu._source_rank())
 
+    source_rank = _source_rank
+
+    def _abandon(self, cause: BaseException) -> None:
+        self._start = None
+        self._leave_queue()
+        self._done.set_exception(RuntimeError(f"this collective never started: {cause!r}"))
+
     def _claim(self) -> None:
         self._unclaimed.discard(self)
         self._last_claimed.append(self)
@@ -92,6 +105,7 @@ class Work(dist.Work):
 
     def _deliver(self, timeout: datetime.timedelta) -> None:
         if self._done.done():
+            self._done.wait()  # Raises if it was abandoned.
             return
         try:
             self._on_cpu.wait(timeout)
@@ -100,9 +114,9 @@ class Work(dist.Work):
             if self._on_cpu.is_completed():
                 self._leave_queue()
             raise
-        for tensor, copy in zip(self._written, self._copies, strict=True):
-            if tensor is not copy:
-                tensor.data.copy_(copy)
+        for target, copy in zip(self._targets, self._copies, strict=True):
+            if is_on_device(target):
+                target.copy_(copy)
         self._copies = []
         if self._group is not None:
             # Gloo's handle would keep the group's connections open.
@@ -129,8 +143,17 @@ def finish_all(group: dist.ProcessGroup) -> None:
 
 def finish_writes_to(tensors: list[torch.Tensor], group: dist.ProcessGroup) -> None:
     """Ends the group's collectives that write to these tensors' memory."""
-    storages = set(map(storage_of, filter(is_on_device, tensors)))
+    extents = _extents(tensors)
     for work in reversed(_queues.get(group, [])):
-        if not storages.isdisjoint(map(storage_of, filter(is_on_device, work._written))):
+        pairs = itertools.product(extents, _extents(work._targets))
+        if any(max(a.start, b.start) < min(a.stop, b.stop) for a, b in pairs):
             return work.finish()
     return None
+
+
+def _extents(tensors: list[torch.Tensor]) -> list[range]:
+    """The addresses that each device tensor spans."""
+    return [
+        range(x.data_ptr(), x.data_ptr() + layouts.span(x.shape, x.stride()) * x.itemsize)
+        for x in filter(is_on_device, tensors)
+    ]
