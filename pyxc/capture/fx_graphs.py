@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 import torch
 
-from pyxc.capture import layouts
+from pyxc.capture import layouts, probe
 from pyxc.capture.plans import plain_attribute
 from pyxc.capture.symbolic_sizes import as_dim
 from pyxc.errors import Unsupported
@@ -39,7 +39,7 @@ class Converter:
         if node.target is operator.getitem:
             self.made[node] = self.made[node.args[0]][node.args[1]]  # type: ignore[index]
             return
-        example = node.meta.get("val")
+        example = results_of(node)
         is_strided = node.target is torch.ops.aten.as_strided.default
         results = iter(self.place(self._strided_view(node) if is_strided else self._call(node)))
         if isinstance(example, torch.Tensor):
@@ -52,7 +52,7 @@ class Converter:
         return call.results
 
     def _call(self, node: torch.fx.Node) -> Node:
-        op, example, found = node.target, node.meta.get("val"), lowering_of(node)
+        op, example, found = node.target, results_of(node), lowering_of(node)
         if found is None:
             raise Unsupported(f"{op} has no lowering")
         operands: list[Value] = []
@@ -124,6 +124,15 @@ class Converter:
 
     def dim(self, size: Any) -> Dim:
         return dim_of(size, self._sizes)
+
+
+def results_of(node: torch.fx.Node) -> Any:
+    """Examples of them. A backward op's meta kernel may give gradients that were not asked for."""
+    example = node.meta.get("val")
+    if isinstance(example, list | tuple) and lowering_of(node):
+        given = schemas.in_order(node.target, node.args, node.kwargs)
+        return probe.listed_results(node.target, given, example)
+    return example
 
 
 def lowering_of(node: torch.fx.Node) -> Lowering | None:

@@ -148,11 +148,14 @@ def core_decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def aot_backend(training: Any, inference: Any, decompositions: dict[Any, Any]) -> Any:
-    """A backend that has these compile its pure graphs. It does the writes to inputs itself."""
+    """A backend that has these compile its graphs, which are pure but for writes to inputs."""
     from torch._dynamo.backends.common import aot_autograd
 
     return aot_autograd(
-        fw_compiler=training, inference_compiler=inference, decompositions=decompositions
+        fw_compiler=training,
+        inference_compiler=inference,
+        decompositions=decompositions,
+        keep_inference_input_mutations=True,
     )
 
 

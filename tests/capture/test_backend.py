@@ -1,6 +1,7 @@
 """`torch.compile(backend="pyxc")`, on device tensors and on the CPU's own."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import pyxc
 from pyxc import tally
+from pyxc.lower.aten.registry import aten
 from tests.helpers import CPU, assert_same, count, moved, randint, randn, run_python
 from tools import models
 
@@ -285,3 +287,66 @@ def test_the_number_of_threads_may_change(compiled):
 def test_an_unknown_option_is_refused(how):
     with pytest.raises(Exception, match=r"the pyxc backend('s one option| has no modes)"):
         ours(torch.neg, **how)(torch.ones(1))
+
+
+class KeepsLargestGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, largest):
+        ctx.save_for_backward(largest)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        (largest,) = ctx.saved_tensors
+        scaled = grad / largest
+        largest.copy_(grad.abs().max())
+        return scaled, None
+
+
+def test_a_backward_pass_that_writes_to_a_buffer(place):
+    def run(place, prepare):
+        x, largest = randn(3).to(place).requires_grad_(), torch.full([], 4.0, device=place)
+        step = prepare(lambda x: KeepsLargestGradient.apply(x, largest).sin().sum())
+        for _ in range(2):
+            step(x).backward()
+        return x.grad, largest
+
+    assert_same(run(place, ours), run(CPU, lambda each: each))
+
+
+def test_a_write_comes_after_the_reads_before_it(place):
+    def shift(x, y, z):
+        doubled = x * 2
+        x.copy_(y)
+        y.copy_(z)
+        return doubled, x[1:]
+
+    assert_like_eager(shift, place, [randn(3, seed=seed) for seed in range(3)])
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_batch_norm_as_the_first_layer(place, checkpointed):
+    def run(place, prepare):
+        layer, x = nn.BatchNorm1d(4).to(place), randn(6, 4).to(place)
+        prepare(layer)(x).sin().sum().backward()
+        return layer.weight.grad, layer.bias.grad, layer.running_mean, layer.running_var
+
+    def prepare(layer):
+        return ours(
+            functools.partial(checkpoint, layer, use_reentrant=False) if checkpointed else layer
+        )
+
+    assert_same(run(place, prepare), run(CPU, lambda each: each))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: torch.linalg.vector_norm(x, n - 2, -1),
+        lambda x, n: x.renorm(n, 0, 1.0),
+        lambda x, n: aten.convolution(x, x[:, :1], None, [n], [0], [1], True, [0], 1),
+    ],
+    ids=["norm", "renorm", "stride"],
+)
+def test_an_integer_that_changes_and_must_be_known(function, place):
+    assert_like_eager(function, place, *((randn(2, 2, 4), n) for n in (3, 2, 4)), dynamic=True)

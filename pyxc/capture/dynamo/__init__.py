@@ -1,4 +1,4 @@
-"""The `torch.compile` backend. AOTAutograd hands it pure graphs, forward and backward apart."""
+"""The `torch.compile` backend. AOTAutograd hands it the forward and backward graphs apart."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -59,7 +59,8 @@ def plan(
             elif node.args[0] in found.views:
                 found.views.add(node)
         elif _is_left(node, place, found):
-            if waits:
+            # A write must come after the calls that read the old values.
+            if waits or _writes(node):
                 first, waiting, waits = None, set(), False
         elif is_view(node):
             found.views.add(node)
@@ -71,9 +72,15 @@ def plan(
     return found
 
 
+def _writes(node: fx.Node) -> bool:
+    """Whether it updates one of the graph's inputs."""
+    is_overload = hasattr(node.target, "overloadpacket")
+    return is_overload and any(each.is_written for each in schemas.arguments(node.target))
+
+
 def _is_left(node: fx.Node, place: str, found: Plan) -> bool:
     tensors = tensors_of(node) or [t for each in node.all_input_nodes for t in tensors_of(each)]
-    if not tensors or any(each.device.type != place for each in tensors):
+    if _writes(node) or not tensors or any(each.device.type != place for each in tensors):
         return True
     reason = refusal_of(node, found.dims, found.sizes)
     # The device counts its own fallbacks.

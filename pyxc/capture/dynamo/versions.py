@@ -12,7 +12,7 @@ from pyxc.capture.dynamo import splitting
 from pyxc.capture.dynamo.on_device import DeviceCall
 from pyxc.capture.dynamo.on_host import HostCall
 from pyxc.capture.storage import NAME
-from pyxc.errors import CompileError, Unsupported
+from pyxc.errors import CompileError, IRError, Unsupported
 from pyxc.ir.dims import symbol
 from pyxc.lower.aten.registry import aten
 
@@ -85,7 +85,7 @@ class Versions:
         plan = splitting.plan(self._module, self._place, symbols, sizes)
         fixed = splitting.plan(self._module, self._place, sizes, sizes) if plan.refusals else plan
         if len(plan.refusals) <= len(fixed.refusals):
-            with contextlib.suppress(CompileError, Unsupported):
+            with contextlib.suppress(CompileError, IRError, Unsupported):
                 return self._split(plan)
         return None
 

@@ -11,6 +11,7 @@ from pyxc.ir import ops
 from pyxc.ir.dims import SymbolicDim
 from pyxc.ir.dtypes import DType, Kind, Number
 from pyxc.ir.graph import Value
+from pyxc.ir.types import static
 
 IR_DTYPES = {
     torch.bool: DType.i1,
@@ -54,6 +55,11 @@ def cast(x: Operand, dtype: DType) -> Value:
     if isinstance(x, RuntimeScalar):
         return ops.convert(x.value, dtype)
     return ops.convert(x, dtype) if isinstance(x, Value) else ops.scalar(x, dtype)
+
+
+def fixed(number: float | SymbolicDim) -> float:
+    """For a scalar whose value selects a formula. A traced integer may arrive as a symbol."""
+    return static(number) if isinstance(number, SymbolicDim) else number
 
 
 def widen(x: Value) -> Value:

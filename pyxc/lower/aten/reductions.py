@@ -10,7 +10,7 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.types import static
 from pyxc.lower.aten.axes import at_least_1d, axes_of
-from pyxc.lower.aten.promotion import cast, widen
+from pyxc.lower.aten.promotion import cast, fixed, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 from pyxc.lower.aten.shapes import main_diagonal
 
@@ -189,7 +189,7 @@ def _sizes(out: Out, x: Value) -> Value:
 
 
 def _norm(size: Value, order: float, axes: Sequence[int]) -> Value:
-    if order == 0:
+    if fixed(order) == 0:
         return ops.sum_(cast(ops.not_equal(size, 0), size.dtype), axes)
     if order == 1 or all(size.shape[axis] == 1 for axis in axes):
         return ops.sum_(size, axes)
