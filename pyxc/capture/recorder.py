@@ -82,6 +82,9 @@ class Recorder:
             else:
                 key.append(add_other(value, operands))
         key.append(_default_dtype())
+        if self._draws:
+            # Which values a distribution takes is for the CPU kernel to say.
+            key.append(scalars)
         if self._writes:
             if len(operands) > 1:
                 key.append(overlaps(values))

@@ -95,3 +95,27 @@ def test_checkpointing_replays_dropout(dev):
     y.sum().backward()
     pyxc.sync()
     assert_same(x.grad, 2 * y.cpu())
+
+
+def test_a_scheduled_rate_or_spread_becomes_an_input(compiled):
+    for p in (0.1, 0.3, 0.5, 0.7):
+        x = torch.ones(N, device=compiled, requires_grad=True)
+        dropped = F.dropout(x, p)
+        dropped.sum().backward()
+        empty = torch.empty_like(x)
+        drawn = [empty.clone().bernoulli_(p), empty.clone().normal_(p, p), empty.uniform_(p, 2 * p)]
+        figures = [dropped.max(), x.grad.max(), *(each.mean() for each in drawn), drawn[1].std()]
+        wanted = [1 / (1 - p), 1 / (1 - p), p, p, 1.5 * p, p]
+        assert torch.stack(figures).tolist() == pytest.approx(wanted, abs=0.015)
+    assert count("compiles") == 2
+
+
+def test_bad_parameters_raise_after_good_ones(dev):
+    x = torch.empty(3, device=dev).bernoulli_(0.5).uniform_(1.0, 2.0).normal_(0.0, 1.0)
+    for draw in (
+        lambda: x.bernoulli_(1.5),
+        lambda: x.uniform_(2.0, 1.0),
+        lambda: x.normal_(0.0, -1.0),
+    ):
+        with pytest.raises(RuntimeError, match="expects"):
+            draw()

@@ -8,9 +8,9 @@ from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.indexing import check_all, in_range
-from pyxc.lower.aten.promotion import cast
+from pyxc.lower.aten.promotion import Scalar, cast
 from pyxc.lower.aten.registry import Out, aten, lowering
-from pyxc.lower.aten.schemas import Overload
+from pyxc.lower.aten.schemas import Overload, argument_names
 
 _NONE, _MEAN, _SUM = range(3)
 # The CPU kernel holds this as a float32 for every dtype.
@@ -32,16 +32,18 @@ def _elementwise(
     forward: Overload, loss: Callable[..., Value], backward: Overload, slope: Callable[..., Value]
 ) -> None:
     """Registers a loss and its derivative, as functions of an element, its target and settings."""
+    inputs = " ".join(argument_names(forward)[3:])
 
-    @lowering(forward)
-    def lower(out: Out, x: Value, target: Value, reduction: int, *settings: float) -> Value:
-        return reduced(out, loss(cast(x, out.math), cast(target, out.math), *settings), reduction)
+    @lowering(forward, inputs=inputs)
+    def lower(out: Out, x: Value, target: Value, reduction: int, *settings: Scalar) -> Value:
+        losses = loss(*(cast(each, out.math) for each in (x, target, *settings)))
+        return reduced(out, losses, reduction)
 
-    @lowering(backward)
+    @lowering(backward, inputs=inputs)
     def lower_backward(
-        out: Out, grad: Value, x: Value, target: Value, reduction: int, *settings: float
+        out: Out, grad: Value, x: Value, target: Value, reduction: int, *settings: Scalar
     ) -> Value:
-        slopes = slope(cast(x, out.math), cast(target, out.math), *settings)
+        slopes = slope(*(cast(each, out.math) for each in (x, target, *settings)))
         return cast(slopes * per_loss(out, grad, x.size, reduction), out.dtype)
 
 
@@ -50,22 +52,22 @@ def _squared_error(x: Value, target: Value) -> Value:
     return error * error
 
 
-def _smooth_l1(x: Value, target: Value, beta: float) -> Value:
+def _smooth_l1(x: Value, target: Value, beta: Value) -> Value:
     size = prims.abs_(x - target)
     return ops.where(size < beta, 0.5 * size * size / beta, size - 0.5 * beta)
 
 
-def _smooth_l1_slope(x: Value, target: Value, beta: float) -> Value:
+def _smooth_l1_slope(x: Value, target: Value, beta: Value) -> Value:
     error = x - target
     return ops.where(error <= -beta, -1, ops.where(error >= beta, 1, error / beta))
 
 
-def _huber(x: Value, target: Value, delta: float) -> Value:
+def _huber(x: Value, target: Value, delta: Value) -> Value:
     size = prims.abs_(x - target)
     return ops.where(size < delta, 0.5 * size * size, delta * (size - 0.5 * delta))
 
 
-def _huber_slope(x: Value, target: Value, delta: float) -> Value:
+def _huber_slope(x: Value, target: Value, delta: Value) -> Value:
     return ops.minimum(ops.maximum(x - target, -delta), delta)
 
 

@@ -5,7 +5,7 @@ from pyxc.ir import ops, prims, threefry
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.indexing import check_all
-from pyxc.lower.aten.promotion import Operand, RuntimeScalar, cast, pointwise, widen
+from pyxc.lower.aten.promotion import Operand, RuntimeScalar, Scalar, cast, pointwise, widen
 from pyxc.lower.aten.rectifiers import leaky_relu
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -16,8 +16,8 @@ def _unit(out: Out, dtype: DType, seed: Counter, offset: Counter) -> Value:
     return threefry.uniform(out.shape, dtype, seed.value, offset.value)
 
 
-@lowering(aten.uniform.default, draws=True)
-def uniform(out: Out, like: Value, low: float, high: float, **counter: Counter) -> Value:
+@lowering(aten.uniform.default, inputs="from to", draws=True)
+def uniform(out: Out, like: Value, low: Scalar, high: Scalar, **counter: Counter) -> Value:
     start, end = (widen(cast(bound, out.dtype)) for bound in (low, high))
     drawn = cast(widen(_unit(out, out.dtype, **counter)) * (end - start) + start, out.dtype)
     # Rounding can reach the upper bound, which is excluded.
@@ -28,7 +28,13 @@ def standard_normal(out: Out, seed: Counter, offset: Counter) -> Value:
     return threefry.normal(out.shape, out.math, seed.value, offset.value)
 
 
-@lowering(aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor, draws=True)
+@lowering(
+    aten.normal.Tensor_float,
+    aten.normal.float_Tensor,
+    aten.normal.Tensor_Tensor,
+    inputs="mean std",
+    draws=True,
+)
 def normal(out: Out, mean: Operand, std: Operand, **counter: Counter) -> Value:
     spread = cast(std, out.math)
     if isinstance(std, Value):
@@ -36,13 +42,15 @@ def normal(out: Out, mean: Operand, std: Operand, **counter: Counter) -> Value:
     return cast(standard_normal(out, **counter) * spread + cast(mean, out.math), out.dtype)
 
 
-@lowering(aten.normal_functional.default, draws=True)
-def normal_like(out: Out, like: Value, mean: float, std: float, **counter: Counter) -> Value:
+@lowering(aten.normal_functional.default, inputs="mean std", draws=True)
+def normal_like(out: Out, like: Value, mean: Scalar, std: Scalar, **counter: Counter) -> Value:
     return normal(out, mean, std, **counter)
 
 
-@lowering(aten.normal.float_float, draws=True)
-def normal_of_size(out: Out, mean: float, std: float, *in_out: object, **counter: Counter) -> Value:
+@lowering(aten.normal.float_float, inputs="mean std", draws=True)
+def normal_of_size(
+    out: Out, mean: Scalar, std: Scalar, *in_out: object, **counter: Counter
+) -> Value:
     return normal(out, mean, std, **counter)
 
 
@@ -57,9 +65,9 @@ def randn(out: Out, *how: object, **counter: Counter) -> Value:
     return normal(out, 0.0, 1.0, **counter)
 
 
-@lowering(aten.bernoulli.p, draws=True)
-def bernoulli(out: Out, like: Value, chance: float, **counter: Counter) -> Value:
-    return cast(_unit(out, DType.f32, **counter) < chance, out.dtype)
+@lowering(aten.bernoulli.p, inputs="p", draws=True)
+def bernoulli(out: Out, like: Value, chance: Scalar, **counter: Counter) -> Value:
+    return cast(_unit(out, DType.f32, **counter) < cast(chance, DType.f32), out.dtype)
 
 
 @lowering(aten.bernoulli.Tensor, draws=True)
@@ -113,18 +121,18 @@ def rrelu(
     return [cast(widen(x) * widen(slopes), out.dtype), slopes]
 
 
-@lowering(aten.native_dropout.default, draws=True)
+@lowering(aten.native_dropout.default, inputs="p", draws=True)
 def dropout(
-    out: Out, x: Value, chance: float, train: bool | None, **counter: Counter
+    out: Out, x: Value, chance: Scalar, train: bool | None, **counter: Counter
 ) -> list[Value]:
     if train is False or x.type.is_empty:
         return [x, ops.full(out.types[1], 1)]
-    kept = _unit(out, DType.f32, **counter) >= chance
-    scale = 0.0 if chance == 1 else 1 / (1 - chance)
-    return [dropout_backward(out, x, kept, scale), kept]
+    kept = _unit(out, DType.f32, **counter) >= cast(chance, DType.f32)
+    rest = 1 - cast(chance, out.math)
+    return [dropout_backward(out, x, kept, ops.where(ops.equal(rest, 0), 0, 1 / rest)), kept]
 
 
-@lowering(aten.native_dropout_backward.default)
+@lowering(aten.native_dropout_backward.default, inputs="scale")
 @pointwise
 def dropout_backward(grad: Value, kept: Value, scale: Value) -> Value:
     return grad * kept * scale
