@@ -21,6 +21,12 @@ def llama():
     return hf.LlamaForCausalLM(config), {"input_ids": IDS, "attention_mask": MASK, "labels": IDS}
 
 
+def mixtral():
+    experts = {"num_local_experts": 4, "num_attention_heads": 2, "num_key_value_heads": 2}
+    model = hf.MixtralForCausalLM(hf.MixtralConfig(**experts, **SIZES, **TOKENS))
+    return model, {"input_ids": IDS, "attention_mask": MASK, "labels": IDS}
+
+
 def t5():
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 1, "num_heads": 2}
     model = hf.T5ForConditionalGeneration(hf.T5Config(decoder_start_token_id=0, **sizes, **TOKENS))
@@ -90,7 +96,7 @@ def plain_rnn():
     return Recurrent(nn.RNN(4, 5, bias=False, batch_first=True)), {"x": randn(2, 3, 4)}
 
 
-MODELS = [llama, t5, vit, whisper, wav2vec2, lstm, packed_gru, plain_rnn]
+MODELS = [llama, mixtral, t5, vit, whisper, wav2vec2, lstm, packed_gru, plain_rnn]
 
 
 def result_and_gradients(model, inputs, device):

@@ -15,6 +15,7 @@ from pyxc.lower.aten.registry import aten, required_lowering
 
 Optional = torch.Tensor | None
 
+_record_histc = Recorder(aten.histc.default, required_lowering(aten.histc.default))
 _record_batch_norm = Recorder(
     aten.native_batch_norm.default, required_lowering(aten.native_batch_norm.default)
 )
@@ -139,6 +140,8 @@ def attention(
         and query.shape[:1] == key.shape[:1]
         and key.shape[:2] == value.shape[:2]
         and (attn_mask is None or attn_mask.dtype in (torch.bool, query.dtype))
+        # `sdpa_kernel` sets this, and it is the usual way to a second derivative.
+        and torch.backends.cuda.flash_sdp_enabled()
         and _cpu_fuses(tuple(map(torch_internals.example_layout, tensors)), dropout_p, enable_gqa)
     )
     if not can_fuse:
@@ -167,3 +170,10 @@ def chunk_cat_into(
     joined = aten._chunk_cat(tensors, dim, chunks)
     can_cast = torch.can_cast(joined.dtype, out.dtype)
     return torch.cat([joined.to(out.dtype) if can_cast else joined], out=out)
+
+
+def histc(x: torch.Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Any:
+    """Takes integers, as CUDA does. Mixtures of experts expect that of every device but the CPU."""
+    if x.is_floating_point() or x.is_complex() or x.dtype is torch.bool:
+        return _record_histc(x, bins, low, high)
+    return _record_histc(x.double(), bins, low, high).to(x.dtype)

@@ -80,6 +80,7 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     aten.linalg_lstsq.default: torch_internals.composite_kernel(aten.linalg_lstsq.default),
     aten._linalg_det.default: determinants.kernel(aten._linalg_det.default),
     aten._linalg_slogdet.default: determinants.kernel(aten._linalg_slogdet.default),
+    aten.histc.default: composites.histc,
     aten._chunk_cat.out: composites.chunk_cat_into,
     aten.native_batch_norm.default: composites.batch_norm,
     aten._native_batch_norm_legit.default: composites.batch_norm,

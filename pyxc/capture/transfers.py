@@ -54,6 +54,9 @@ def _copies_whole_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
 
 def to_copy(tensor: torch.Tensor, **options: Any) -> Any:
     """`_to_copy` without `non_blocking`, which would ask for pinned memory."""
+    if torch.nn.parameter.is_lazy(tensor):
+        # A lazy module's weight is empty, and raises if asked for its shape.
+        tensor = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     if (moved := plain_copies.moved(tensor, options)) is not None:
         return moved
     dtype, place = options.get("dtype"), tensor.device

@@ -3,6 +3,8 @@ import threading
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import pyxc
 from tests.helpers import assert_matches_cpu, assert_same, count, randn, run_python
@@ -198,3 +200,28 @@ def test_streams_and_events(dev):
     event.synchronize()
     assert "add" not in pyxc.dump(x, stage="recorded")
     assert x.tolist() == [2, 2]
+
+
+def test_lazy_modules_move_before_their_first_call(dev):
+    model = nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d()).to(dev).double().cpu().to(dev)
+    x = randn(4, 5, dtype=torch.float64)
+    got = model(x.to(dev))
+    assert {(each.device, each.dtype) for each in model.parameters()} == {(dev, torch.float64)}
+    assert_same(got, model.cpu()(x))
+
+
+def test_attention_has_a_second_derivative_when_asked_for_the_plain_formula(dev):
+    def program(device):
+        x = randn(1, 2, 3, 4).to(device).requires_grad_()
+        F.scaled_dot_product_attention(x, x, x)
+        with sdpa_kernel(SDPBackend.MATH):
+            y = F.scaled_dot_product_attention(x, x, x)
+        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)
+
+    assert_matches_cpu(program, dev)
+
+
+def test_histc_takes_integers_as_on_cuda(dev):
+    x = torch.tensor([0, 2, 2, 3, 7, -1], dtype=torch.int32)
+    assert_same(torch.histc(x.to(dev), 4, 0, 3), torch.tensor([1, 0, 2, 1], dtype=torch.int32))
