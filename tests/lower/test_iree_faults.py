@@ -8,6 +8,8 @@ import pytest
 from pyxc import pipeline
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
+from pyxc.ir.counting import repeat
+from pyxc.ir.dims import symbol
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import parse
@@ -127,6 +129,25 @@ def test_isolate_fixed_reductions(rows):
     graph = trace(twice, TensorType(DType.i64, (3, 4)))
     graph = Graph(graph.inputs, graph.nodes, graph.outputs, frozenset({0}))
     assert_iree_agrees(graph, [np.arange(12).reshape(3, 4)])
+
+
+def _in_a_loop(flag, x, y):
+    return repeat(3, lambda _, a, b: [a + b, a - b], [x, y])
+
+
+def _in_a_branch(flag, x, y):
+    changed, swapped = lambda a, b: [a + b, a * b], lambda a, b: [b, a]
+    then, otherwise = (trace(each, x.type, y.type) for each in (changed, swapped))
+    return [each + each for each in prims.if_.apply(flag, x, y, then=then, otherwise=otherwise)]
+
+
+@pytest.mark.parametrize("body", [_in_a_loop, _in_a_branch])
+@pytest.mark.parametrize("flag", [False, True])
+def test_isolate_region_results(body, flag):
+    block = TensorType(DType.i32, tuple(map(symbol, "abc")))
+    x = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
+    graph = trace(body, TensorType(DType.i1, ()), block, block)
+    assert_iree_agrees(graph, [np.array(flag), x, 100 - x])
 
 
 def test_accumulate_in_f32():

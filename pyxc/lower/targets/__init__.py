@@ -38,7 +38,11 @@ from pyxc.lower.targets.images import (
     expand_max_pool,
     trim_patch_sources,
 )
-from pyxc.lower.targets.memory_safety import guard_indices, protect_updated_operands
+from pyxc.lower.targets.memory_safety import (
+    guard_indices,
+    isolate_region_results,
+    protect_updated_operands,
+)
 from pyxc.lower.targets.numerics import (
     accumulate_in_f32,
     convert_bytes_through_integers,
@@ -89,6 +93,7 @@ _BARRIERS: tuple[Pass, ...] = (
     isolate_strided_tables,
     isolate_scatter_updates,
     isolate_loops,
+    isolate_region_results,
     limit_fused_operands,
     isolate_crossed_reads,
 )

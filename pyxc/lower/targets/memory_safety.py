@@ -1,9 +1,12 @@
 """Rewrites that keep IREE's reads and writes inside the memory that they are meant for."""
 
 from pyxc.ir import ops, prims
+from pyxc.ir.builder import trace
 from pyxc.ir.dims import surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.passes.editing import splice
+from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
 
@@ -27,6 +30,30 @@ def protect_updated_operands(graph: Graph) -> Graph:
         return prims.write_box(old, prims.barrier(_copy(update)), *starts) if old in read else None
 
     return rewrite(graph, update_a_copy)
+
+
+def isolate_region_results(graph: Graph) -> Graph:
+    """IREE takes a symbolic offset that leaves a loop or a branch to be 0.
+
+    Its range analysis gives up on the offset, and then trusts the other paths. A barrier's result
+    is a buffer of its own, whose offset really is 0.
+    """
+    return rewrite(graph, _hide_region_results)
+
+
+@on(prims.while_, prims.if_)
+def _hide_region_results(node: Node) -> Replacement:
+    regions = node.regions.values()
+    values = [*node.operands, *(x for each in regions for n in each.walk() for x in n.results)]
+    if all(each.type.is_static for each in values):
+        return None
+
+    def hidden(region: Graph) -> Graph:
+        return trace(lambda *x: list(map(prims.barrier, splice(region, x))), *region.input_types)
+
+    assert isinstance(node.op, Primitive)
+    changed = {name: hidden(each) for name, each in node.regions.items() if name != "condition"}
+    return node.op.apply(*node.operands, **{**node.attributes, **changed})
 
 
 @on(prims.gather)
