@@ -38,7 +38,7 @@ def random_case(seed, steps=12, strands=1, symbolic=None, moves=None, kind=None)
     symbolic = rng.random() < 0.25 if symbolic is None else symbolic
     graph, arrays, is_exact = Graph(), [], []
     kind = kind or Strand
-    sizes = {"n": rng.randint(1, kind.largest_symbol)} if symbolic else {}
+    sizes = {name: rng.randint(1, kind.largest_symbol) for name in kind.symbols if symbolic}
 
     def new_input(type_):
         graph.inputs.append(Value(type_))
@@ -48,7 +48,7 @@ def random_case(seed, steps=12, strands=1, symbolic=None, moves=None, kind=None)
         return graph.inputs[-1]
 
     if symbolic:
-        new_input(TensorType(DType.f32, (N,)))
+        new_input(TensorType(DType.f32, tuple(map(symbol, sizes))))
     with building(graph):
         for _ in range(strands):
             strand, first = kind(rng, sizes, moves or MOVES, new_input), len(graph.nodes)
@@ -82,6 +82,7 @@ class Strand:
 
     most_elements = 400
     largest_symbol = 5
+    symbols = "n"
 
     def __init__(self, rng, sizes, moves, new_input, pool=(), depth=0):
         self.rng, self.sizes, self.moves, self.new_input = rng, sizes, moves, new_input
@@ -149,6 +150,19 @@ class Strand:
             return [inner.of_type(each) for each in output_types]
 
         return trace(body, *input_types)
+
+
+class ManySymbols(Strand):
+    """IREE cannot bound a product of several symbols, and takes other paths for it."""
+
+    symbols = "nmk"
+
+    def dim(self):
+        is_symbol = self.rng.random() < 0.8
+        return symbol(self.rng.choice(self.symbols)) if is_symbol else self.rng.randint(1, 4)
+
+    def shape(self, least_rank=0):
+        return tuple(self.dim() for _ in range(max(least_rank, self.rng.choice([1, 2, 3, 3]))))
 
 
 def unary(s):

@@ -63,3 +63,11 @@ def test_iree_agrees_with_the_evaluator(seed, symbolic):
     case = graphs.random_case(seed, steps=5, strands=8, symbolic=symbolic)
     result = compiled(pipeline.optimize(case.graph), case.inputs)
     assert_agree(result, evaluated(case.graph, case.inputs), case.is_exact)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_iree_agrees_with_the_evaluator_over_many_symbols(seed):
+    moves = graphs.MOVES + [graphs.control] * 4
+    case = graphs.random_case(seed, 6, 2, symbolic=True, moves=moves, kind=graphs.ManySymbols)
+    result = compiled(pipeline.optimize(case.graph), case.inputs)
+    assert_agree(result, evaluated(case.graph, case.inputs), case.is_exact)

@@ -141,9 +141,14 @@ def _in_a_branch(flag, x, y):
     return [each + each for each in prims.if_.apply(flag, x, y, then=then, otherwise=otherwise)]
 
 
-@pytest.mark.parametrize("body", [_in_a_loop, _in_a_branch])
+def _in_two_loops(flag, x, y):
+    start = x * y
+    return [*_in_a_loop(flag, start, start), *repeat(2, lambda _, a, b: [b, b + a], [start, start])]
+
+
+@pytest.mark.parametrize("body", [_in_a_loop, _in_a_branch, _in_two_loops])
 @pytest.mark.parametrize("flag", [False, True])
-def test_isolate_region_results(body, flag):
+def test_symbolic_tensors_leave_a_region_whole(body, flag):
     block = TensorType(DType.i32, tuple(map(symbol, "abc")))
     x = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
     graph = trace(body, TensorType(DType.i1, ()), block, block)

@@ -203,10 +203,8 @@ def _while(e: IreeEmitter, node: Node, *state: Handle) -> list[Handle]:
     """Two loops that start from one barrier fail to compile. IREE never merges its own barriers."""
 
     def apart(x: Handle, type_: TensorType) -> Handle:
-        if not type_.is_static:
-            return x
         hidden = e.op("util.optimization_barrier", signless(type_), e.to_signless(x, type_))
-        return e.from_signless(hidden, type_)
+        return e.with_sizes(e.from_signless(hidden, type_), type_)
 
     return list(rules.while_(e, node, *map(apart, state, node.result_types)))
 
