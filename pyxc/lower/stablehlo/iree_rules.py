@@ -73,6 +73,8 @@ def _pad(e: IreeEmitter, node: Node, x: Handle, fill: Handle) -> Handle:
         sides = {f"edge_padding_{side}": integers(node[side]) for side in ("low", "high")}
         gaps = integers(node["between"])
         return e.op("pad", signless(node.result.type), x, fill, interior_padding=gaps, **sides)
+    # Two pads would share a background that reads no tensor; see `protect_generated_operands`.
+    fill = e.op("util.optimization_barrier", signless(node.operands[1].type), fill)
     filled = linalg.filled(e, signless(node.result.type), fill)
     shape, step = node.operands[0].shape, [gap + 1 for gap in node["between"]]
     return _on_block(e, "insert_slice", node, [x, filled], node["low"], shape, step)

@@ -41,6 +41,7 @@ from pyxc.lower.targets.images import (
 from pyxc.lower.targets.memory_safety import (
     guard_indices,
     isolate_region_results,
+    protect_generated_operands,
     protect_updated_operands,
 )
 from pyxc.lower.targets.numerics import (
@@ -124,9 +125,8 @@ def _for_gpus(functions: tuple[Pass, ...], shapes: tuple[Pass, ...] = ()) -> Rew
         shorten_loops,
         *_LAST,
     )
-    return Rewrites(
-        forms, (hide_zero_factors, *shapes, isolate_loop_nests, *_BARRIERS), (isolate_every_op,)
-    )
+    fusion = (protect_generated_operands, hide_zero_factors, *shapes, isolate_loop_nests)
+    return Rewrites(forms, (*fusion, *_BARRIERS), (isolate_every_op,))
 
 
 _CPU_FORMS = (
@@ -147,7 +147,7 @@ _CPU_FORMS = (
 )
 
 REWRITES = {
-    "cpu": Rewrites(_CPU_FORMS, (fuse_kernels, *_BARRIERS)),
+    "cpu": Rewrites(_CPU_FORMS, (protect_generated_operands, fuse_kernels, *_BARRIERS)),
     # `tanh` becomes `expm1`, and that becomes `exp` and `log`.
     "vulkan": _for_gpus(
         (expand_exponentials, keep_small_arguments, expand_exponentials), (even_out_threads,)

@@ -32,6 +32,33 @@ def protect_updated_operands(graph: Graph) -> Graph:
     return rewrite(graph, update_a_copy)
 
 
+def protect_generated_operands(graph: Graph) -> Graph:
+    """Updates in place share an operand that is computed from no tensor, such as zeros or a range.
+
+    IREE gives each update a copy by computing the operand again, and then merges the equal
+    computations. One that reads a tensor, even a flag, it really copies.
+    """
+    generated: set[Value] = set()
+
+    def update_a_copy(node: Node) -> Replacement:
+        is_opaque = node.op is prims.barrier and not node.result.rank
+        if generated.issuperset(node.operands) and not is_opaque:
+            generated.update(node.results)
+        if node.op not in (prims.scatter, prims.write_box) or node.operands[0] not in generated:
+            return None
+        old, *others = node.operands
+        if (fill := ops.splat_of(old)) is None:
+            own = _copy(old)
+        elif old.type.is_static:
+            return None  # IREE fills it with no kernel, and never merges two fills.
+        else:
+            own = ops.broadcast_to(prims.barrier(prims.constant(value=fill)), old.shape)
+        assert isinstance(node.op, Primitive)
+        return node.op(own, *others, **node.attributes)
+
+    return rewrite(graph, update_a_copy)
+
+
 def isolate_region_results(graph: Graph) -> Graph:
     """IREE takes a symbolic offset that leaves a loop or a branch to be 0.
 
