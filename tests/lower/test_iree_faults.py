@@ -64,6 +64,16 @@ GRAPHS = {
           return %next, %doubled }
       %square = mul %count, %count
       return %square, %y }""",
+    "isolate_branches": """graph(%x: i32[4], parameter %w: i32[4], parameter %flag: i1[]) {
+      %chosen = if %flag, %w
+        then(%a: i32[4]) {
+          %squares = mul %a, %a
+          return %squares }
+        otherwise(%b: i32[4]) {
+          %negated = neg %b
+          return %negated }
+      %y = add %x, %chosen
+      return %y }""",
     "isolate_crossed_reads": """graph(%x: i32[5, 5]) {
       %squares = mul %x, %x
       %sums = reduce_sum %squares, axes=[1]
@@ -88,7 +98,8 @@ GRAPHS = {
       %product = matmul %column, %w
       %written = write_box %product, %w, %at, %at
       %turned = reshape %written, shape=[4, n]
-      %picked = gather %turned, %rows
+      %flipped = reverse %turned, axes=[1]
+      %picked = gather %flipped, %rows
       %sums = cumsum %picked, axis=1
       %fill = constant 7 : u8[]
       %y = pad %sums, %fill, low=[1, 0], high=[0, n], between=[1, 1]

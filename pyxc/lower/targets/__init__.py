@@ -10,6 +10,7 @@ from pyxc.lower.targets.bfloat16 import keep_bf16_rounding
 from pyxc.lower.targets.channels_last import sink_transposes
 from pyxc.lower.targets.contractions import split_long_contractions
 from pyxc.lower.targets.crashes import (
+    isolate_branches,
     isolate_loops,
     isolate_scatter_updates,
     isolate_strided_tables,
@@ -94,6 +95,7 @@ _BARRIERS: tuple[Pass, ...] = (
     isolate_strided_tables,
     isolate_scatter_updates,
     isolate_loops,
+    isolate_branches,
     isolate_region_results,
     limit_fused_operands,
     isolate_crossed_reads,

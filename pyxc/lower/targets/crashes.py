@@ -72,6 +72,11 @@ def isolate_loops(graph: Graph) -> Graph:
     return rewrite(graph, _hide_loop_state)
 
 
+def isolate_branches(graph: Graph) -> Graph:
+    """IREE cannot compile a branch that runs at load, as one that reads only weights would."""
+    return rewrite(graph, _hide_flag)
+
+
 def widen_byte_scans(graph: Graph) -> Graph:
     """IREE cannot scan unsigned numbers."""
     return rewrite(graph, _scan_in_i32)
@@ -103,3 +108,9 @@ def _compute_updates_first(node: Node) -> Replacement:
 def _hide_loop_state(node: Node) -> Replacement:
     state = prims.while_.apply(*map(prims.barrier, node.operands), **node.attributes)
     return list(map(prims.barrier, state))
+
+
+@on(prims.if_)
+def _hide_flag(node: Node) -> Replacement:
+    flag, *operands = node.operands
+    return prims.if_.apply(prims.barrier(flag), *operands, **node.attributes)
