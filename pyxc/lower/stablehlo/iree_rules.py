@@ -79,11 +79,16 @@ def _pad(e: IreeEmitter, node: Node, x: Handle, fill: Handle) -> Handle:
         sides = {f"edge_padding_{side}": integers(node[side]) for side in ("low", "high")}
         gaps = integers(node["between"])
         return e.op("pad", signless(node.result.type), x, fill, interior_padding=gaps, **sides)
-    # Two pads would share a background that reads no tensor; see `protect_generated_operands`.
-    fill = e.op("util.optimization_barrier", signless(node.operands[1].type), fill)
-    filled = linalg.filled(e, signless(node.result.type), fill)
+    filled = _background(e, signless(node.result.type), node.operands[1], fill)
     shape, step = node.operands[0].shape, [gap + 1 for gap in node["between"]]
     return _on_block(e, "insert_slice", node, [x, filled], node["low"], shape, step)
+
+
+def _background(e: IreeEmitter, type_: TensorType, value: Value, fill: Handle) -> Handle:
+    """Two pads would share one from a kernel that reads nothing: `protect_generated_operands`."""
+    if value.made_by(prims.constant):
+        return linalg.splat(e, type_, e.op("tensor.extract", linalg.scalar_type(type_), fill))
+    return linalg.filled(e, type_, e.op("util.optimization_barrier", type_.with_shape(()), fill))
 
 
 def _clamped(e: IreeEmitter, starts: Sequence[Handle], whole: Value, box: Value) -> list[Handle]:

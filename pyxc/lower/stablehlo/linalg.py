@@ -29,8 +29,13 @@ def filled(e: IreeEmitter, type_: TensorType, fill: Handle) -> Handle:
 def zeros(e: IreeEmitter, type_: TensorType) -> Handle:
     element = scalar_type(type_)
     zero = attribute(f"{'0.0' if type_.dtype.is_float else 0} : {element}")
-    constant = e.op("arith.constant", element, value=zero)
     # Any other start of a sum, IREE adds afterwards, in a loop nest of its own.
+    return splat(e, type_, e.op("arith.constant", element, value=zero))
+
+
+def splat(e: IreeEmitter, type_: TensorType, constant: Handle) -> Handle:
+    """A tensor whose every element is that scalar. IREE makes it with no kernel."""
+    element = scalar_type(type_)
     fill = ir.Operation.create(
         "linalg.fill",
         results=[mlir.tensor_type(type_)],
