@@ -235,6 +235,13 @@ def editable_copy(program: Any) -> Any:
     return clone
 
 
+def without_effect_tokens(program: Any) -> Any:
+    """Tokens keep calls such as a check for a singular matrix in order, as the IR does itself."""
+    from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
+
+    return _remove_effect_tokens(program)
+
+
 def own_tensors(module: torch.nn.Module) -> dict[str, Any]:
     """Its buffers and parameters, those that are None or tied included."""
     return {**vars(module).get("_buffers", {}), **vars(module).get("_parameters", {})}

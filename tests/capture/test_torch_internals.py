@@ -7,6 +7,7 @@ import torch
 import torch._dynamo.backends.common
 import torch._inductor.inductor_prims
 import torch._tensor_str
+import torch.export._remove_effect_tokens_pass
 import torch.utils.backend_registration
 
 
@@ -50,6 +51,7 @@ import torch.utils.backend_registration
         "_tensor_str._tensor_str",
         "autograd._engine_run_backward",
         "autograd.graph._engine_run_backward",
+        "export._remove_effect_tokens_pass._remove_effect_tokens",
         "ops.aten.add.Tensor._op",
         "ops.aten.add.Tensor._op_dk",
         "ops.aten.add.Tensor._schema",

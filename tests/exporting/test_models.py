@@ -64,6 +64,14 @@ class Lopsided(nn.Module):
         return x + 1 if x.shape[1] < 5 * x.shape[0] else x
 
 
+def test_an_inverse_keeps_its_check(exported):
+    matrix = randn(3, 3) + 4 * torch.eye(3)
+    module = exported(lambda x: torch.linalg.inv(x), matrix)
+    assert_same(as_tensors(module(matrix)), torch.linalg.inv(matrix))
+    with pytest.raises(RuntimeError, match="singular"):
+        module(torch.zeros(3, 3))
+
+
 @pytest.mark.parametrize("saved", [False, True])
 def test_what_the_trace_assumed_is_checked(exported, tmp_path, saved):
     program = torch.export.export(Lopsided(), (randn(3, 4),), dynamic_shapes=([Dim.AUTO] * 2,))

@@ -113,11 +113,12 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             table[op] = decomposition
     try:
         with torch.no_grad():
-            return program.run_decompositions(table)  # type: ignore[no-any-return]
+            pure = program.run_decompositions(table)
     except AssertionError as error:
         if "expected compiled_fn to be GraphModule" not in str(error):
             raise
         raise ExportError("the model writes to a tensor that shares memory with another") from None
+    return torch_internals.without_effect_tokens(pure)  # type: ignore[no-any-return]
 
 
 def _unserved(program: ExportedProgram, table: Any) -> set[Any]:
