@@ -183,3 +183,13 @@ def test_a_random_graph(gpu, symbolic):
     case = random_graphs.random_case(0, steps=5, strands=4, symbolic=symbolic)
     result = compiled(pipeline.optimize(case.graph), case.inputs, gpu)
     assert_agree(result, evaluated(case.graph, case.inputs), case.is_exact)
+
+
+@pytest.mark.parametrize("rows", [3, random_graphs.N], ids=["fixed", "symbolic"])
+def test_each_arm_of_a_choice_reads_its_own_tensor(gpu, rows):
+    def pairs(z):
+        return prims.complex_(prims.imag(z) * 2, prims.real(z) + 1)
+
+    graph = trace(pairs, TensorType(DType.c64, (rows, 4)))
+    inputs = [np.arange(24, dtype=np.float32).view(np.complex64).reshape(3, 4)]
+    assert_agree(compiled(pipeline.optimize(graph), inputs, gpu), evaluated(graph, inputs))

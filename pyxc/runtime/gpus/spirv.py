@@ -11,15 +11,44 @@ _KERNEL = re.compile(r'spirv\.module .*?"LocalSize", \d+, \d+, \d+', re.DOTALL)
 _THREAD_AXIS = re.compile(
     r"(%\w+) = spirv\.Load \"Input\" %__builtin__(\w+?)__|CompositeExtract (%\w+)\[(\d)"
 )
+_ONE_TARGET = re.compile(
+    r"spirv\.BranchConditional (?P<flag>%\w+), (?P<label>\^\w+)(?P<first>\(.*?\)|), "
+    r"(?P=label)(?P<second>\(.*\)|)\n"
+)
+# Such a branch and its block, which runs to the next label at its own depth.
+_MERGED_ARMS = re.compile(
+    _ONE_TARGET.pattern
+    + r"(?P<depth> *)(?P=label)\b(?P<parameters>.*)\n(?P<body>(?:(?P=depth) .*\n)*)"
+)
+_VALUE = re.compile(r"%[\w-]+")
+_DEFINITION = re.compile(r"(%[\w-]+)(?::| =)")
 
 
 def make_safe(module: str) -> str:
     if _SHARED_MEMORY.search(module):
         raise CompileError("a kernel's threads share memory, in which IREE lets them race")
+    while found := _MERGED_ARMS.search(module):
+        module = module[: found.start()] + _with_two_arms(found) + module[found.end() :]
+    if _ONE_TARGET.search(module):
+        raise CompileError("both arms of a kernel's branch are one block")
     module = _KERNEL.sub(lambda found: _without_twin_threads(found[0]), module)
     module = _SIGN_EXTENSION.sub(_by_shifting, module)
     # Otherwise a driver takes `(a + b) - b` to be `a`. Products keep their explicit `fma`s.
     return _FLOAT_OP.sub(r"\1 {no_contraction} :", module)
+
+
+def _with_two_arms(found: re.Match[str]) -> str:
+    """MLIR merges two arms that differ only in operands, and its SPIR-V then always takes one."""
+    parameters, body = _VALUE.findall(found["parameters"]), found["body"]
+
+    def arm(label: str, operands: str, suffix: str) -> str:
+        names = {each: f"%v{each[1:]}{suffix}" for each in _DEFINITION.findall(body)}
+        names |= zip(parameters, _VALUE.findall(operands), strict=True)
+        return f"{found['depth']}{label}:\n" + _VALUE.sub(lambda x: names.get(x[0], x[0]), body)
+
+    first, second = found["label"], f"{found['label']}_else"
+    arms = arm(first, found["first"], "_then") + arm(second, found["second"], "_else")
+    return f"spirv.BranchConditional {found['flag']}, {first}, {second}\n{arms}"
 
 
 def _without_twin_threads(kernel: str) -> str:
