@@ -8,10 +8,10 @@ from tools import opinfo
 # The conformance tool runs them all, which takes hours.
 SAMPLES = 1
 QUARTERS = 4
-# All of float32, and a different quarter of each other sweep.
+# All of float32, and a different quarter of each other sweep on the device.
 PARTS = sorted(
     {("float32", part) for part in range(QUARTERS)}
-    | {(sweep, at % QUARTERS) for at, sweep in enumerate(opinfo.SWEEPS)}
+    | {(sweep, at % QUARTERS) for at, sweep in enumerate(opinfo.DTYPES + opinfo.FORMS)}
 )
 # One entry for each kind of loop nest that IREE has to compile.
 THROUGH_IREE = {
@@ -23,6 +23,7 @@ THROUGH_IREE = {
     "float64": "tan",
     "complex64": "pow",
     "promoted": "clamp",
+    "symbolic": "topk",
 }
 
 

@@ -1,6 +1,7 @@
 """Checks one entry of PyTorch's operator database, OpInfo, against the CPU."""
 
 import contextlib
+import copy
 import functools
 import warnings
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from unittest import mock
 
 import torch
 from torch.testing._comparison import default_tolerances
-from torch.testing._internal import common_utils
+from torch.testing._internal import common_methods_invocations, common_utils
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
@@ -21,11 +22,14 @@ from tools import opinfo_exceptions as exceptions
 DTYPES = ["float32", "int64", "bool", "float16", "bfloat16", "float64", "complex64"]
 # These run in float32. "promoted" makes an input of every scalar that may become one.
 FORMS = ["gradients", "in-place", "out", "errors", "promoted"]
-SWEEPS = DTYPES + FORMS
+# These repeat another sweep through `torch.compile`, on CPU tensors whose sizes are all symbols.
+SYMBOLIC = {"symbolic": "float32", "symbolic-gradients": "gradients"}
+SWEEPS = DTYPES + FORMS + list(SYMBOLIC)
 
 SAMPLES_PER_GRAPH = 24
 RANDOM_DRAWS = 200
 CPU = torch.device("cpu")
+_AS_ONE_GRAPH = {"fullgraph": True, "dynamic": True}
 
 ENTRIES = {op.full_name: op for op in op_db if op.full_name not in exceptions.NOT_DENSE}
 
@@ -40,11 +44,17 @@ class Verdict(NamedTuple):
     note: str = ""
 
 
+class _Untraced(Exception):
+    """PyTorch's own `aot_eager` backend ran none of the entry's samples as one graph."""
+
+
 def dtype_of(sweep: str) -> torch.dtype:
     return getattr(torch, sweep) if sweep in DTYPES else torch.float32
 
 
 def entries_for(sweep: str) -> list[str]:
+    sweep = SYMBOLIC.get(sweep, sweep)
+
     def applies(op: Any) -> bool:
         return {
             "gradients": op.supports_autograd,
@@ -75,6 +85,8 @@ def check(name: str, sweep: str, most_samples: int | None = None) -> Verdict:
                 note = ""
             else:
                 note = _check_values(op, sweep, device, most_samples)
+    except _Untraced:
+        verdict = Verdict("fallback", "PyTorch cannot capture it")
     except Exception as error:
         verdict = Verdict(
             "failing", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
@@ -109,11 +121,32 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _noting_draws() -> Iterator[list[Any]]:
+def _noting_draws(seeds_on_cpu: bool) -> Iterator[list[Any]]:
     draws: list[Any] = []
-    original = rng.next_counter
+    original, state = rng.next_counter, torch.get_rng_state()
     with mock.patch.object(rng, "next_counter", lambda of: draws.append(of) or original(of)):
         yield draws
+    if seeds_on_cpu and not torch.equal(state, torch.get_rng_state()):
+        draws.append(state)
+
+
+def _captured(op: Any, backend: str) -> Any:
+    """The entry, with each call captured afresh as one graph."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        torch.compiler.reset()
+        whole = torch.compile(lambda: op.op(*args, **kwargs), backend=backend, **_AS_ONE_GRAPH)
+        # Dynamo cannot trace the wrapper that seeds a random op.
+        with mock.patch.object(common_methods_invocations, "wrapper_set_seed", _unseeded):
+            return whole()
+
+    changed = copy.copy(op)
+    changed.op = call
+    return changed
+
+
+def _unseeded(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 def _copied(op: Any, sample: Any, device: torch.device, widen: bool = False) -> Any:
@@ -165,21 +198,27 @@ def _differentiable(tree: Any) -> list[torch.Tensor]:
 
 
 def _check_values(op: Any, sweep: str, device: torch.device, most: int | None) -> str:
+    theirs = ours = op
+    if is_symbolic := sweep in SYMBOLIC:
+        theirs, ours = _captured(op, "aot_eager"), _captured(op, "pyxc")
+        sweep, device = SYMBOLIC[sweep], CPU
     samples = list(op.sample_inputs("cpu", dtype_of(sweep), requires_grad=sweep == "gradients"))
     if most is not None and len(samples) > most:
         samples = [samples[(2 * n + 1) * len(samples) // (2 * most)] for n in range(most)]
-    notes, ranks = set(), []
+    notes, ranks, ran = set(), [], 0
     for first in range(0, len(samples), SAMPLES_PER_GRAPH):
         runs = []
         for sample in samples[first : first + SAMPLES_PER_GRAPH]:
             try:
-                want = _run(op, sample, sweep, CPU)
+                want = _run(theirs, sample, sweep, CPU)
             except Exception:
                 continue  # The CPU refuses this sample in this form.
             if (op.full_name, sweep) in exceptions.CPU_IS_WRONG:
                 want.copy_(_run(op, sample, sweep, CPU, widen=True))
-            with _seeded(first + len(runs)), _noting_draws() as draws:
-                runs.append((sample, _run(op, sample, sweep, device), want, bool(draws)))
+            with _seeded(first + len(runs)), _noting_draws(is_symbolic) as draws:
+                got = _run(ours, sample, sweep, device)
+            runs.append((sample, got, want, bool(draws)))
+        ran += len(runs)
         for sample, got, want, is_random in runs:
             _require_same_layouts(got, want)
             got = tree_map_only(torch.Tensor, lambda each: each.detach().cpu(), got)
@@ -189,6 +228,8 @@ def _check_values(op: Any, sweep: str, device: torch.device, most: int | None) -
                 ranks.append(_ranks_among_cpu_draws(op, sample, sweep, got))
             else:
                 notes.add(_compare(op, sample, sweep, got, want))
+    if is_symbolic and not ran:
+        raise _Untraced
     if ranks:
         _require_uniform(ranks)
     return max(notes, default="")

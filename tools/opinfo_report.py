@@ -42,6 +42,10 @@ dtypes and strides must be equal, and values within OpInfo's tolerance for the e
 compared by distribution, and results that are not unique by reconstruction. The sweeps that are not
 named for a dtype run in float32; `promoted` makes an input of every scalar that may become one.
 The CPU's `matrix_exp` gives no finite result in half types, so there its float64 one is used.
+
+The `symbolic` sweeps go through [`torch.compile`](compile.md) with `dynamic=True`, on CPU tensors,
+and are compared with its `aot_eager` backend. An entry that PyTorch cannot capture as one graph
+counts as a fallback. One that pyxc compiles only for fixed sizes counts as native.
 """
 
 
