@@ -56,6 +56,7 @@ from pyxc.lower.targets.numerics import (
 from pyxc.lower.targets.pairs import pass_complex_as_pairs
 from pyxc.lower.targets.scans import expand_symbolic_scans, expand_symbolic_sums
 from pyxc.lower.targets.scatters import select_single_rows
+from pyxc.lower.targets.shared_writes import isolate_shared_writes
 from pyxc.lower.targets.sorting import expand_long_sorts
 
 # What any StableHLO consumer needs: it has no op for these primitives.
@@ -97,6 +98,7 @@ _BARRIERS: tuple[Pass, ...] = (
     isolate_loops,
     isolate_branches,
     isolate_region_results,
+    isolate_shared_writes,
     limit_fused_operands,
     isolate_crossed_reads,
 )

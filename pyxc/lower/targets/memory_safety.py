@@ -8,6 +8,7 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.passes.editing import splice
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.lower.targets.shared_writes import is_filled_afresh
 
 
 def guard_indices(graph: Graph) -> Graph:
@@ -47,10 +48,10 @@ def protect_generated_operands(graph: Graph) -> Graph:
         if node.op not in (prims.scatter, prims.write_box) or node.operands[0] not in generated:
             return None
         old, *others = node.operands
+        if is_filled_afresh(old):
+            return None
         if (fill := ops.splat_of(old)) is None:
             own = _copy(old)
-        elif old.type.is_static:
-            return None  # IREE fills it with no kernel, and never merges two fills.
         else:
             own = ops.broadcast_to(prims.barrier(prims.constant(value=fill)), old.shape)
         assert isinstance(node.op, Primitive)

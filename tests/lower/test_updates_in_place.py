@@ -1,4 +1,4 @@
-"""Two updates of one tensor that is computed from nothing must not meet in memory."""
+"""IREE updates tensors in place, and no other reader or update may see it happen."""
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from pyxc.ir.dims import symbol
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import TensorType
 from tests.ir.agreement import assert_agree, compiled, evaluated
+from tests.lower import random_writes
 
 
 def spread(x):
@@ -67,3 +68,23 @@ def test_a_table_too_large_for_iree_to_keep():
 @pytest.mark.parametrize("update", UPDATES)
 def test_symbolic_sizes_on_a_gpu(update, gpu):
     assert_apart([update], SYMBOLIC, gpu)
+
+
+@pytest.mark.parametrize("rows", [3, symbol("n")], ids=["fixed", "symbolic"])
+def test_a_read_between_two_writes(rows):
+    def read_between(x, first, second):
+        zero, last = ops.scalar(0, DType.i64), ops.scalar(rows - 1, DType.i64)
+        updates = first * 3, second + 5
+        written = prims.write_box(x, updates[0], last, zero)
+        read = prims.cumsum(written, axis=0)
+        return read + prims.write_box(written, updates[1], zero, zero), updates[1]
+
+    row, x = TensorType(DType.i64, (1, 4)), np.arange(12).reshape(3, 4)
+    graph, inputs = trace(read_between, row.with_shape((rows, 4)), row, row), [x, x[1:2], x[2:]]
+    assert_agree(compiled(pipeline.optimize(graph), inputs), evaluated(graph, inputs))
+
+
+@pytest.mark.parametrize("seed", [1, 11, 12, 18])
+def test_random_writes(seed):
+    graph, inputs, _ = random_writes.random_case(seed, symbolic=seed % 2 == 1)
+    assert_agree(compiled(pipeline.optimize(graph), inputs), evaluated(graph, inputs))
