@@ -1,4 +1,4 @@
-"""Kernels for the determinants, whose saved factors depend on the operand's strides."""
+"""The CPU factors the transpose of a contiguous matrix, and the gradient of `det` counts on it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,16 +6,22 @@ from typing import Any
 import torch
 
 from pyxc.capture.recorder import Recorder
-from pyxc.lower.aten.registry import required_lowering
+from pyxc.lower.aten.registry import aten, required_lowering
 from pyxc.lower.aten.schemas import Overload
+
+OPS = (aten._linalg_det.default, aten._linalg_slogdet.default)
 
 
 def kernel(op: Overload) -> Callable[[torch.Tensor], Any]:
-    """The CPU factors the transpose of a contiguous matrix, and the gradient counts on that."""
     record = Recorder(op, required_lowering(op))
+    return lambda a: record(a.mT if _is_turned(a) else a)
 
-    def determinant(a: torch.Tensor) -> Any:
-        is_square = a.dim() >= 2 and a.shape[-1] == a.shape[-2]
-        return record(a.mT if is_square and a.is_contiguous() and not a.is_complex() else a)
 
-    return determinant
+def decomposition(op: Overload) -> Callable[[torch.Tensor], Any]:
+    """Puts the transposition in a captured graph."""
+    return lambda a: op(a.mT) if _is_turned(a) else NotImplemented
+
+
+def _is_turned(a: torch.Tensor) -> bool:
+    is_square = a.dim() >= 2 and a.shape[-1] == a.shape[-2]
+    return is_square and a.is_contiguous() and not (a.mT.is_contiguous() or a.is_complex())

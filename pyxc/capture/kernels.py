@@ -78,8 +78,7 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     aten._amp_update_scale_.default: autocast.update_scale,
     # This calls the `out=` form, whose solution may have gaps, as the CPU's does.
     aten.linalg_lstsq.default: torch_internals.composite_kernel(aten.linalg_lstsq.default),
-    aten._linalg_det.default: determinants.kernel(aten._linalg_det.default),
-    aten._linalg_slogdet.default: determinants.kernel(aten._linalg_slogdet.default),
+    **{op: determinants.kernel(op) for op in determinants.OPS},
     aten.histc.default: composites.histc,
     aten._chunk_cat.out: composites.chunk_cat_into,
     aten.native_batch_norm.default: composites.batch_norm,

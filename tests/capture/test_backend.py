@@ -90,6 +90,17 @@ def test_a_training_step_is_one_graph_with_two_calls_for_the_model(dev):
     assert graph.ops <= 2 + 6 + 5
 
 
+@pytest.mark.parametrize("function", [torch.linalg.det, lambda x: torch.linalg.slogdet(x)[1]])
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_the_gradient_of_a_determinant(function, is_turned, place):
+    def gradient(run, x):
+        x = (x.mT if is_turned else x).requires_grad_()
+        return torch.autograd.grad(run(x).sum(), x)
+
+    x = randn(2, 4, 4)
+    assert_same(gradient(ours(function), x.to(place, copy=True)), gradient(function, x))
+
+
 def test_graph_breaks(place):
     def branching(x):
         y = x.sin()

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import torch_internals
+from pyxc.capture import determinants, torch_internals
 from pyxc.capture.dynamo.versions import Versions
 from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.schemas import Overload
@@ -34,4 +34,5 @@ def _decompositions() -> dict[Overload, Callable[..., Any]]:
             is_pure = op is not None and schemas.functional_form(op) is op
             if is_pure and torch_internals.has_kernel(name, "CompositeExplicitAutograd"):
                 table[op] = torch_internals.composite_kernel(op)
-    return {op: each for op, each in table.items() if not lowering_for(op)}
+    unserved = {op: each for op, each in table.items() if not lowering_for(op)}
+    return unserved | {op: determinants.decomposition(op) for op in determinants.OPS}
