@@ -21,6 +21,7 @@ class _Step:
     number: int
     source: Source
     location: Location | None
+    reads_memory: bool = False
     needs: dict["_Step", None] = field(default_factory=dict)
     users: list["_Step"] = field(default_factory=list)
 
@@ -61,7 +62,8 @@ class Schedule:
             # Work on weights alone is done at load, so it has kernels of its own.
             if isinstance(step.work, Node) or step.source is not source:
                 continue
-            if step.work.accepts(member) and not _may_lead_to(step, makers):
+            # IREE gives every result of a kernel that reads nothing the value of its first.
+            if step.reads_memory and step.work.accepts(member) and not _may_lead_to(step, makers):
                 step.work.add(stored, member)
                 break
         else:
@@ -86,6 +88,7 @@ class Schedule:
 
     def _connect(self, step: _Step, reads: Iterable[Value], writes: Iterable[Value]) -> None:
         for buffer in reads:
+            step.reads_memory = True
             maker = self._maker.get(buffer, step)
             if maker is not step:
                 self._read_elsewhere.add(buffer)
