@@ -59,6 +59,16 @@ def spread(s):
     return prims.pad(part, fill, low=(0, 1), high=(0, 0), between=(0, 1))
 
 
+def write_columns(s):
+    x, update = s.table(), ops.narrow(s.table(), 1, 1, 2) * 2
+    return prims.write_box(x, update, ops.scalar(0, DType.i64), ops.scalar(1, DType.i64))
+
+
+def write_flat(s):
+    x = s.table()
+    return ops.reshape(prims.write_box(ops.flatten(x), ops.flatten(s.row()), s.place(x)), x.shape)
+
+
 def sort(s):
     return prims.sort.apply(s.table(), s.table(), axis=1, descending=False)
 
@@ -67,7 +77,8 @@ def add(s):
     return s.table() + s.table()
 
 
-MOVES = [write, write, write_later, running_sums, add_rows, shift, spread, sort, add, add]
+MOVES = [write, write, write_later, write_columns, write_flat, add_rows]
+MOVES += [running_sums, shift, spread, sort, add, add]
 
 
 def random_case(seed, symbolic):

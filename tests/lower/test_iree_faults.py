@@ -64,7 +64,25 @@ GRAPHS = {
           return %next, %doubled }
       %square = mul %count, %count
       return %square, %y }""",
-    "isolate_branches": """graph(%x: i32[4], parameter %w: i32[4], parameter %flag: i1[]) {
+    "a kernel that reads nothing": """graph(%x: i64[2, 2000], %y: i64[2, 2000]) {
+      %zero = constant 0 : i64[]
+      %range = iota size=2000, dtype=i64
+      %counted = reshape %range, shape=[1, 2000]
+      %squares = mul %counted, %counted
+      %cubes = mul %squares, %counted
+      %first = write_box %x, %squares, %zero, %zero
+      %second = write_box %y, %cubes, %zero, %zero
+      return %first, %second }""",
+    "a scatter at load": """graph(%x: i64[5], parameter %w: i64[5], parameter %updates: i64[3]) {
+      %rows = constant [0, 3, 0] : i64[3]
+      %sums = scatter %w, %rows, %updates, accumulate=true
+      %y = add %x, %sums
+      return %y }""",
+    "a sort at load": """graph(%x: i64[5], parameter %w: i64[5]) {
+      %sorted = sort %w, axis=0, descending=false
+      %y = add %x, %sorted
+      return %y }""",
+    "a branch at load": """graph(%x: i32[4], parameter %w: i32[4], parameter %flag: i1[]) {
       %chosen = if %flag, %w
         then(%a: i32[4]) {
           %squares = mul %a, %a

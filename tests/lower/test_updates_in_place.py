@@ -1,5 +1,7 @@
 """IREE updates tensors in place, and no other reader or update may see it happen."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dims import symbol
 from pyxc.ir.dtypes import DType
+from pyxc.ir.text import parse
 from pyxc.ir.types import TensorType
 from tests.ir.agreement import assert_agree, compiled, evaluated
 from tests.lower import random_writes
@@ -84,7 +87,13 @@ def test_a_read_between_two_writes(rows):
     assert_agree(compiled(pipeline.optimize(graph), inputs), evaluated(graph, inputs))
 
 
-@pytest.mark.parametrize("seed", [1, 11, 12, 18])
+def test_a_read_that_iree_would_put_off():
+    graph = parse(Path(__file__).with_name("overtaken_read.pxir").read_text())
+    inputs = list(np.arange(60).reshape(3, 5, 4))
+    assert_agree(compiled(graph, inputs), evaluated(graph, inputs))
+
+
+@pytest.mark.parametrize("seed", range(4, 8))
 def test_random_writes(seed):
     graph, inputs, _ = random_writes.random_case(seed, symbolic=seed % 2 == 1)
     assert_agree(compiled(pipeline.optimize(graph), inputs), evaluated(graph, inputs))

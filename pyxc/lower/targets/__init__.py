@@ -10,10 +10,10 @@ from pyxc.lower.targets.bfloat16 import keep_bf16_rounding
 from pyxc.lower.targets.channels_last import sink_transposes
 from pyxc.lower.targets.contractions import split_long_contractions
 from pyxc.lower.targets.crashes import (
-    isolate_branches,
     isolate_loops,
     isolate_scatter_updates,
     isolate_strided_tables,
+    keep_out_of_loading,
     limit_fused_operands,
     widen_byte_scans,
 )
@@ -96,7 +96,7 @@ _BARRIERS: tuple[Pass, ...] = (
     isolate_strided_tables,
     isolate_scatter_updates,
     isolate_loops,
-    isolate_branches,
+    keep_out_of_loading,
     isolate_region_results,
     isolate_shared_writes,
     limit_fused_operands,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from pyxc.ir import ops, prims
+from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
@@ -13,6 +14,7 @@ from pyxc.ir.rewrite import Replacement, on, rewrite
 _MOVES = (prims.reshape, prims.transpose, prims.broadcast, prims.slice_, prims.reverse)
 # The rest of the 32 are left for the results, and for a reduction's other side.
 _MOST_FUSED = 20
+_NOT_AT_LOAD = (prims.if_, prims.scatter, prims.sort)
 
 
 def isolate_strided_tables(graph: Graph) -> Graph:
@@ -72,9 +74,25 @@ def isolate_loops(graph: Graph) -> Graph:
     return rewrite(graph, _hide_loop_state)
 
 
-def isolate_branches(graph: Graph) -> Graph:
-    """IREE cannot compile a branch that runs at load, as one that reads only weights would."""
-    return rewrite(graph, _hide_flag)
+def keep_out_of_loading(graph: Graph) -> Graph:
+    """IREE cannot compile a branch, a scatter or a sort that runs at load, on weights alone."""
+    if not graph.parameters:
+        return graph
+    sources = Dependence(graph)
+    nodes = (node for node in graph.nodes if node.op in _NOT_AT_LOAD)
+    at_load = iter([sources[node.results[0]] is not Source.INPUTS for node in nodes])
+
+    @on(*_NOT_AT_LOAD)
+    def hide_an_operand(node: Node) -> Replacement:
+        if not next(at_load):
+            return None
+        assert isinstance(node.op, Primitive)
+        # A scatter's table is written in place, which a barrier would hide.
+        at, operands = int(node.op is prims.scatter), list(node.operands)
+        operands[at] = prims.barrier(operands[at])
+        return node.op.apply(*operands, **node.attributes)
+
+    return rewrite(graph, hide_an_operand, in_regions=lambda region: region)
 
 
 def widen_byte_scans(graph: Graph) -> Graph:
@@ -108,9 +126,3 @@ def _compute_updates_first(node: Node) -> Replacement:
 def _hide_loop_state(node: Node) -> Replacement:
     state = prims.while_.apply(*map(prims.barrier, node.operands), **node.attributes)
     return list(map(prims.barrier, state))
-
-
-@on(prims.if_)
-def _hide_flag(node: Node) -> Replacement:
-    flag, *operands = node.operands
-    return prims.if_.apply(prims.barrier(flag), *operands, **node.attributes)

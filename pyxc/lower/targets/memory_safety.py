@@ -8,7 +8,7 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.passes.editing import splice
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
-from pyxc.lower.targets.shared_writes import is_filled_afresh
+from pyxc.lower.targets.shared_writes import WRITES, is_filled_afresh
 
 
 def guard_indices(graph: Graph) -> Graph:
@@ -45,7 +45,7 @@ def protect_generated_operands(graph: Graph) -> Graph:
         is_opaque = node.op is prims.barrier and not node.result.rank
         if generated.issuperset(node.operands) and not is_opaque:
             generated.update(node.results)
-        if node.op not in (prims.scatter, prims.write_box) or node.operands[0] not in generated:
+        if node.op not in WRITES or node.operands[0] not in generated:
             return None
         old, *others = node.operands
         if is_filled_afresh(old):
