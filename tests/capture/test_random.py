@@ -97,6 +97,13 @@ def test_checkpointing_replays_dropout(dev):
     assert_same(x.grad, 2 * y.cpu())
 
 
+def test_complex_draws_follow_a_changing_spread(dev):
+    for spread in (1.0, 2.0, 3.0, 4.0):
+        z = torch.empty(4000, dtype=torch.complex64, device=dev)
+        assert z.normal_(0.0, spread).std().item() == pytest.approx(spread, rel=0.05)
+        assert z.uniform_(0.0, spread).imag.mean().item() == pytest.approx(spread / 2, rel=0.05)
+
+
 def test_a_scheduled_rate_or_spread_becomes_an_input(compiled):
     for p in (0.1, 0.3, 0.5, 0.7):
         x = torch.ones(N, device=compiled, requires_grad=True)

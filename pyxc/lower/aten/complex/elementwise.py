@@ -7,7 +7,7 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten import random, rounding, sequences
 from pyxc.lower.aten.complex import functions
-from pyxc.lower.aten.promotion import Operand, cast, pointwise
+from pyxc.lower.aten.promotion import Operand, RuntimeScalar, Scalar, cast, pointwise
 from pyxc.lower.aten.registry import Out, aten, complex_lowering, holds_for_complex, lowering
 
 holds_for_complex(aten.complex.default, aten.polar.default)
@@ -60,14 +60,18 @@ def _for_pairs(out: Out) -> Out:
 
 
 @complex_lowering(aten.uniform.default)
-def uniform(out: Out, like: Value, low: float, high: float, **counter: random.Counter) -> Value:
+def uniform(out: Out, like: Value, low: Scalar, high: Scalar, **counter: random.Counter) -> Value:
     return complexes.from_pairs(random.uniform(_for_pairs(out), like, low, high, **counter))
 
 
 @complex_lowering(aten.normal_functional.default)
-def normal_like(out: Out, like: Value, mean: float, std: float, **counter: random.Counter) -> Value:
+def normal_like(
+    out: Out, like: Value, mean: Scalar, std: Scalar, **counter: random.Counter
+) -> Value:
     """Each part has the whole mean and half the variance."""
-    return complexes.from_pairs(random.normal(_for_pairs(out), mean, std * 0.5**0.5, **counter))
+    pairs = _for_pairs(out)
+    spread = RuntimeScalar(cast(std, pairs.math) * 0.5**0.5)
+    return complexes.from_pairs(random.normal(pairs, mean, spread, **counter))
 
 
 def _evenly_spaced(start: Operand, end: Operand, count: int, dtype: DType) -> Value:
