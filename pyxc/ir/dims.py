@@ -6,10 +6,14 @@ for every value of the symbols. Arithmetic returns a plain `int` whenever the sy
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+
+# A graph's passes repeat the same few operations on its few dimensions.
+_remember = functools.lru_cache(maxsize=4096)
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,22 @@ class SymbolicDim:
 
     terms: tuple[Term, ...]
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(self.terms)
+
+    def __reduce__(self) -> tuple[type[SymbolicDim], tuple[tuple[Term, ...]]]:
+        """Strings hash differently in another process, so the hash must not travel."""
+        return SymbolicDim, (self.terms,)
+
     def __add__(self, other: Dim) -> Dim:
-        return _sum_of([*self.terms, *_terms(other)])
+        return _add(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        return _sum_of((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
+        return _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -61,7 +76,7 @@ class SymbolicDim:
     def __repr__(self) -> str:
         return " + ".join(map(_term_text, self.terms)).replace("+ -", "- ")
 
-    @property
+    @functools.cached_property
     def name(self) -> str | None:
         """The symbol's name, if this is one bare symbol."""
         match self.terms:
@@ -117,6 +132,17 @@ def resolve(dim: Dim, sizes: Mapping[str, int]) -> int:
     return sum(scale * math.prod(map(value, factors)) for factors, scale in dim.terms)
 
 
+def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
+    """The dimension, with another in place of each symbol."""
+
+    def value(factor: Factor) -> Dim:
+        if isinstance(factor, str):
+            return sizes[factor]
+        return substitute(factor.numerator, sizes) // substitute(factor.denominator, sizes)
+
+    return sum(scale * product(map(value, factors)) for factors, scale in _terms(dim))
+
+
 def surely_less(low: Dim, high: Dim) -> bool:
     """Whether `low < high` for every value of the symbols. False means "not proven"."""
     least = _lower_bound(high - low)
@@ -128,15 +154,31 @@ def _lower_bound(dim: Dim) -> int | None:
         return dim
     least = 0
     for factors, scale in dim.terms:
-        quotients = [factor for factor in factors if isinstance(factor, Quotient)]
-        signs_known = all(
-            surely_less(-1, each.numerator) and surely_less(0, each.denominator)
-            for each in quotients
-        )
-        if factors and (scale < 0 or not signs_known):
+        bounds = [_least_factor(each) for each in factors]
+        if factors and (scale < 0 or min(bounds) < 0):
             return None
-        least += 0 if quotients else scale
+        least += scale * math.prod(bounds)
     return least
+
+
+def _least_factor(factor: Factor) -> int:
+    """Negative if the factor may be."""
+    if isinstance(factor, str):
+        return 1
+    top, bottom = _lower_bound(factor.numerator), factor.denominator
+    if top is None or top < 0 or not surely_less(0, bottom):
+        return -1
+    return top // bottom if isinstance(bottom, int) else 0
+
+
+@_remember
+def _add(first: Dim, second: Dim) -> Dim:
+    return _sum_of([*_terms(first), *_terms(second)])
+
+
+@_remember
+def _multiply(first: Dim, second: Dim) -> Dim:
+    return _sum_of((a + b, m * n) for a, m in _terms(first) for b, n in _terms(second))
 
 
 def _terms(dim: Dim) -> tuple[Term, ...]:
@@ -155,6 +197,7 @@ def _sum_of(terms: Iterable[Term]) -> Dim:
     return SymbolicDim(tuple(sorted(kept, key=lambda term: (-len(term[0]), [*map(str, term[0])]))))
 
 
+@_remember
 def _floor_divide(numerator: Dim, denominator: Dim) -> Dim:
     """Takes out the terms that divide evenly, and leaves the rest as a `Quotient`."""
     if denominator == 0:
@@ -173,11 +216,29 @@ def _floor_divide(numerator: Dim, denominator: Dim) -> Dim:
                 left = Counter(factors) - Counter(divisors)
                 whole.append((tuple(left.elements()), scale // step))
     remainder = _sum_of(rest)
-    if isinstance(remainder, int) and isinstance(denominator, int):
-        whole.append(((), remainder // denominator))
-    elif remainder != 0:
+    if isinstance(denominator, int) and (denominator > 0 or isinstance(remainder, int)):
+        return _sum_of(whole) + _divide_by_integer(remainder, denominator)
+    if remainder != 0:
         whole.append(((Quotient(remainder, denominator),), 1))
     return _sum_of(whole)
+
+
+def _divide_by_integer(top: Dim, bottom: int) -> Dim:
+    """One form for each quotient, so that the sizes after several strided layers compare equal.
+
+    It is in lowest terms, its constant is below the divisor, and it holds no bare quotient.
+    """
+    if isinstance(top, int):
+        return top // bottom
+    for term in top.terms:
+        match term:
+            case ((Quotient(inner, int(step)),), 1) if step > 0:
+                return (inner + (top - SymbolicDim((term,))) * step) // (step * bottom)
+    moving = [term for term in top.terms if term[0]]
+    common = math.gcd(bottom, *(scale for _, scale in moving))
+    whole, offset = divmod(sum(scale for factors, scale in top.terms if not factors), bottom)
+    reduced = _sum_of([*((each, n // common) for each, n in moving), ((), offset // common)])
+    return _sum_of([((Quotient(reduced, bottom // common),), 1), ((), whole)])
 
 
 def _long_division(numerator: Dim, denominator: Dim) -> Dim | None:

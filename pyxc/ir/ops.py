@@ -8,6 +8,7 @@ from pyxc.ir.dims import Dim, SymbolicDim, product
 from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Operand, Value
 from pyxc.ir.primitive import PRIMITIVES
+from pyxc.ir.shape_env import assume_less
 from pyxc.ir.types import Shape, TensorType
 
 
@@ -131,8 +132,8 @@ def pad(
 ) -> Value:
     """Pads each axis. A negative amount cuts elements off instead."""
 
-    def cut(amount: Dim) -> int:
-        return -amount if isinstance(amount, int) and amount < 0 else 0
+    def cut(amount: Dim) -> Dim:
+        return -amount if not assume_less(-1, amount) and assume_less(amount, 0) else 0
 
     gaps = (0,) * x.rank if between is None else tuple(between)
     before, after = (tuple(amount + cut(amount) for amount in side) for side in (low, high))

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyxc.errors import IRError
+from pyxc.ir import shape_env
 from pyxc.ir.dims import resolve, surely_less, symbol
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import TensorType, bind_symbols
@@ -37,6 +38,27 @@ def test_equal_expressions_compare_equal():
     assert B - B == 0
     assert surely_less(S, S * 2)
     assert not surely_less(B, S)
+
+
+def test_nested_floor_divisions_fold():
+    def strided(size):
+        return (size - 1) // 2 + 1
+
+    assert strided(strided(S)) == (S + 3) // 4
+    assert (2 * S + 1) // 4 == S // 2
+    assert surely_less(0, strided(strided(S)))
+    assert not surely_less(0, S // 2)
+
+
+def test_an_assumption_needs_an_example_and_leaves_a_guard():
+    assert not shape_env.assume_less(B, S)
+    env = shape_env.ShapeEnv(example={"b": 2, "s": 5}, typical={"b": 8, "s": 9})
+    with shape_env.using(env):
+        assert shape_env.assume_less(B, S)
+        assert shape_env.assume_less(0, S)
+        assert not shape_env.assume_less(S, 5)
+        assert shape_env.estimate(B * S) == 72
+    assert env.guards == {S - B}
 
 
 def test_the_uses_of_a_symbol_must_agree():

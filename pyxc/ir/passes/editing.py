@@ -1,9 +1,13 @@
 """Edits for the passes that decide on a whole graph at once, rather than node by node."""
 
+import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from pyxc.ir import dims
 from pyxc.ir.builder import emit, trace
 from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.types import TensorType
 
 
 def splice(region: Graph, operands: Sequence[Value]) -> list[Value]:
@@ -20,6 +24,31 @@ def splice(region: Graph, operands: Sequence[Value]) -> list[Value]:
 def copy_of(region: Graph) -> Graph:
     """A region with values of its own. Analyses merge the facts of one that two nodes share."""
     return trace(lambda *inputs: splice(region, inputs), *region.input_types)
+
+
+def with_sizes(graph: Graph, sizes: Mapping[str, dims.Dim]) -> Graph:
+    """A copy of the graph, with a dimension in place of each symbol."""
+
+    @functools.cache
+    def typed(type_: TensorType) -> TensorType:
+        return type_.with_shape(map(sized, type_.shape))
+
+    def sized(attribute: Any) -> Any:
+        if isinstance(attribute, dims.SymbolicDim):
+            return dims.substitute(attribute, sizes)
+        if isinstance(attribute, Graph):
+            return with_sizes(attribute, sizes)
+        return tuple(map(sized, attribute)) if type(attribute) is tuple else attribute
+
+    copies = {each: Value(typed(each.type)) for each in graph.inputs}
+    copy = Graph(list(copies.values()), parameters=graph.parameters)
+    for node in graph.nodes:
+        attributes = {name: sized(each) for name, each in node.attributes.items()}
+        operands, types = [copies[x] for x in node.operands], list(map(typed, node.result_types))
+        copy.nodes.append(Node(node.op, operands, attributes, types, node.location))
+        copies.update(zip(node.results, copy.nodes[-1].results, strict=True))
+    copy.outputs = [copies[each] for each in graph.outputs]
+    return copy
 
 
 def substitute(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:

@@ -4,18 +4,20 @@ A storage's contents are a value in the shape that its producer gave it. `layout
 value's strides, which say how its elements lie in the storage.
 """
 
-import math
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from pyxc.errors import Unsupported
 from pyxc.ir import complexes, ops, prims
+from pyxc.ir.dims import Dim, divides, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import ForeignOp, Value
-from pyxc.ir.types import static
+from pyxc.ir.shape_env import assume_less, estimate
 from pyxc.lower.aten.promotion import RuntimeScalar, cast
 from pyxc.lower.aten.registry import Out, holds_for_complex, lowering
 
-Sizes = tuple[int, ...]
+Sizes = tuple[Dim, ...]
 Offset = int | RuntimeScalar
 
 ZEROS = ForeignOp("storage.zeros")
@@ -33,38 +35,42 @@ class Box(NamedTuple):
     block: Sizes
 
     def start(self, offset: int) -> Sizes:
-        return tuple(offset // pitch % size for size, pitch in self._axes())
+        """Of a block that fits, which has only one place along an axis that it fills."""
+        starts: list[Dim] = []
+        for size, count, pitch in self._axes():
+            turns = 0 if count == size or assume_less(offset, pitch) else offset // pitch
+            starts.append(turns if assume_less(turns, size) else turns - turns // size * size)
+        return tuple(starts)
 
     def runtime_start(self, offset: Value) -> list[Value]:
         starts = []
-        for (size, pitch), count in zip(self._axes(), self.block, strict=True):
-            outer = offset / (pitch * size) * size
-            starts.append(offset / pitch - outer if count < size else ops.scalar(0, DType.i64))
+        for size, count, pitch in self._axes():
+            turns, whole = offset / cast(pitch, DType.i64), cast(size, DType.i64)
+            starts.append(cast(0, DType.i64) if count == size else turns - turns / whole * whole)
         return starts
 
-    def holds(self, offset: int) -> bool:
-        """Whether the block at `offset` stays inside the grid along every axis."""
-        ends = zip(self.start(offset), self.block, self.grid, strict=True)
-        return all(first + count <= size for first, count, size in ends)
-
-    def _axes(self) -> list[tuple[int, int]]:
-        return [(size, math.prod(self.grid[axis + 1 :])) for axis, size in enumerate(self.grid)]
+    def _axes(self) -> list[tuple[Dim, Dim, Dim]]:
+        pitches = (product(self.grid[axis + 1 :]) for axis in range(len(self.grid)))
+        return list(zip(self.grid, self.block, pitches, strict=True))
 
 
-def moving_axes(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
-    """The axes along which the position in the storage changes, outermost first."""
-    axes = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
-    return sorted(axes, key=lambda axis: -strides[axis])
+def moving_axes(shape: Sequence[Dim], strides: Sequence[Dim]) -> list[int]:
+    """The axes along which the position in the storage changes, outermost first.
+
+    For symbolic strides the order is a guess, which the caller must not rely on unproven.
+    """
+    axes = [axis for axis, size in enumerate(shape) if size not in (0, 1) and strides[axis]]
+    return sorted(axes, key=lambda axis: -estimate(strides[axis]))
 
 
-def as_box(count: int, shape: Sequence[int], strides: Sequence[int]) -> Box | None:
+def as_box(count: Dim, shape: Sequence[Dim], strides: Sequence[Dim]) -> Box | None:
     """The view as a box, if each stride divides the next larger one, and the largest `count`."""
     steps = [(strides[axis], shape[axis]) for axis in moving_axes(shape, strides)]
     if not steps or steps[-1][0] != 1:
         steps.append((1, 1))
     grid = []
     for stride, _ in steps:
-        if count % stride:
+        if not divides(stride, count):
             return None
         grid.append(count // stride)
         count = stride
@@ -72,8 +78,15 @@ def as_box(count: int, shape: Sequence[int], strides: Sequence[int]) -> Box | No
 
 
 def is_box_at(count: int, shape: Sequence[int], strides: Sequence[int], offset: int) -> bool:
-    box = as_box(count, shape, strides)
-    return box is not None and box.holds(offset)
+    """Whether the view is a box whose block at `offset` stays inside the grid along every axis."""
+    box: Any = as_box(count, shape, strides)
+    if box is None:
+        return False
+    for size, length in zip(box.grid[::-1], box.block[::-1], strict=True):
+        offset, first = divmod(offset, size)
+        if first + length > size:
+            return False
+    return True
 
 
 @lowering(ZEROS)
@@ -85,9 +98,9 @@ def zeros(out: Out) -> Value:
 def read(
     out: Out, storage: Value, layout: Sizes, strides: Sizes, offset: Offset, is_box: bool
 ) -> Value:
-    shape = tuple(map(static, out.shape))
+    shape = out.shape
     axes = moving_axes(shape, strides)
-    flat = _flatten(storage, layout)
+    flat = _in_memory(storage, layout)
     box = _box_in(storage, shape, strides, is_box)
     if box is None:
         block = _read_irregular(flat, [(shape[axis], strides[axis]) for axis in axes], offset)
@@ -110,12 +123,12 @@ def write(
     offset: Offset,
     is_box: bool,
 ) -> Value:
-    shape = tuple(map(static, update.shape))
+    shape = update.shape
     axes = moving_axes(shape, strides)
     # Where an axis has stride 0, every element along it is the same one.
     once = [size if axis in axes else 1 for axis, size in enumerate(shape)]
     block = _flatten(ops.slice_box(update, [0] * len(shape), once), strides)
-    flat = _flatten(storage, layout)
+    flat = _in_memory(storage, layout)
     box = _box_in(storage, shape, strides, is_box)
     if box is None:
         places = _places([(shape[axis], strides[axis]) for axis in axes], offset)
@@ -126,7 +139,7 @@ def write(
         else:
             starts = box.runtime_start(offset.value)
         flat = prims.write_box(ops.reshape(flat, box.grid), ops.reshape(block, box.block), *starts)
-    kept = moving_axes(tuple(map(static, storage.shape)), layout)
+    kept = moving_axes(storage.shape, layout)
     in_order = ops.reshape(flat, (storage.shape[axis] for axis in kept))
     return ops.reshape(ops.transpose(in_order, ops.inverse_order(kept)), storage.shape)
 
@@ -138,7 +151,7 @@ def can_reinterpret(held: DType, seen: DType) -> bool:
 @lowering(REINTERPRET)
 def reinterpret(out: Out, storage: Value, layout: Sizes) -> Value:
     """The same bytes, as a vector of another dtype."""
-    flat = _flatten(storage, layout)
+    flat = _in_memory(storage, layout)
     if flat.dtype.is_complex:
         flat = ops.flatten(complexes.as_pairs(flat))
     if flat.dtype is not out.dtype.part:
@@ -149,10 +162,10 @@ def reinterpret(out: Out, storage: Value, layout: Sizes) -> Value:
 
 
 def _box_in(storage: Value, shape: Sizes, strides: Sizes, is_box: bool) -> Box | None:
-    count, axes = static(storage.size), moving_axes(shape, strides)
-    length = math.prod(shape[axis] for axis in axes)
+    count, axes = storage.size, moving_axes(shape, strides)
+    length = product(shape[axis] for axis in axes)
     has_no_gaps = all(
-        strides[axis] == math.prod(shape[inner] for inner in axes[at + 1 :])
+        strides[axis] == product(shape[inner] for inner in axes[at + 1 :])
         for at, axis in enumerate(axes)
     )
     # A flat buffer of many tensors stays flat: a reshape between two writes costs a copy of it all.
@@ -161,20 +174,28 @@ def _box_in(storage: Value, shape: Sizes, strides: Sizes, is_box: bool) -> Box |
     return as_box(count, shape, strides) if is_box else None
 
 
+def _in_memory(storage: Value, layout: Sizes) -> Value:
+    strides = [layout[axis] for axis in moving_axes(storage.shape, layout)]
+    for outer, inner in itertools.pairwise(strides):
+        if not (divides(inner, outer) or assume_less(inner, outer + 1)):
+            raise Unsupported(f"the order of the strides {list(layout)} is not known")
+    return _flatten(storage, layout)
+
+
 def _flatten(x: Value, strides: Sizes) -> Value:
     """The elements in the order in which they lie in the storage."""
-    axes = moving_axes(tuple(map(static, x.shape)), strides)
+    axes = moving_axes(x.shape, strides)
     squeezed = ops.reshape(x, (x.shape[axis] for axis in sorted(axes)))
     return ops.flatten(ops.transpose(squeezed, (sorted(axes).index(axis) for axis in axes)))
 
 
-def _read_irregular(flat: Value, steps: list[tuple[int, int]], offset: Offset) -> Value:
+def _read_irregular(flat: Value, steps: list[tuple[Dim, Dim]], offset: Offset) -> Value:
     """Reads `(size, stride)` axes by padding and reshaping, or by a gather if they overlap."""
 
-    def span(first: int) -> int:
+    def span(first: int) -> Dim:
         return 1 + sum((size - 1) * stride for size, stride in steps[first:])
 
-    if any(span(axis + 1) > stride for axis, (_, stride) in enumerate(steps)):
+    if not all(assume_less(span(axis + 1), stride + 1) for axis, (_, stride) in enumerate(steps)):
         return prims.gather(flat, _places(steps, offset))
     if isinstance(offset, int):
         block = ops.narrow(flat, 0, offset, span(0))
@@ -187,9 +208,9 @@ def _read_irregular(flat: Value, steps: list[tuple[int, int]], offset: Offset) -
     return block
 
 
-def _places(steps: list[tuple[int, int]], offset: Offset) -> Value:
+def _places(steps: list[tuple[Dim, Dim]], offset: Offset) -> Value:
     shape = [size for size, _ in steps]
     places = cast(offset, DType.i64)
     for axis, (_, stride) in enumerate(steps):
-        places = places + ops.iota(shape, axis) * stride
+        places = places + ops.iota(shape, axis) * cast(stride, DType.i64)
     return places

@@ -7,18 +7,12 @@ elements about changes only its views.
 from collections.abc import Callable, Sequence
 
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import Dim, product, resolve, symbols_in
+from pyxc.ir.dims import Dim, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node, Value
 from pyxc.ir.primitive import Primitive
+from pyxc.ir.shape_env import estimate
 from pyxc.lower.fusion.access import Access, Misaligned, Run, inner_stride, only_stride
-
-# What a symbol is taken to be, wherever a choice affects only speed.
-_TYPICAL_SIZE = 64
-
-
-def estimate(size: Dim) -> int:
-    return resolve(size, dict.fromkeys(symbols_in(size), _TYPICAL_SIZE))
 
 
 def load(source: Value, access: Access | None = None, shift: Value | None = None) -> Value:

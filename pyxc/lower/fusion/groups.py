@@ -7,9 +7,9 @@ from pyxc.ir import passes, prims
 from pyxc.ir.builder import emit, trace
 from pyxc.ir.dims import Dim, divides
 from pyxc.ir.graph import Node, Value
+from pyxc.ir.shape_env import estimate
 from pyxc.lower.fusion import formulas
 from pyxc.lower.fusion.access import Access, inner_stride
-from pyxc.lower.fusion.formulas import estimate
 from pyxc.lower.fusion.support import REDUCTIONS
 
 # A kernel with more than 32 buffers compiles, but does not load.

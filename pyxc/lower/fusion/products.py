@@ -5,10 +5,10 @@ from pyxc.ir.analysis import Source
 from pyxc.ir.dims import Dim, ceil_divide, divides, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node, Value
+from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import TensorType
 from pyxc.lower.fusion import formulas, selections
 from pyxc.lower.fusion.access import Access, inner_stride
-from pyxc.lower.fusion.formulas import estimate
 from pyxc.lower.fusion.storing import Store
 
 # Two AVX2 vectors, so that each element of the left operand that is loaded is used twice.

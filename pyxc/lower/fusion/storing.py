@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, product
 from pyxc.ir.graph import Value
+from pyxc.ir.shape_env import estimate
 from pyxc.lower.fusion import formulas
 from pyxc.lower.fusion.access import Access, Misaligned, inner_stride
 from pyxc.lower.fusion.schedule import Schedule
@@ -53,7 +54,7 @@ class Store:
         if all(access.footprint == 1 for access in accesses):
             return formula
         is_in_order = all(inner_stride(access.runs) in (0, 1) for access in accesses)
-        if not is_in_order and formulas.estimate(repeats) >= _REPEATS_WORTH_ORDERING:
+        if not is_in_order and estimate(repeats) >= _REPEATS_WORTH_ORDERING:
             return self.contiguous(formula)
         is_light = formulas.work_in(formula) == bool(formula.made_by(prims.convert))
         return formula if is_light else self.computed(formula, shape)

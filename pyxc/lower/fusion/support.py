@@ -1,9 +1,9 @@
 """Which nodes a kernel can compute. The rest are left to IREE."""
 
 from pyxc.ir import prims
-from pyxc.ir.dims import surely_less
 from pyxc.ir.dtypes import DType, Kind
 from pyxc.ir.graph import Node
+from pyxc.ir.shape_env import assume_less
 
 MOVES = frozenset(
     {prims.reshape, prims.transpose, prims.broadcast, prims.slice_, prims.reverse, prims.patches}
@@ -31,7 +31,7 @@ def can_fuse(node: Node) -> bool:
     dtypes = {each.dtype for each in values}
     if any(each.is_complex or each is DType.u8 for each in dtypes):
         return False
-    if not all(surely_less(0, size) for each in values for size in each.shape):
+    if not all(assume_less(0, size) for each in values for size in each.shape):
         return False
     if op is prims.convert:
         return _can_convert(node.operands[0].dtype, node.result.dtype)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pyxc.ir.dims import Dim, ceil_divide, divides
-from pyxc.lower.fusion.formulas import estimate
+from pyxc.ir.shape_env import estimate
 from pyxc.lower.loops.code import Code, Index
 from pyxc.lower.loops.rows import Rows
 

@@ -8,9 +8,9 @@ from pyxc.ir import prims
 from pyxc.ir.dims import Dim, divides
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node, Value
+from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import static
 from pyxc.lower.fusion.access import Access, Runs, inner_stride
-from pyxc.lower.fusion.formulas import estimate
 from pyxc.lower.fusion.products import may_drift
 from pyxc.lower.loops.code import Index, Register
 from pyxc.lower.loops.memory import Memory, on_stack, place_of

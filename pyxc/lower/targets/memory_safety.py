@@ -2,12 +2,12 @@
 
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
-from pyxc.ir.dims import surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.passes.editing import splice
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.ir.shape_env import assume_less
 from pyxc.lower.targets.shared_writes import WRITES, is_filled_afresh
 
 
@@ -88,7 +88,7 @@ def _hide_region_results(node: Node) -> Replacement:
 def _clamp_gather(node: Node) -> Replacement:
     table, rows = node.operands
     last = ops.scalar(table.shape[0] - 1, rows.dtype)
-    if not surely_less(0, table.shape[0]):
+    if not assume_less(0, table.shape[0]):
         # A size such as `n - 1` may be 0, and then the clamp needs a row of zeros to land on.
         table, last = ops.pad_end(table, 0, 1), ops.maximum(last, 0)
     return prims.gather(table, ops.minimum(ops.maximum(rows, 0), last))
