@@ -1,18 +1,15 @@
 """Decides which replayed graphs are worth a compile, and has the worker do one at a time."""
 
+import abc
 import atexit
 import os
 import threading
 import weakref
-from collections.abc import Callable
 from typing import NamedTuple
 
 from pyxc import tally
 from pyxc.compile_requests import Reply, Request, answer
-from pyxc.ir.graph import Graph
-from pyxc.ir.text import to_text
 from pyxc.program import Binary
-from pyxc.settings import config, values_of
 from pyxc.worker import IDLE_SECONDS, Worker, WorkerDied
 
 # About how long a compile takes: this much, and this much more for each recorded op.
@@ -32,18 +29,15 @@ class Usage(NamedTuple):
         return Usage(self.runs + 1, self.seconds + seconds)
 
 
-class Job:
+class Job(abc.ABC):
     """A compile that may be wanted. It is forgotten once nothing refers to it."""
 
-    def __init__(self, recorded: Graph, default_dtype: str, announce: Callable[[], None]) -> None:
+    def __init__(self, ops: int) -> None:
         self.state = "replayed"
         self.result: Binary | str | None = None
         self.warnings: list[str] = []
         self.usage = Usage()
-        self._recorded = recorded
-        self._default_dtype = default_dtype
-        self._settings = values_of(config)
-        self._announce = announce
+        self._ops = ops
         self._earlier = _queue.all_replays
         _queue.add(self)
 
@@ -51,12 +45,12 @@ class Job:
         return shares(self.usage, self._earlier)
 
     def is_worth_compiling(self) -> bool:
-        estimate = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_OP * len(self._recorded.nodes)
+        estimate = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_OP * self._ops
         return self.usage.seconds * self.shares()[1] >= _WORTH_COMPILING * estimate
 
+    @abc.abstractmethod
     def begin(self) -> Request:
-        self._announce()
-        return Request(to_text(self._recorded), self._default_dtype, self._settings)
+        """It is called on the compile thread, as `end` is."""
 
     def end(self, reply: Reply) -> None:
         tally.counts.update(reply.counts)
@@ -127,8 +121,8 @@ class _Queue:
             reply = self._ask(job.begin())
         except Exception as error:
             reply = Reply(str(error), {}, {}, [])
+        job.end(reply)
         with self._changed:
-            job.end(reply)
             self.is_compiling = False
             self._changed.notify_all()
         return True

@@ -5,9 +5,13 @@ A thread would hold the interpreter's lock, and slow the user's loop fivefold.
 
 import os
 import warnings
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from pyxc import pipeline, tally
+from pyxc.errors import CompileError
+from pyxc.ir import shape_env
+from pyxc.ir.dims import Dim
 from pyxc.ir.text import parse
 from pyxc.program import compile_graph
 from pyxc.settings import config
@@ -18,6 +22,7 @@ _NICENESS = 8
 
 class Request(NamedTuple):
     recorded: str
+    env: shape_env.ShapeEnv | None
     default_dtype: str
     settings: dict[str, Any]
 
@@ -29,6 +34,9 @@ class Reply(NamedTuple):
     counts: dict[str, int]
     seconds: dict[str, float]
     warnings: list[str]
+    guards: Collection[Dim] = ()
+    # Whether a failure came after lowering.
+    is_from_iree: bool = True
 
 
 def answer(request: Request) -> Reply:
@@ -40,12 +48,15 @@ def answer(request: Request) -> Reply:
     torch.set_default_dtype(getattr(torch, request.default_dtype))
     tally.counts.clear()
     tally.seconds.clear()
-    with warnings.catch_warnings(record=True) as caught:
+    is_from_iree = False
+    with warnings.catch_warnings(record=True) as caught, shape_env.using(request.env):
         try:
             with tally.timing("passes"):
                 optimized = pipeline.optimize(parse(request.recorded))
             result: Any = compile_graph(optimized, config.target)
         except Exception as error:
             result = str(error) or type(error).__name__
+            is_from_iree = isinstance(error, CompileError)
     ours = [str(each.message) for each in caught if str(each.message).startswith("pyxc ")]
-    return Reply(result, dict(tally.counts), dict(tally.seconds), ours)
+    guards = request.env.guards if request.env else ()
+    return Reply(result, dict(tally.counts), dict(tally.seconds), ours, guards, is_from_iree)

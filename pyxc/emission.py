@@ -6,9 +6,14 @@ import threading
 
 from pyxc import pipeline
 from pyxc.errors import CompileError
+from pyxc.ir import shape_env
+from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import parse, to_text
 from pyxc.worker import Worker, WorkerDied
+
+# The module and the guards that its passes left.
+_Reply = tuple[str, set[Dim]] | Exception
 
 
 class _Emitter:
@@ -17,22 +22,26 @@ class _Emitter:
 
 
 def iree_stablehlo(optimized: Graph, target: str, last_resort: bool) -> str:
-    text = to_text(optimized)
+    env = shape_env.current()
+    request = to_text(optimized), env, target, last_resort
     with _Emitter.lock:
         try:
-            source = _ask(text, target, last_resort)
+            reply = _ask(*request)
         except WorkerDied:
             # It may have ended for want of work.
             try:
-                source = _ask(text, target, last_resort)
+                reply = _ask(*request)
             except WorkerDied as error:
                 raise CompileError(f"the module for IREE could not be emitted: {error}") from None
-    if isinstance(source, Exception):
-        raise source
+    if isinstance(reply, Exception):
+        raise reply
+    source, guards = reply
+    if env:
+        env.guards |= guards
     return source
 
 
-def _ask(*request: object) -> str | Exception:
+def _ask(*request: object) -> _Reply:
     # After an interrupt a worker still owes its answer, so only one that has answered is kept.
     worker, _Emitter.worker = _Emitter.worker or Worker(), None
     try:
@@ -45,9 +54,11 @@ def _ask(*request: object) -> str | Exception:
     return source
 
 
-def _emit(text: str, target: str, last_resort: bool) -> str | Exception:
+def _emit(text: str, env: shape_env.ShapeEnv | None, target: str, last_resort: bool) -> _Reply:
     try:
-        return pipeline.iree_stablehlo(parse(text), target, last_resort)
+        with shape_env.using(env):
+            source = pipeline.iree_stablehlo(parse(text), target, last_resort)
+        return source, env.guards if env else set()
     except Exception as error:
         return error
 

@@ -1,12 +1,15 @@
 """A graph made ready to run, by IREE or by the reference evaluator."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pyxc import emission, pipeline, tally
 from pyxc.errors import CompileError, Unsupported
 from pyxc.ir import passes
+from pyxc.ir.analysis.cost import cost_of
+from pyxc.ir.dims import Dim, resolve, symbols_in
 from pyxc.ir.evaluator import evaluate
 from pyxc.ir.graph import Graph
 from pyxc.ir.passes.checks import checks_in
@@ -17,6 +20,8 @@ from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.compiler import compile_module
 from pyxc.runtime.executable import Executable, Instance, index_of
 from pyxc.runtime.targets import TARGETS, Variant
+
+_MAX_COST_FOR_ONE_THREAD = 4_000_000
 
 
 class Runner(Protocol):
@@ -42,6 +47,11 @@ class Binary(NamedTuple):
     passed_types: list[TensorType]
     output_types: tuple[TensorType, ...]
     failures: _Failures
+    cost: Dim
+
+    def is_parallel(self, symbols: Mapping[str, int]) -> bool:
+        """A tiny program runs in the calling thread, since waking others would take longer."""
+        return self.target != "cpu" or resolve(self.cost, symbols) > _MAX_COST_FOR_ONE_THREAD
 
 
 def compile_graph(
@@ -59,6 +69,7 @@ def compile_graph(
         [type_ for position, type_ in inputs if position not in optimized.parameters],
         passes.report_checks(optimized).output_types,
         failures_of(optimized),
+        cost_of(optimized),
     )
 
 
@@ -97,13 +108,11 @@ class Program:
     def __init__(self, source: Graph | Binary, target: str | None = None) -> None:
         if isinstance(source, Graph) and target is not None:
             source = compile_graph(source, target, emission.iree_stablehlo)
-        self.is_compiled = isinstance(source, Binary)
+        self.binary = source if isinstance(source, Binary) else None
         if isinstance(source, Binary):
             self._failures, self._bind = source.failures, _loaded(source)
-            self.size = len(source.code)
         else:
             self._failures, self._bind = failures_of(source), _evaluated(source)
-            self.size = 0
 
     def bind(self, parameters: Sequence[Buffer] = ()) -> Runner:
         """Fixes the graph's parameters. Work that depends only on them is done now."""
@@ -143,21 +152,27 @@ def _evaluated(optimized: Graph) -> Callable[[Sequence[Buffer]], _Function]:
 def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
     executable = Executable(binary.code, TARGETS[binary.target])
     main, passed, results = executable.function(), binary.passed_types, binary.output_types
+    symbolic = [at for at, type_ in enumerate(passed) if not type_.is_static]
+    is_parallel_at_first = binary.is_parallel(dict.fromkeys(symbols_in(binary.cost), 1))
 
-    def allocations(sizes: dict[str, int]) -> list[tuple[tuple[int, ...], Any]]:
-        return [(each.resolved_shape(sizes), each.dtype.numpy) for each in results]
-
-    fixed = allocations({}) if all(type_.is_static for type_ in passed) else None
+    @functools.lru_cache(maxsize=1)
+    def plan(*shapes: tuple[int, ...]) -> tuple[list[tuple[tuple[int, ...], Any]], bool]:
+        """The outputs to allocate, and whether to use several threads."""
+        # IREE checks fixed sizes itself, but not that the uses of a symbol agree.
+        distinct = dict.fromkeys(zip(map(passed.__getitem__, symbolic), shapes, strict=True))
+        sizes = bind_symbols([type_ for type_, _ in distinct], [shape for _, shape in distinct])
+        resolved = {each: (each.resolved_shape(sizes), each.dtype.numpy) for each in set(results)}
+        return list(map(resolved.__getitem__, results)), binary.is_parallel(sizes)
 
     def bind(parameters: Sequence[Buffer]) -> _Function:
         named = {f"p{number}": each.block.bytes for number, each in enumerate(parameters)}
-        instance = Instance(executable, index_of(named), parameters)
+        instance = Instance(executable, index_of(named), parameters, is_parallel_at_first)
+        new = executable.device.new
 
         def run(inputs: Sequence[Buffer], given: Sequence[Buffer]) -> list[Buffer]:
-            # IREE checks fixed sizes itself, but not that the uses of a symbol agree.
-            wanted = fixed or allocations(bind_symbols(passed, [each.shape for each in inputs]))
-            outputs = [*given, *(executable.device.new(*each) for each in wanted[len(given) :])]
-            instance.call(main, inputs, outputs)
+            wanted, is_parallel = plan(*[inputs[at].shape for at in symbolic])
+            outputs = [*given, *itertools.starmap(new, wanted[len(given) :])]
+            instance.call(main, inputs, outputs, is_parallel)
             return outputs
 
         return run

@@ -14,7 +14,6 @@ import torch
 
 import pyxc
 from pyxc import background
-from pyxc.ir.graph import Graph
 from pyxc.runtime import cache
 from tests.helpers import CPU, ROOT, assert_same, count, randn, run_python
 from tests.training import train
@@ -84,10 +83,15 @@ def test_training_changes_over_by_itself_and_follows_the_cpu(auto):
 
 def test_the_costliest_graph_compiles_first(auto, monkeypatch):
     order, jobs = [], []
+
+    class Job(background.Job):
+        def begin(self):
+            order.append(self.usage.seconds)
+
     monkeypatch.setattr(background._queue, "_ask", lambda request: 1 / 0)
     with background._queue._changed:
         for cost in (10, 30, 20):
-            jobs.append(background.Job(Graph(), "", lambda c=cost: order.append(c)))
+            jobs.append(Job(ops=0))
             background.note_replay(jobs[-1], cost)
     pyxc.sync(wait=True)
     assert order == [30, 20, 10]

@@ -8,6 +8,7 @@ import torch
 from pyxc import pipeline
 from pyxc.capture import callers, replay, torch_internals
 from pyxc.capture.nodes import Node
+from pyxc.capture.skeletons import graph_of
 from pyxc.capture.tensor_buffers import tensor_of
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.capture.variants import Variant
@@ -51,7 +52,7 @@ def _compare(trace: Trace, compiled: Outcome, replayed: Outcome) -> str | None:
 def _first_wrong_op(trace: Trace) -> str | None:
     """Compiles the graph again with every value as an output, and replays each op on those."""
     nodes = [n for n in trace.nodes if type(n.call) is int or len(n.call.result_types) == 1]
-    graph = trace.to_graph([trace.places[node] for node in nodes], [])
+    graph = graph_of(trace, [trace.places[node] for node in nodes])
     try:
         run = Program(pipeline.optimize(graph), config.target).bind()
     except CompileError as error:
@@ -60,7 +61,8 @@ def _first_wrong_op(trace: Trace) -> str | None:
     compiled = {node: tensor_of(buffer) for node, buffer in zip(nodes, buffers, strict=True)}
     values: dict[Node, Any] = {leaf: replay.value_of(leaf) for leaf in trace.leaves} | compiled
     for node in trace.nodes:
-        expected = replay.run_node(node, [values[operand] for operand in node.operands])
+        operands = [values[operand] for operand in node.operands]
+        expected = replay.run_node(node, operands, node in trace.checks)
         if node not in compiled:
             values[node] = expected
         elif found := gap(compiled[node], expected):

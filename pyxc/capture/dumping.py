@@ -6,6 +6,7 @@ import torch
 
 from pyxc import pipeline
 from pyxc.capture import layouts, scheduler, views
+from pyxc.capture.skeletons import graph_of
 from pyxc.capture.storage import is_on_device, lock, pending, storage_of
 from pyxc.capture.trace import Trace
 from pyxc.errors import SettingError
@@ -33,4 +34,4 @@ def dump(tensors: Sequence[torch.Tensor], stage: str) -> str:
         roots = [views.read(each, storage_of(each), layouts.layout_of(each)) for each in tensors]
         trace = Trace(roots)
         inputs = sorted(trace.scalars_known_to_change(pending.hyperparameters))
-        return _STAGES[stage](trace.to_graph([trace.places[root] for root in roots], inputs))
+        return _STAGES[stage](graph_of(trace, [trace.places[root] for root in roots], inputs))

@@ -7,6 +7,9 @@ from typing import Any, ClassVar
 
 from pyxc.capture import callers
 from pyxc.capture.nodes import Call
+from pyxc.capture.size_patterns import SizePattern
+from pyxc.capture.skeletons import Sizes, Skeleton
+from pyxc.capture.structures import Structure
 from pyxc.capture.trace import Trace
 from pyxc.ir.graph import OperandRef
 from pyxc.ir.types import TensorType
@@ -53,7 +56,7 @@ def new_graph(record: GraphRecord, key: Key, known: Iterable[tuple[GraphRecord, 
         _Churn.has_warned = True
         callers.warn(
             f"pyxc keeps meeting new graphs at {record.line}: {reason}. Only a graph that recurs "
-            "gains from a compile, so keep shapes fixed if you can. PYXC_EXPLAIN=1 says more."
+            "gains from a compile, so keep its ops fixed if you can. PYXC_EXPLAIN=1 says more."
         )
     return reason
 
@@ -62,9 +65,28 @@ def scalar_change(trace: Trace, position: int, old: object) -> str:
     places = ((node.call, index) for node in trace.nodes for index in range(len(node.scalars)))
     call, index = next(itertools.islice(places, position, None))
     wanted = OperandRef(index, is_scalar=True)
-    name = next(name for name, each in call.attributes.items() if each == wanted)
+    name = next((name for name, each in call.attributes.items() if each == wanted), "a scalar")
     new = trace.scalars[position]
     return f"{name} of {call.op.name} was {old}, now {new}, and is an input from here on"
+
+
+def size_change(skeleton: Skeleton, old: Sizes, new: Sizes) -> str:
+    count = len(skeleton.calls)
+    for at, (before, after) in enumerate(zip(old[count:], new[count:], strict=True)):
+        if before != after:
+            return f"input {at} was {list(before)}, now {list(after)}"
+    at = next(at for at in range(count) if old[at] != new[at])
+    return f"at op {at}, {_call_change(*(skeleton.calls[at].sized(s[at]) for s in (old, new)))}"
+
+
+def new_symbols(skeleton: Skeleton, pattern: SizePattern) -> str:
+    count, places = len(skeleton.calls), []
+    for name, (at, slot, _) in pattern.sources.items():
+        if at >= count:
+            places.append(f"{name} in axis {slot} of input {at - count}")
+        else:
+            places.append(f"{name} in op {at}, {skeleton.calls[at].call.op.name}")
+    return f"; these sizes are now inputs: {', '.join(places)}"
 
 
 def variant_change(has_other_outputs: bool, binds_weights: bool) -> str:
@@ -74,7 +96,7 @@ def variant_change(has_other_outputs: bool, binds_weights: bool) -> str:
 
 
 def _calls(key: Key) -> list[Call]:
-    return [each for each in key if isinstance(each, Call)]
+    return [each.call for each in key if isinstance(each, Structure)]
 
 
 def _inputs(key: Key) -> list[TensorType]:
@@ -104,7 +126,7 @@ def _difference(old: Key, new: Key) -> str:
 
 def _type_change(was: TensorType, now: TensorType) -> str:
     if was.dtype is now.dtype:
-        return f"was {list(was.shape)}, now {list(now.shape)}"
+        return f"was {list(was.shape)}, now {list(now.shape)}".replace("'", "")
     return f"was {was}, now {now}"
 
 

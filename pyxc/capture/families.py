@@ -1,158 +1,275 @@
-"""The cache in memory. A family holds the programs for all traces with one structural key.
+"""The cache in memory. A family holds the programs for all traces of one structure.
 
-It learns from run to run which scalars change, and so must be inputs, and which weights stay,
-and so can be parameters.
+It learns from run to run which scalars and sizes change, and so must be inputs, and which weights
+stay, and so can be parameters.
 """
 
 import functools
 import time
-from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 
 from pyxc import background, tally
-from pyxc.capture import bindings, checking, explaining, stage_files
+from pyxc.capture import callers, checking, explaining, stage_files, stored_graphs
+from pyxc.capture.demands import Demand, announce
+from pyxc.capture.drafts import History, Sample
 from pyxc.capture.nodes import Node
 from pyxc.capture.replay import replay
+from pyxc.capture.skeletons import Skeleton
 from pyxc.capture.storage import Storage
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.capture.variants import Variant
 from pyxc.errors import CompileError
-from pyxc.ir.passes.subexpressions import exact_key
-from pyxc.runtime.buffers import Buffer
+from pyxc.runtime import cache
 from pyxc.settings import config
 
 # Beyond this, the least recently used families go. Their programs stay on disk.
 BUDGET_BYTES = 128 << 20
-# About what a key, or a graph that waits for its compile, takes for each node.
-_BYTES_PER_NODE = 512
+# About what a key, a skeleton and a full set of samples take for each node.
+_BYTES_PER_NODE = 1024
 # Far more than a small family takes, so that there are never many to add up.
 _BYTES_PER_FAMILY = 64 << 10
 # Packing weights pays off only if the program then runs a few times before they change.
 _RUNS_WORTH_BINDING = 8
-# A graph with less of the replays than this is not prepared for a compile until it has more hits.
-_RARE_SHARE = 0.1
-_HITS_OF_A_RARE_GRAPH = 8
+# The least recently made go first. Only sizes that cannot be inputs need so many.
+_MAX_VARIANTS = 64
+
+# Whether it is compiled, and the leaves that are offered for binding.
+_Kind = tuple[bool, tuple[int, ...]]
+
+
+class Work(NamedTuple):
+    run: Callable[[], Outcome]
+    is_compiled: bool = False
+    # Whether it is worth handing to another thread.
+    may_overlap: bool = False
 
 
 class Family:
     def __init__(self, trace: Trace, hyperparameters: Sequence[range], line: str) -> None:
-        ops = sum(type(node.call) is not int for node in trace.nodes)
-        self.record = tally.GraphRecord(tally.next_graph_number(), ops, line)
+        skeleton = Skeleton(trace)
+        self.record = tally.GraphRecord(tally.next_graph_number(), len(skeleton.calls), line)
         self.key = trace.key
         self.size = self._size_alone = _BYTES_PER_FAMILY + _BYTES_PER_NODE * len(trace.nodes)
-        self._has_run = False
-        self._dtypes = trace.scalar_dtypes()
-        self._inputs: list[int] = []
-        self._fixed = dict(enumerate(trace.scalars))
-        self._variants: dict[Hashable, list[Variant]] = {}
+        self._history = History(skeleton, trace.scalars_known_to_change(hyperparameters))
+        self._variants: defaultdict[_Kind, list[Variant]] = defaultdict(list)
+        self._demands: defaultdict[_Kind, list[Demand]] = defaultdict(list)
+        self._disk_key: str | None = None
         # The weights' values in recent runs, and how often changed ones must recur to be bound.
         self._recent_weights: deque[tuple[int, ...]] = deque(maxlen=64)
         self._patience = 1
         self._bound_runs = 0
-        self._last_replay = self._before_last_replay = background.Usage()
-        self._make_inputs(trace.scalars_known_to_change(hyperparameters))
         # Why the next program is needed, if that is known already.
         self.reason: str | None = None
 
-    def prepare(
-        self, trace: Trace, roots: Sequence[Node], weights: dict[int, Storage]
-    ) -> tuple[Callable[[], Outcome], bool]:
-        """The work that computes `roots`, and whether another thread may do it.
-
-        `weights` maps leaves to the storages that hold them.
-        """
-        execution, is_new = config.execution, not self._has_run
-        self._has_run = True
-        self.record.hits += 1
-        tally.graphs[self.record.number] = self.record
-        self._learn_scalars(trace)
-        outputs = frozenset(trace.places[root] for root in roots)
-        if execution == "auto" and (is_new or self._is_rare() or not _may_switch()):
-            if is_new and config.dump_dir:
-                stage_files.save(self.record.number, trace.to_graph(sorted(outputs), self._inputs))
-            self.record.state = "replayed"
-            return functools.partial(self._timed_replay, trace, roots), False
+    def prepare(self, trace: Trace, roots: Sequence[Node], weights: dict[int, Storage]) -> Work:
+        """The work that computes `roots`. `weights` maps leaves to the storages that hold them."""
+        execution, record = config.execution, self.record
+        record.hits += 1
+        tally.graphs[record.number] = record
+        outputs = frozenset(map(trace.places.__getitem__, roots))
+        is_auto, compiles = execution == "auto", execution != "reference"
+        if is_auto and not _may_switch():
+            return self._replayed(trace, roots, "replayed")
         # A GPU packs nothing, so binding would only make a second copy there.
-        may_bind = execution != "reference" and config.target == "cpu"
-        bound = weights if may_bind and self._should_bind(trace, weights) else {}
-        variant = self._variant(trace, outputs, tuple(bound), execution)
+        if not (weights and compiles and config.target == "cpu" and self._should_bind(weights)):
+            weights = {}
+        kind = (compiles, tuple(weights))
+        if compiles and self._disk_key is None:
+            self._load()
+        if self._demands:
+            self._take_over()
+        if found := self._find(kind, trace, outputs):
+            tally.counts["cache_hits"] += bool(found[0].program or found[0].stored)
+        elif is_auto:
+            return self._missed(kind, trace, roots, outputs)
+        variant, symbols = found or self._built(kind, trace, outputs)
+        return self._run(variant, symbols, trace, roots, weights, is_auto)
+
+    def _find(
+        self, kind: _Kind, trace: Trace, outputs: frozenset[int]
+    ) -> tuple[Variant, dict[str, int]] | None:
+        for variant in self._variants[kind]:
+            symbols = variant.signature.match(trace, outputs)
+            if symbols is not None and not variant.is_outdated:
+                return variant, symbols
+        return None
+
+    def _add(self, kind: _Kind, variant: Variant) -> None:
+        """Programs for fixed sizes come first, and then those that store the least."""
+        variants = [*self._variants[kind][1 - _MAX_VARIANTS :], variant]
+        variants.sort(key=lambda v: (bool(v.signature.pattern.sources), len(v.signature.outputs)))
+        self._variants[kind] = variants
+        self.size = self._size_alone + sum(v.size for k in self._variants.values() for v in k)
+        _evict()
+
+    def _load(self) -> None:
+        self._disk_key = stored_graphs.key_of(self._history.skeleton)
+        # A dump needs the graph to be lowered.
+        for stored in [] if config.dump_dir else stored_graphs.load(self._disk_key):
+            self._add((True, stored.weights), Variant(stored.signature, stored))
+
+    def _note(self, kind: _Kind, trace: Trace) -> tuple[Sample, str]:
+        """For a trace that no program serves: its sample, and why a new program is needed."""
+        has_programs = any(self._variants.values())
+        sample, change = self._history.note(trace)
+        if change and (has_programs or not self.reason):
+            return sample, change
+        other = explaining.variant_change(bool(self._variants[kind]), bool(kind[1]))
+        return sample, other if has_programs else self.reason or other
+
+    def _built(
+        self, kind: _Kind, trace: Trace, outputs: frozenset[int]
+    ) -> tuple[Variant, dict[str, int]]:
+        (compiles, weights), history = kind, self._history
+        sample, reason = self._note(kind, trace)
+        while draft := history.symbolic_draft(sample, outputs, weights):
+            try:
+                announce(self.record, reason, history, draft)
+                variant = Variant.built(draft, weights, compiles)
+                break
+            except Exception as error:
+                # A lowering that was never given a symbol may fail in any way.
+                if callers.is_interrupt(error):
+                    raise
+                history.note_failure(draft, str(error), isinstance(error, CompileError))
+        else:
+            draft = history.fixed_draft(sample, outputs, weights)
+            announce(self.record, reason, history, draft)
+            variant = Variant.built(draft, weights, compiles)
+        self._add(kind, variant)
+        if self._disk_key:
+            variant.save(self._disk_key)
+        return variant, draft.signature.pattern.bind(trace.sizes)
+
+    def _missed(
+        self, kind: _Kind, trace: Trace, roots: Sequence[Node], outputs: frozenset[int]
+    ) -> Work:
+        assert self._disk_key is not None
+        is_new = not self._history.samples
+        sample, reason = self._note(kind, trace)
+        if is_new:
+            if config.dump_dir:
+                draft = self._history.fixed_draft(sample, outputs, ())
+                stage_files.save(self.record.number, draft.graph)
+            return self._replayed(trace, roots, "replayed")
+        demands = self._demands[kind]
+        demand = next((each for each in demands if outputs <= each.outputs), None)
+        if demand is None:
+            demand = Demand(self._history, self.record, self._disk_key, outputs, kind[1], reason)
+            demands.insert(0, demand)
+        demand.note(sample)
+        return self._replayed(trace, roots, demand.state, demand)
+
+    def _take_over(self) -> None:
+        """Adds what the background compiles have made."""
+        for kind, demands in list(self._demands.items()):
+            for demand in [each for each in demands if each.result is not None]:
+                demands.remove(demand)
+                for message in demand.warnings:
+                    cache.warn_once(message)
+                if demand.stored:
+                    self._add(kind, Variant(demand.stored.signature, demand.stored))
+                elif demand.draft and not demand.draft.env:
+                    self._add(kind, failed := Variant(demand.draft.signature))
+                    failed.give_up(str(demand.result))
+            if not demands:
+                del self._demands[kind]
+
+    def _run(
+        self,
+        variant: Variant,
+        symbols: Mapping[str, int],
+        trace: Trace,
+        roots: Sequence[Node],
+        weights: Mapping[int, Storage],
+        is_auto: bool,
+    ) -> Work:
+        if is_auto and (reason := variant.reason_to_replay(symbols)):
+            return self._replayed(trace, roots, reason)
+        run, dtypes = None, self._history.skeleton.scalar_dtypes
         try:
-            if variant.take_over():
-                self._measure()
-            work = self._run_program(trace, variant, bound) if variant.program else None
+            if variant.stored or (variant.program and not is_auto):
+                run = variant.work(trace, symbols, weights, dtypes, self._learn_from_write)
+                self._bound_runs += bool(weights)
         except CompileError as error:
             variant.give_up(str(error))
+        except MemoryError:
+            if not is_auto:
+                raise
+            variant.note_lack_of_memory(symbols)
+        if run is None:
+            failure = None if is_auto else variant.compile_failure
+            return self._replayed(trace, roots, variant.state, None, failure)
         self.record.state = variant.state
-        if variant.program is None or work is None:
-            failure = None if execution == "auto" else variant.compile_failure
-            return functools.partial(self._timed_replay, trace, roots, variant.job, failure), False
-        if config.check and variant.program.is_compiled:
-            return functools.partial(checking.checked, work, trace, variant, self.record), False
-        return work, variant.program.is_compiled
+        if not variant.stored:
+            return Work(run)
+        may_overlap = variant.stored.binary.is_parallel(symbols)
+        if config.check:
+            may_overlap = False
+            run = functools.partial(checking.checked, run, trace, variant, self.record)
+        elif is_auto and variant.standing.needs_race:
+            may_overlap = False
+            run = functools.partial(self._raced, run, variant, trace, roots)
+        if is_auto:
+            run = functools.partial(self._or_replayed, run, variant, symbols, trace, roots)
+        return Work(run, True, may_overlap)
 
-    def _is_rare(self) -> bool:
-        """Whether it is too small a part of the replays to be worth even building its graph."""
-        if self._variants or self.record.hits >= _HITS_OF_A_RARE_GRAPH:
-            return False
-        return max(background.shares(self._last_replay, self._before_last_replay)) < _RARE_SHARE
+    def _raced(
+        self, run: Callable[[], Outcome], variant: Variant, trace: Trace, roots: Sequence[Node]
+    ) -> Outcome:
+        start = time.perf_counter()
+        outcome = run()
+        middle = time.perf_counter()
+        if outcome.error is None:
+            with tally.timing("replaying"):
+                replay(trace, roots, leaves_a_core=False)
+            variant.standing.note_race(middle - start, time.perf_counter() - middle)
+            if self._disk_key and (variant.standing.is_retired or not variant.standing.losses):
+                variant.save(self._disk_key)
+        return outcome
 
-    def _timed_replay(
+    def _or_replayed(
+        self,
+        run: Callable[[], Outcome],
+        variant: Variant,
+        symbols: Mapping[str, int],
+        trace: Trace,
+        roots: Sequence[Node],
+    ) -> Outcome:
+        try:
+            return run()
+        except MemoryError:
+            variant.note_lack_of_memory(symbols)
+            return Outcome({}, instead=self._replayed(trace, roots, "replayed").run)
+
+    def _replayed(
         self,
         trace: Trace,
         roots: Sequence[Node],
+        state: str,
         job: background.Job | None = None,
         compile_failure: str | None = None,
-    ) -> Outcome:
-        start = time.perf_counter()
-        with tally.timing("replaying"):
-            outcome = replay(trace, roots)
-        tally.counts["replays"] += 1
-        self._last_replay = background.Usage(1, time.perf_counter() - start)
-        self._before_last_replay = background.all_replays()
-        background.note_replay(job, self._last_replay.seconds)
-        return outcome._replace(compile_failure=compile_failure)
+    ) -> Work:
+        def run() -> Outcome:
+            start = time.perf_counter()
+            with tally.timing("replaying"):
+                outcome = replay(trace, roots)
+            tally.counts["replays"] += 1
+            background.note_replay(job, time.perf_counter() - start)
+            return outcome._replace(compile_failure=compile_failure)
 
-    def _run_program(
-        self, trace: Trace, variant: Variant, bound: dict[int, Storage]
-    ) -> Callable[[], Outcome]:
-        assert variant.program is not None
-        if bound:
-            run = bindings.runner(variant.program, list(bound.values()), self._learn_from_write)
-            self._bound_runs += 1
-        else:
-            run = variant.run_without_weights
-        leaves, scalars = enumerate(trace.leaves), trace.scalars
-        inputs = [leaf.buffer for at, leaf in leaves if at not in bound and leaf.buffer]
-        inputs += [Buffer.scalar(scalars[at], self._dtypes[at].numpy) for at in self._inputs]
+        self.record.state = state
+        return Work(run)
 
-        def work() -> Outcome:
-            buffers, error = run(inputs)
-            nodes = [trace.nodes[place] for place in sorted(variant.outputs)]
-            results = dict(zip(nodes, buffers, strict=True))
-            return Outcome(results, error, compile_failure=variant.compile_failure)
-
-        return work
-
-    def _learn_scalars(self, trace: Trace) -> None:
-        scalars = trace.scalars
-        changed = [at for at, fixed in self._fixed.items() if not _same_number(scalars[at], fixed)]
-        if changed and self._variants:
-            self.reason = explaining.scalar_change(trace, changed[0], self._fixed[changed[0]])
-        self._make_inputs(set(changed))
-
-    def _make_inputs(self, positions: set[int]) -> None:
-        if positions:
-            self._inputs = sorted({*self._inputs, *positions})
-            self._fixed = {at: each for at, each in self._fixed.items() if at not in positions}
-            self._variants.clear()
-
-    def _should_bind(self, trace: Trace, weights: dict[int, Storage]) -> bool:
+    def _should_bind(self, weights: dict[int, Storage]) -> bool:
         """Whether no weight has ever changed, or this family keeps meeting these same values."""
-        if not any(each.was_changed for each in weights.values()):
+        if not any([each.was_changed for each in weights.values()]):  # noqa: C419  (it is faster)
             return True
-        values = tuple(trace.leaves[index].serial for index in weights)
+        values = tuple([each.node.serial for each in weights.values() if each.node])
         self._recent_weights.append(values)
         return self._recent_weights.count(values) > self._patience
 
@@ -161,58 +278,23 @@ class Family:
             self._patience = min(2 * self._patience, 32)
         self._bound_runs = 0
 
-    def _variant(
-        self, trace: Trace, outputs: frozenset[int], bound: tuple[int, ...], execution: str
-    ) -> Variant:
-        # A longer time limit gives a graph that failed another try.
-        kind = (execution, config.target, bound, config.compile_timeout)
-        variants = self._variants.setdefault(kind, [])
-        for variant in variants:
-            # Garbage collection makes the set of live tensors vary, so more outputs will do.
-            if outputs <= variant.outputs:
-                tally.counts["cache_hits"] += variant.program is not None
-                return variant
-        reason = self.reason or explaining.variant_change(bool(variants), bool(bound))
-        explanation = explaining.sentence(self.record, reason) if config.explain else None
-        recorded = trace.to_graph(sorted(outputs), self._inputs, bound)
-        if config.dump_dir:
-            stage_files.save(self.record.number, recorded)
-        variant = Variant(recorded, outputs, execution, explanation)
-        variants.append(variant)
-        variants.sort(key=lambda each: len(each.outputs))
-        self.reason = None
-        self._measure()
-        return variant
-
-    def _measure(self) -> None:
-        variants = [each for kind in self._variants.values() for each in kind]
-        programs = sum(each.program.size for each in variants if each.program)
-        size = self._size_alone * (1 + len(variants)) + programs
-        if size != self.size:
-            self.size = size
-            _evict()
-
 
 def _may_switch() -> bool:
     """Compiled code rounds differently, so a deterministic run must not change over to it."""
     return background.is_available() and not torch.are_deterministic_algorithms_enabled()
 
 
-def _same_number(first: float, second: float) -> bool:
-    # Only zeros and NaN need their bits compared.
-    return (first == second and first != 0) or exact_key(first) == exact_key(second)
-
-
 # The least recently used comes first.
 _families: dict[Hashable, Family] = {}
 
 
-def family_of(trace: Trace, hyperparameters: Sequence[range], line: str) -> Family:
+def family_of(trace: Trace, hyperparameters: Sequence[range], line: str | None) -> Family:
+    """`line` is where the step ended, if that is not the caller's present line."""
     family = _families.pop(trace.key, None)
     if family is not None:
         _families[family.key] = family
         return family
-    family = Family(trace, hyperparameters, line)
+    family = Family(trace, hyperparameters, line or callers.line())
     known = ((each.record, each.key) for each in reversed(_families.values()))
     family.reason = explaining.new_graph(family.record, trace.key, known)
     _families[trace.key] = family

@@ -1,11 +1,13 @@
 """What the recorder builds: one small node per call, pointing only at its operands."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from pyxc.capture import structures
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Attributes, ForeignOp, Graph
 from pyxc.ir.passes.subexpressions import exact_key
@@ -18,7 +20,7 @@ class Call:
     """What equal calls share: all but their operands and the values of their scalars.
 
     `attributes` refers to operands and scalars by `OperandRef`, each counted from 0. Calls are
-    interned, so that graphs are compared by the identity of their calls.
+    interned, so that equal ones share what is worked out from them.
     """
 
     op: ForeignOp
@@ -28,9 +30,24 @@ class Call:
     # The scalars that differ at every call, such as a random draw's offset.
     always_inputs: frozenset[int] = frozenset()
     # What the call stands for, if it is a whole captured graph. It takes the scalars last.
+    # The attributes then give its symbols' values.
     body: Graph | None = None
     # How `replay` runs such a call, once it has had to.
     replay: Callable[..., Any] | None = None
+
+    @property
+    def scalar_facts(self) -> tuple[tuple[DType, ...], frozenset[int]]:
+        return self.scalar_dtypes, self.always_inputs
+
+    @functools.cached_property
+    def structure(self) -> structures.Structure:
+        structure, self.sizes = structures.split(self)
+        return structure
+
+    @functools.cached_property
+    def sizes(self) -> tuple[int, ...]:
+        self.structure, sizes = structures.split(self)
+        return sizes
 
 
 _calls: weakref.WeakValueDictionary[Hashable, Call] = weakref.WeakValueDictionary()

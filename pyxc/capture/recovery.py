@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from pyxc import pipeline
 from pyxc.capture.nodes import Node, next_serial
+from pyxc.capture.skeletons import graph_of
 from pyxc.capture.storage import Storage, pending
 from pyxc.capture.trace import Trace
 from pyxc.errors import PyxcError
@@ -88,7 +89,7 @@ def _first_to_fail(checks: Sequence[Node]) -> Node:
     *earlier, last = checks
     for check in earlier:
         trace = Trace([check])
-        run = Program(pipeline.optimize(trace.to_graph([], [])), None).bind()
+        run = Program(pipeline.optimize(graph_of(trace, [])), None).bind()
         if run([leaf.buffer for leaf in trace.leaves if leaf.buffer])[1]:
             return check
     return last

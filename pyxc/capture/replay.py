@@ -9,14 +9,13 @@ import torch
 from pyxc import background
 from pyxc.capture import callers, replay_steps, torch_internals
 from pyxc.capture.nodes import Node
-from pyxc.capture.storage import pending
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.lower.aten import strided
 
 
-def replay(trace: Trace, outputs: Collection[Node]) -> Outcome:
-    with torch_internals.plain_cpu(), _leaving_a_core():
+def replay(trace: Trace, outputs: Collection[Node], leaves_a_core: bool = True) -> Outcome:
+    with torch_internals.plain_cpu(), _leaving_a_core(leaves_a_core):
         values: dict[Node, Any] = {leaf: value_of(leaf) for leaf in trace.leaves}
         last_readers = {operand: node for node in trace.nodes for operand in node.operands}
         for output in outputs:
@@ -28,9 +27,9 @@ def replay(trace: Trace, outputs: Collection[Node]) -> Outcome:
                 if node in last_writes and torch_internals.is_only_view(operands[0]):
                     values[node] = _step_of(node)(operands, node.scalars, in_place=True)
                 else:
-                    values[node] = run_node(node, operands)
+                    values[node] = run_node(node, operands, node in trace.checks)
             except Exception as error:
-                if node not in pending.checks or callers.is_interrupt(error):
+                if node not in trace.checks or callers.is_interrupt(error):
                     raise
                 return Outcome({}, error.with_traceback(None), node)
             for operand in node.operands:
@@ -47,7 +46,7 @@ def value_of(leaf: Node) -> torch.Tensor:
     return tensor
 
 
-def run_node(node: Node, operands: Sequence[Any]) -> Any:
+def run_node(node: Node, operands: Sequence[Any], is_check: bool) -> Any:
     """The node's value, with the type and the strides that were recorded."""
     call = node.call
     if type(call) is int:
@@ -56,7 +55,7 @@ def run_node(node: Node, operands: Sequence[Any]) -> Any:
         try:
             value = (call.replay or _step_of(node))(operands, node.scalars)
         except RuntimeError as error:
-            if node in pending.checks or call.body or callers.is_interrupt(error):
+            if is_check or call.body or callers.is_interrupt(error):
                 raise
             # A compiled program would not fail here, so its lowering decides.
             value = replay_steps.evaluate(call, operands, node.scalars)
@@ -85,10 +84,10 @@ def _writes_that_may_overwrite(trace: Trace, last_readers: dict[Node, Node]) -> 
 
 
 @contextlib.contextmanager
-def _leaving_a_core() -> Iterator[None]:
+def _leaving_a_core(is_wanted: bool) -> Iterator[None]:
     """PyTorch's threads wait for each other by spinning, which is slow if one has lost its core."""
     threads = torch.get_num_threads()
-    yields = background.is_compiling() and threads > 1
+    yields = is_wanted and background.is_compiling() and threads > 1
     if yields:
         torch.set_num_threads(threads - 1)
     try:

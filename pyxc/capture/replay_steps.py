@@ -9,7 +9,7 @@ import torch
 from pyxc.capture import arguments, callers, probe, torch_internals
 from pyxc.capture.nodes import Call
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
-from pyxc.capture.trace import call_of, lowered_call
+from pyxc.capture.trace import body_of, call_of, lowered_call
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Graph, OperandRef
 from pyxc.ir.types import TensorType, static
@@ -30,7 +30,7 @@ _NOT_FOR_THE_CPU = (aten.segment_reduce.default, aten.linalg_matrix_exp.default)
 def step_for(call: Call) -> Step:
     """It returns a tensor if the call has one result, and otherwise a list."""
     if call.body is not None:
-        return _in_turn(call.body)
+        return _in_turn(body_of(call))
     if call.op in _STORAGE_STEPS:
         return _STORAGE_STEPS[call.op](call)
     op = schemas.overload_named(call.op.name)

@@ -7,6 +7,7 @@ so a failed check is undone as if that cut had never been.
 import os
 import threading
 import weakref
+from collections.abc import Collection
 from concurrent import futures
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ class _Run(NamedTuple):
 
     serial: int
     held: list[_Held]
-    checks: list[Node]
+    checks: Collection[Node]
     outcome: "futures.Future[Outcome] | Outcome"
 
 
@@ -83,13 +84,15 @@ def collect() -> bool:
     run = _run
     try:
         outcome = run.outcome.result() if isinstance(run.outcome, futures.Future) else run.outcome
+        if outcome.instead:
+            outcome = outcome.instead()
     except Exception:
         _run = None
         recovery.undo_everything()
         raise
     if outcome.error:
         _run = None
-        suspects = [outcome.failed_at] if outcome.failed_at else run.checks
+        suspects = [outcome.failed_at] if outcome.failed_at else list(run.checks)
         recovery.undo_failed_check(outcome.error, suspects)
         return False
     for storage, node, layout, before in run.held:
@@ -115,20 +118,19 @@ def _launch(may_overlap: bool) -> None:
     launch = _launches = _launches + 1
     held = [_Held(s, s.node, s.layout, s.before) for s in pending.storages() if s.node]
     roots = [each.node for each in held if each.node.buffer is None]
-    checks, line = list(pending.checks), step.ended_at
+    checks, line = pending.checks.copy(), step.ended_at
     step.begin()
     if not (roots or checks):
         _run = _Run(next_serial(), held, checks, Outcome({}))
         return
     threads.use(torch.get_num_threads())
     try:
-        trace = Trace([*roots, *checks])
-        family = family_of(trace, pending.hyperparameters, line or callers.line())
-        work, is_compiled = family.prepare(trace, roots, _unchanged_weights(trace))
-        heap.note_run(is_replay=not is_compiled)
-        outcome = (
-            _executor.submit(work) if may_overlap and is_compiled and _can_overlap() else work()
-        )
+        trace = Trace(roots, checks)
+        family = family_of(trace, pending.hyperparameters, line)
+        work = family.prepare(trace, roots, _unchanged_weights(trace))
+        heap.note_run(is_replay=not work.is_compiled)
+        overlaps = may_overlap and work.may_overlap and _can_overlap()
+        outcome = _executor.submit(work.run) if overlaps else work.run()
     except Exception as error:
         if callers.is_interrupt(error):
             raise

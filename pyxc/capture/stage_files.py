@@ -3,13 +3,14 @@
 import os
 
 from pyxc import pipeline
+from pyxc.ir import shape_env
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import to_text
 from pyxc.runtime import cache
 from pyxc.settings import config
 
 
-def save(number: int, recorded: Graph) -> None:
+def save(number: int, recorded: Graph, env: shape_env.ShapeEnv | None = None) -> None:
     """Earlier stages are saved first, in case a later one fails."""
     assert config.dump_dir is not None
     # One graph may get several programs, and several processes may share the folder.
@@ -22,9 +23,10 @@ def save(number: int, recorded: Graph) -> None:
             (folder / f"{version}.{stage}").write_text(text, encoding="utf-8")
 
         write("recorded.pxir", to_text(recorded))
-        optimized = pipeline.optimize(recorded)
-        write("optimized.pxir", to_text(optimized))
-        write("stablehlo.mlir", pipeline.portable_stablehlo(optimized))
-        write("iree.mlir", pipeline.iree_stablehlo(optimized, config.target))
+        with shape_env.using(env):
+            optimized = pipeline.optimize(recorded)
+            write("optimized.pxir", to_text(optimized))
+            write("stablehlo.mlir", pipeline.portable_stablehlo(optimized))
+            write("iree.mlir", pipeline.iree_stablehlo(optimized, config.target))
     except OSError as error:
         cache.warn_once(f"pyxc cannot save graphs in {config.dump_dir}: {error.strerror}")

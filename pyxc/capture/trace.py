@@ -1,16 +1,16 @@
-"""The pending nodes that some roots depend on: their structural key, and their IR graph."""
+"""The pending nodes that some roots depend on: their structure, their sizes and their scalars."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from pyxc.capture import structures
 from pyxc.capture.nodes import Call, Node, intern
 from pyxc.ir import graph as ir
-from pyxc.ir import ops
-from pyxc.ir.builder import building, emit
-from pyxc.ir.dtypes import DType, Number
-from pyxc.ir.passes.editing import splice
+from pyxc.ir.dtypes import Number
+from pyxc.ir.passes.editing import with_sizes
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten import lower_aten
 from pyxc.runtime.buffers import Buffer
@@ -25,43 +25,49 @@ class Outcome(NamedTuple):
     error: Exception | None = None
     failed_at: Node | None = None
     compile_failure: str | None = None
+    # The work that the thread which collects this must do in its place.
+    instead: Callable[[], "Outcome"] | None = None
 
 
 class Trace:
     """`nodes` are in recording order. `leaves`, the computed operands, are in order of first use.
 
-    Two traces have equal keys when they differ at most in their leaves' data and their scalars.
+    Two traces have equal keys when they differ at most in their leaves' data, their scalars and
+    their `sizes`, which has an entry for each call and then for each leaf.
     """
 
-    __slots__ = ("key", "leaves", "nodes", "places", "scalars")
+    __slots__ = ("checks", "key", "leaves", "nodes", "places", "scalars", "sizes")
 
-    def __init__(self, roots: Sequence[Node]) -> None:
-        self.nodes = sorted(_pending_ancestors(roots), key=_by_serial)
+    def __init__(self, roots: Sequence[Node], checks: Collection[Node] = ()) -> None:
+        self.nodes = nodes = sorted(_pending_ancestors([*roots, *checks]), key=_by_serial)
+        self.checks = checks
         self.leaves: list[Node] = []
-        self.scalars: list[Number] = []
         # A pending node's index, or a leaf's index with its bits inverted.
-        self.places = places = {node: index for index, node in enumerate(self.nodes)}
+        self.places = places = dict(zip(nodes, itertools.count()))
         key: list[Hashable] = []
-        for node in self.nodes:
-            key.append(node.call)
-            self.scalars += node.scalars
+        scalars: list[Number] = []
+        sizes: list[tuple[Any, ...]] = []
+        for node in nodes:
+            call = node.call
+            if type(call) is int:
+                key.append(call)
+            else:
+                key.append(call.structure)
+                sizes.append(call.sizes)
+                scalars += node.scalars
             for operand in node.operands:
-                place = places.get(operand)
-                if place is None:
-                    place = self._add_leaf(operand)
-                key.append(place)
+                key.append(places[operand] if operand in places else self._add_leaf(operand))
         for root in roots:
             if root not in places:
                 self._add_leaf(root)
-        self.key = (*key, *[leaf.type for leaf in self.leaves])
+        types = [leaf.type for leaf in self.leaves]
+        self.key = (*key, *map(structures.of_input, types))
+        self.scalars, self.sizes = scalars, sizes + [each.shape for each in types]
 
     def _add_leaf(self, leaf: Node) -> int:
         self.places[leaf] = place = ~len(self.leaves)
         self.leaves.append(leaf)
         return place
-
-    def scalar_dtypes(self) -> list[DType]:
-        return [dtype for node in self.nodes if node.scalars for dtype in node.call.scalar_dtypes]
 
     def scalars_known_to_change(self, hyperparameters: Sequence[range]) -> set[int]:
         """Positions in `scalars` that are inputs even before they have been seen to differ."""
@@ -73,39 +79,10 @@ class Trace:
         ]
         return {position for position, is_input in enumerate(changes) if is_input}
 
-    def to_graph(
-        self, outputs: Iterable[int], scalar_inputs: Sequence[int], parameters: Collection[int] = ()
-    ) -> ir.Graph:
-        """The graph from the leaves, and then the chosen scalars, to the values at `outputs`."""
-        dtypes = self.scalar_dtypes()
-        promoted = {
-            position: ir.Value(TensorType(dtypes[position], ())) for position in scalar_inputs
-        }
-        values: dict[Node, Sequence[ir.Value]] = {
-            leaf: [ir.Value(leaf.type)] for leaf in self.leaves
-        }
-        inputs = [values[leaf][0] for leaf in self.leaves] + list(promoted.values())
-        graph = ir.Graph(inputs, parameters=frozenset(parameters))
-        scalars = iter([promoted.get(position, each) for position, each in enumerate(self.scalars)])
-        for node in self.nodes:
-            if isinstance(node.call, int):
-                values[node] = [values[node.operands[0]][node.call]]
-                continue
-            operands = [values[operand][0] for operand in node.operands]
-            with building(graph):
-                values[node] = _add_call(node.call, operands, [next(scalars) for _ in node.scalars])
-        at_place = {place: node for node, place in self.places.items()}
-        graph.outputs = [values[at_place[place]][0] for place in outputs]
-        return graph
 
-
-def _add_call(
-    call: Call, operands: Sequence[ir.Value], scalars: Sequence[ir.Operand]
-) -> Sequence[ir.Value]:
-    if call.body is None:
-        return emit(instantiate(call, operands, scalars))
-    counters = [x if isinstance(x, ir.Value) else ops.scalar(x, DType.i64) for x in scalars]
-    return splice(call.body, [*operands, *counters])
+def body_of(call: Call) -> ir.Graph:
+    assert call.body is not None
+    return with_sizes(call.body, call.attributes) if call.attributes else call.body
 
 
 def instantiate(call: Call, operands: Sequence[ir.Value], scalars: Sequence[ir.Operand]) -> ir.Node:

@@ -1,77 +1,136 @@
-"""One program of a family: for certain outputs, scalar inputs and bound weights."""
+"""One program of a family: for certain sizes, outputs, scalar inputs and bound weights."""
 
 import functools
-import sys
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
 
-import torch
-
-from pyxc import background, pipeline, tally
-from pyxc.capture import callers
+from pyxc import pipeline, tally
+from pyxc.capture import bindings, callers, stored_graphs
+from pyxc.capture.drafts import Draft, Signature
+from pyxc.capture.races import Standing
+from pyxc.capture.storage import Storage
+from pyxc.capture.stored_graphs import Stored
+from pyxc.capture.trace import Outcome, Trace
 from pyxc.errors import CompileError
-from pyxc.ir.graph import Graph
+from pyxc.ir import shape_env
+from pyxc.ir.dtypes import DType
 from pyxc.program import Program, Runner
-from pyxc.runtime import cache
+from pyxc.runtime.buffers import Buffer
 from pyxc.settings import config
 
 
 class Variant:
-    """`program` is None for as long as the graph has to be replayed."""
+    """It has a `program`, a `stored` one that is not loaded yet, or else a `compile_failure`."""
 
-    def __init__(
-        self, recorded: Graph, outputs: frozenset[int], execution: str, explanation: str | None
-    ) -> None:
-        self.outputs = outputs
+    def __init__(self, signature: Signature, stored: Stored | None = None) -> None:
+        self.signature = signature
+        self.stored = stored
+        self.standing = stored.standing if stored else Standing()
         self.program: Program | None = None
-        self.job: background.Job | None = None
         self.compile_failure: str | None = None
         self.has_differed = False
-        announce = functools.partial(_announce, explanation)
-        if execution == "auto":
-            default_dtype = str(torch.get_default_dtype()).removeprefix("torch.")
-            self.job = background.Job(recorded, default_dtype, announce)
-            return
-        announce()
-        with tally.timing("passes"):
-            optimized = pipeline.optimize(recorded)
-        try:
-            self.program = Program(optimized, config.target if execution == "compiled" else None)
-        except CompileError as error:
-            # The evaluator does the step, so that the error loses nothing.
-            self.compile_failure = str(error)
-            self.program = Program(optimized)
+        self._timeout = config.compile_timeout
+        # The product of the symbols at which the program could not get its memory.
+        self._too_large = math.inf
 
-    def take_over(self) -> bool:
-        """Loads what the background compile has made, if it has just ended, and says if it has."""
-        job = self.job
-        if job is None or job.result is None:
-            return False
-        for message in job.warnings:
-            cache.warn_once(message)
-        if isinstance(job.result, str):
-            self.give_up(job.result)
-        else:
-            self.program, self.job = Program(job.result), None
-        return True
+    @classmethod
+    def built(cls, draft: Draft, weights: tuple[int, ...], compiles: bool) -> "Variant":
+        """Lowers the draft now. A symbolic one raises if it fails, since fixed sizes may do."""
+        variant = cls(draft.signature)
+        with shape_env.using(draft.env):
+            with tally.timing("passes"):
+                optimized = pipeline.optimize(draft.graph)
+            try:
+                variant.program = Program(optimized, config.target if compiles else None)
+            except CompileError as error:
+                if draft.env:
+                    raise
+                # The evaluator does the step, so that the error loses nothing.
+                variant.compile_failure, variant.program = str(error), Program(optimized)
+        draft.signature.pattern.guards = draft.env.guards if draft.env else ()
+        if binary := variant.program.binary:
+            variant.stored = Stored(weights, draft.signature, binary, variant.standing)
+        return variant
 
-    def give_up(self, reason: str) -> None:
-        self.program, self.job, self.compile_failure = None, None, reason
-        if config.execution == "auto":
-            callers.warn(f"pyxc keeps replaying a graph that does not compile: {reason}")
+    @property
+    def size(self) -> int:
+        return 2 * len(self.stored.binary.code) if self.stored else 0
+
+    @property
+    def is_outdated(self) -> bool:
+        """A longer time limit gives a graph that failed another try."""
+        return bool(self.compile_failure) and self._timeout != config.compile_timeout
 
     @property
     def state(self) -> str:
-        if self.job:
-            return self.job.state
         if self.compile_failure:
             return "failed to compile"
-        return "compiled" if self.program and self.program.is_compiled else "evaluated"
+        state = "compiled" if self.stored else "evaluated"
+        return f"{state} for any size" if self.signature.pattern.sources else state
+
+    def reason_to_replay(self, symbols: Mapping[str, int]) -> str | None:
+        """Why `auto` does not use the program for these sizes."""
+        if self.standing.is_retired:
+            return "replayed, which is faster than its program"
+        if math.prod(symbols.values()) >= self._too_large:
+            return "replayed, since its program needs too much memory"
+        return None
+
+    def note_lack_of_memory(self, symbols: Mapping[str, int]) -> None:
+        self._too_large = math.prod(symbols.values())
+
+    def give_up(self, reason: str) -> None:
+        self.program, self.stored, self.compile_failure = None, None, reason
+        if config.execution == "auto":
+            callers.warn(f"pyxc keeps replaying a graph that does not compile: {reason}")
+
+    def save(self, key: str) -> None:
+        if self.stored:
+            stored_graphs.save(key, self.stored)
+
+    def work(
+        self,
+        trace: Trace,
+        symbols: Mapping[str, int],
+        weights: Mapping[int, Storage],
+        dtypes: Sequence[DType],
+        on_write: Callable[[], None],
+    ) -> Callable[[], Outcome]:
+        """Loads and binds the program now. What it returns may run in another thread."""
+        if self.program is None:
+            assert self.stored is not None
+            self.program = Program(self.stored.binary)
+        signature, scalars = self.signature, trace.scalars
+        if signature.parameters:
+            run = bindings.runner(
+                self.program, [weights[at] for at in signature.parameters], on_write
+            )
+        else:
+            run = self._run_without_weights
+        bound = self._parameters
+        inputs = [x.buffer for at, x in enumerate(trace.leaves) if at not in bound and x.buffer]
+        inputs += [Buffer.scalar(scalars[at], dtypes[at].numpy) for at in signature.scalar_inputs]
+        inputs += [Buffer((symbols[name],), DType.i8.numpy) for name in signature.passed_symbols]
+
+        def work() -> Outcome:
+            start = time.perf_counter()
+            buffers, error = run(inputs)
+            self.standing.note_run(time.perf_counter() - start)
+            results = dict(zip(map(trace.nodes.__getitem__, self._outputs), buffers, strict=True))
+            return Outcome(results, error, compile_failure=self.compile_failure)
+
+        return work
 
     @functools.cached_property
-    def run_without_weights(self) -> Runner:
+    def _parameters(self) -> frozenset[int]:
+        return frozenset(self.signature.parameters)
+
+    @functools.cached_property
+    def _outputs(self) -> list[int]:
+        return sorted(self.signature.outputs)
+
+    @functools.cached_property
+    def _run_without_weights(self) -> Runner:
         assert self.program is not None
         return self.program.bind()
-
-
-def _announce(explanation: str | None) -> None:
-    if explanation:
-        print(explanation, file=sys.stderr, flush=True)

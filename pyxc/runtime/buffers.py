@@ -21,27 +21,33 @@ _POOL_RUNS = 16
 
 
 class Block:
-    """Aligned memory, and IREE's handle to it once it has needed one."""
+    """Aligned memory, and IREE's handle to it once it has needed one.
 
-    __slots__ = ("_handle", "address", "bytes")
+    `bytes` is the part of the `whole` that is in use.
+    """
+
+    __slots__ = ("_handle", "address", "bytes", "view", "whole")
 
     def __init__(self, size: int) -> None:
         raw = np.empty(size + ALIGNMENT, np.uint8)
         start = -raw.ctypes.data % ALIGNMENT
         self.address: int = raw.ctypes.data + start
-        self.bytes: Array = raw[start : start + size]
-        self._handle = None
+        self.whole: Array = raw[start : start + size]
+        self.bytes, self._handle = self.whole, None
+        # The shape and dtype of the last buffer that IREE read here, and its view for that.
+        self.view: tuple[Any, Any, Any] = (None, None, None)
 
     @classmethod
     def around(cls, aligned: Array) -> "Block":
         block = cls.__new__(cls)
-        block.bytes, block.address, block._handle = aligned, aligned.ctypes.data, None
+        block.bytes = block.whole = aligned
+        block.address, block._handle, block.view = aligned.ctypes.data, None, (None, None, None)
         return block
 
     def handle(self, hal: Any) -> Any:
         if self._handle is None:
             # The default access does not let IREE copy or fill into the memory.
-            capsule, access = self.bytes.__dlpack__(), int(rt.MemoryAccess.ALL)
+            capsule, access = self.whole.__dlpack__(), int(rt.MemoryAccess.ALL)
             self._handle = hal.from_dlpack_capsule(capsule, memory_access=access).get_buffer()
         return self._handle
 
@@ -86,13 +92,19 @@ class Pool(Generic[Memory]):
 pool = Pool(Block)
 
 
+def size_class(size: int) -> int:
+    """Rounds up by at most an eighth, so that a tensor whose size changes finds a free block."""
+    grain = 1 << max(6, size.bit_length() - 4)
+    return -(-size // grain) * grain
+
+
 class Buffer:
     """A row-major tensor with memory of its own. Once filled, it never changes.
 
     Its memory is reused when it dies, so `array` must not be kept longer than the buffer.
     """
 
-    __slots__ = ("__weakref__", "_pool", "_view", "block", "dtype", "on_gpu", "shape", "twin")
+    __slots__ = ("__weakref__", "_pool", "block", "dtype", "on_gpu", "shape", "twin")
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], lent: Block | None = None
@@ -103,14 +115,19 @@ class Buffer:
         self.twin: Any = None
         # Its copy in a GPU's memory, once a program there has needed one.
         self.on_gpu: Any = None
-        self._view = None
         self._pool = None
-        self.block = lent or pool.take(max(1, math.prod(shape)) * dtype.itemsize)
-        self._pool = None if lent else pool
+        if lent:
+            self.block = lent
+            return
+        size = (math.prod(shape) or 1) * dtype.itemsize
+        self.block = block = pool.take(size_class(size))
+        if len(block.bytes) != size:
+            block.bytes = block.whole[:size]
+        self._pool = pool
 
     def __del__(self) -> None:
         if self._pool is not None:
-            self._pool.give(self.block, len(self.block.bytes))
+            self._pool.give(self.block, len(self.block.whole))
 
     @classmethod
     def copy_of(cls, array: Array) -> "Buffer":
@@ -133,9 +150,12 @@ class Buffer:
         return np.ndarray(self.shape, self.dtype, self.block.bytes)
 
     def view(self, hal: Any) -> Any:
-        if self._view is None:
-            self._view = typed_view(self.block.handle(hal), self.shape, self.dtype)
-        return self._view
+        block = self.block
+        shape, dtype, view = block.view
+        if shape != self.shape or dtype is not self.dtype:
+            view = typed_view(block.handle(hal), self.shape, self.dtype)
+            block.view = self.shape, self.dtype, view
+        return view
 
 
 @functools.lru_cache(maxsize=256)

@@ -13,7 +13,7 @@ from pyxc.settings import config
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 # Nothing else in the cache's folder is pyxc's to delete.
-_PATTERNS = ("programs/*.program*", "failures/*.mlir")
+_PATTERNS = ("programs/*.program*", "graphs/*.graph*", "failures/*.mlir")
 
 _warned: set[str] = set()
 
@@ -28,20 +28,20 @@ def key_of(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
-def load(key: str) -> bytes | None:
+def load(key: str, kind: str = "program") -> bytes | None:
     """The stored program, unless it is missing or damaged. IREE may load a truncated one."""
     try:
-        entry = _path(key).read_bytes()
+        entry = _path(key, kind).read_bytes()
     except OSError:
         return None
     with contextlib.suppress(OSError):
-        os.utime(_path(key))
+        os.utime(_path(key, kind))
     digest, program = entry[:_DIGEST_SIZE], entry[_DIGEST_SIZE:]
     return program if hashlib.sha256(program).digest() == digest else None
 
 
-def store(key: str, program: bytes) -> None:
-    path = _path(key)
+def store(key: str, program: bytes, kind: str = "program") -> None:
+    path = _path(key, kind)
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,5 +100,5 @@ def shrink_to(size: float) -> None:
         total -= entry.size
 
 
-def _path(key: str) -> Path:
-    return config.cache_dir / "programs" / f"{key}.program"
+def _path(key: str, kind: str = "program") -> Path:
+    return config.cache_dir / f"{kind}s" / f"{key}.{kind}"

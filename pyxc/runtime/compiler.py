@@ -38,7 +38,7 @@ def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     """The compiled program, from the disk cache if it is there."""
     given = [*_COMMON_FLAGS, *variant.flags]
     recipe = repr((given, target.tunings, target.amend and _source_of(target.amend)))
-    key = cache.key_of(source, recipe, _versions(), processors.identity())
+    key = cache.key_of(source, recipe, identity())
     program = cache.load(key)
     if program is None:
         with cache.claim(key):
@@ -115,8 +115,10 @@ def _source_of(amend: Callable[[str], str]) -> str:
 
 
 @functools.cache
-def _versions() -> str:
-    return " ".join(map(importlib.metadata.version, ["iree-base-compiler", "iree-base-runtime"]))
+def identity() -> str:
+    """IREE's versions and the processor, on which every program depends."""
+    versions = map(importlib.metadata.version, ["iree-base-compiler", "iree-base-runtime"])
+    return " ".join([*versions, processors.identity()])
 
 
 def _save_reproducer(key: str, source: str, failures: list[tuple[list[str], str]]) -> Path:

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,11 @@ import numpy as np
 from pyxc.errors import PyxcError
 from pyxc.runtime import threads
 from pyxc.runtime.bindings import rt
-from pyxc.runtime.buffers import Block, Buffer, pool
+from pyxc.runtime.buffers import Block, Buffer, pool, size_class
+
+# A larger workspace is given back once this many runs in a row have used under half of it.
+_SMALL_WORKSPACE = 256 << 20
+_IDLE_RUNS = 1024
 
 
 class Device(abc.ABC):
@@ -36,7 +40,7 @@ class Device(abc.ABC):
         return self._lock
 
     @abc.abstractmethod
-    def hal_module(self) -> Any:
+    def hal_module(self, is_parallel: bool) -> Any:
         """The module through which a program runs now."""
 
     @abc.abstractmethod
@@ -44,10 +48,12 @@ class Device(abc.ABC):
         """For a program to fill. Unless it is `pooled`, its array may outlive it."""
 
     @abc.abstractmethod
-    def arguments(
-        self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], workspace: int | None
-    ) -> Iterator[Any]:
+    def arguments(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]:
         """What a function takes for these. Only the holder of the turn may ask."""
+
+    @abc.abstractmethod
+    def workspace(self, size: int) -> Any:
+        """Memory for a program's temporaries, which lasts until the next is asked for."""
 
 
 class Host(Device):
@@ -56,28 +62,29 @@ class Host(Device):
     def __init__(self) -> None:
         super().__init__()
         self._executors: dict[int, tuple[Any, Any]] = {}
-        self._workspace = Block(1)
+        self._workspace, self._idle_runs = Block(1), 0
         # Memory that one executor has been handed, the others can use as well.
         self._hal = self._executor(threads.count())[0]
 
-    def hal_module(self) -> Any:
-        return self._executor(threads.count())[1]
+    def hal_module(self, is_parallel: bool) -> Any:
+        return self._executor(threads.count() if is_parallel else 1)[1]
 
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any], pooled: bool = True) -> Buffer:
         return Buffer(shape, dtype) if pooled else Buffer.unpooled(shape, dtype)
 
-    def arguments(
-        self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], workspace: int | None
-    ) -> Iterator[Any]:
+    def arguments(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]:
         pool.age()
-        for buffer in inputs:
-            yield buffer.view(self._hal)
-        for buffer in outputs:
-            yield buffer.block.handle(self._hal)
-        if workspace is not None:
-            if len(self._workspace.bytes) < workspace:
-                self._workspace = Block(workspace)
-            yield self._workspace.handle(self._hal)
+        hal = self._hal
+        return [each.view(hal) for each in inputs] + [each.block.handle(hal) for each in outputs]
+
+    def workspace(self, size: int) -> Any:
+        held = len(self._workspace.bytes)
+        self._idle_runs = 0 if 2 * size > held else self._idle_runs + 1
+        if size > held or (self._idle_runs > _IDLE_RUNS and held > _SMALL_WORKSPACE):
+            # The old one goes first, to make room.
+            self._workspace, self._idle_runs = Block(1), 0
+            self._workspace = _new_workspace(size)
+        return self._workspace.handle(self._hal)
 
     def _executor(self, thread_count: int) -> tuple[Any, Any]:
         if thread_count not in self._executors:
@@ -90,6 +97,16 @@ class Host(Device):
                 rt.parse_flags("--task_topology_group_count=0")
             self._executors[thread_count] = hal, rt.create_hal_module(self.instance, hal)
         return self._executors[thread_count]
+
+
+def _new_workspace(size: int) -> Block:
+    """The system promises memory that it does not have, and kills the process that then uses it."""
+    if size > _SMALL_WORKSPACE:
+        import psutil
+
+        if size > (free := psutil.virtual_memory().available):
+            raise MemoryError(f"a program's temporaries take {size:,} bytes, and {free:,} are free")
+    return Block(size_class(size))
 
 
 host = functools.cache(Host)

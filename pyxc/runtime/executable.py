@@ -13,6 +13,7 @@ from pyxc import tally
 from pyxc.errors import CompileError
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Buffer
+from pyxc.runtime.device import Host
 from pyxc.runtime.gpus.memory import is_exhaustion, is_loss
 from pyxc.runtime.targets import Target
 
@@ -69,30 +70,46 @@ def index_of(parameters: Mapping[str, Any]) -> Any:
 class Instance:
     """A program with its parameters, which IREE packs now. `owner` keeps their memory alive."""
 
-    def __init__(self, executable: Executable, index: Any, owner: object = None) -> None:
+    def __init__(
+        self, executable: Executable, index: Any, owner: object = None, is_parallel: bool = True
+    ) -> None:
         device = self._device = executable.device
         self._owner = owner
         provider = rt.create_io_parameters_module(
             device.instance, index.create_provider(scope="weights")
         )
 
-        # On the CPU, each number of threads has its own.
-        @functools.lru_cache(maxsize=1)
+        # On the CPU, each number of threads has its own. Only a tiny program uses two in turn.
+        @functools.lru_cache(maxsize=1 if is_parallel else 2)
         def context_for(hal_module: Any) -> Any:
             with _loading():
                 return rt.VmContext(device.instance, [hal_module, provider, executable.module])
 
         self._context_for = context_for
         with device.turn():
-            context_for(device.hal_module())
+            context_for(device.hal_module(is_parallel))
 
-    def call(self, function: Function, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+    def call(
+        self,
+        function: Function,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        is_parallel: bool = True,
+    ) -> None:
         """Reads the inputs, and fills the outputs."""
-        device = self._device
-        arguments = rt.VmVariantList(len(inputs) + len(outputs) + 1)
+        device, size = self._device, function.workspace_size
         with device.turn():
-            for argument in device.arguments(inputs, outputs, function.workspace_size):
-                arguments.push_ref(argument)
-            context = self._context_for(device.hal_module())
-            context.invoke(function.handle, arguments, rt.VmVariantList(len(outputs)))
+            context = self._context_for(device.hal_module(is_parallel))
+            arguments = device.arguments(inputs, outputs)
+            if size is not None:
+                arguments.append(device.workspace(size))
+            listed = rt.VmVariantList(len(arguments))
+            for argument in arguments:
+                listed.push_ref(argument)
+            try:
+                context.invoke(function.handle, listed, rt.VmVariantList(len(outputs)))
+            except (RuntimeError, ValueError) as error:
+                if is_exhaustion(error) and isinstance(device, Host):
+                    raise MemoryError("a compiled program cannot get its memory") from error
+                raise
         tally.counts["executions"] += 1

@@ -26,6 +26,11 @@ def adaptive_ranges(size: int, count: int) -> tuple[Array, Array]:
     return steps * size // max(count, 1), -(-(steps + 1) * size // max(count, 1))
 
 
+def overhang(reach: int, step: int, padding: int) -> int:
+    """The end padding that `ceil_mode` comes to. No window starts beyond the image."""
+    return min(padding + step - 1, reach - 1)
+
+
 def _max_pool(
     count: int,
     out: Out,
@@ -39,12 +44,8 @@ def _max_pool(
     window, stride, low, dilation = (
         per_axis(each, count) for each in (window, stride or window, padding, dilation)
     )
-    high = list(low)
-    if ceil:
-        # The last window may overhang the padding.
-        for axis in range(-count, 0):
-            end = (out.shape[axis] - 1) * stride[axis] + (window[axis] - 1) * dilation[axis] + 1
-            high[axis] = max(low[axis], static(end - x.shape[axis] - low[axis]))
+    reaches = [(size - 1) * gap + 1 for size, gap in zip(window, dilation, strict=True)]
+    high = map(overhang, reaches, stride, low) if ceil else low
     images = widen(x if x.rank == count + 2 else ops.unsqueeze(x, 0))
     peaks, places = prims.max_pool.apply(
         images, window=window, stride=stride, dilation=dilation, low=low, high=tuple(high)

@@ -22,6 +22,7 @@ class Argument(NamedTuple):
     is_out: bool
     has_default: bool
     default: Any
+    may_be_symbolic: bool
 
     @property
     def affects_value(self) -> bool:
@@ -39,6 +40,7 @@ def arguments(op: Overload) -> tuple[Argument, ...]:
             is_out=each.is_out,
             has_default=each.has_default_value(),
             default=_frozen(each.default_value),
+            may_be_symbolic=_holds_sizes(each.real_type),
         )
         for each in op._schema.arguments
     )
@@ -119,6 +121,10 @@ def _signature(op: Overload) -> tuple[str, tuple[str, ...]]:
     if not name.endswith("__"):
         name = name.removesuffix("_")
     return name, tuple(each.type for each in arguments(op) if each.affects_value)
+
+
+def _holds_sizes(type_: Any) -> bool:
+    return type_.kind() == "SymIntType" or any(map(_holds_sizes, type_.containedTypes()))
 
 
 def _frozen(default: Any) -> Any:

@@ -46,7 +46,7 @@ class _Result(Buffer):
 
     def __init__(self, gpu: "Gpu", region: _Region, shape: tuple[int, ...], dtype: Any) -> None:
         self.shape, self.dtype, self.on_gpu = shape, dtype, region
-        self.twin = self._view = self._pool = None
+        self.twin = self._pool = None
         self._gpu = gpu
         self._block: Block | None = None
 
@@ -91,28 +91,24 @@ class Gpu(Device):
                     f"{self.card.name} is out of memory; free some tensors, or use smaller ones"
                 ) from error
 
-    def hal_module(self) -> Any:
+    def hal_module(self, is_parallel: bool) -> Any:
         return self._module
 
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any], pooled: bool = True) -> Buffer:
         with self.turn():
             return _Result(self, _Region(self._pool, shape, dtype), shape, dtype)
 
-    def arguments(
-        self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], workspace: int | None
-    ) -> Iterator[Any]:
+    def arguments(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]:
         self._pool.age()
         self._upload([each for each in dict.fromkeys(inputs) if each.on_gpu is None])
-        for buffer in inputs:
-            yield buffer.on_gpu.view
-        for buffer in outputs:
-            yield buffer.on_gpu.memory
-        if workspace is not None:
-            if self._workspace is None or self._workspace.byte_length() < workspace:
-                # The old one goes first, to make room.
-                self._workspace = None
-                self._workspace = self._allocate(_rounded(workspace))
-            yield self._workspace
+        return [each.on_gpu.view for each in inputs] + [each.on_gpu.memory for each in outputs]
+
+    def workspace(self, size: int) -> Any:
+        if self._workspace is None or self._workspace.byte_length() < size:
+            # The old one goes first, to make room.
+            self._workspace = None
+            self._workspace = self._allocate(_rounded(size))
+        return self._workspace
 
     def download(self, memory: Any, target: Array) -> None:
         with self.turn(), tally.timing("transfers"):

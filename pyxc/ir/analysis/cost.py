@@ -1,0 +1,29 @@
+"""A rough measure of how long a graph takes."""
+
+from pyxc.ir import prims
+from pyxc.ir.dims import Dim, product
+from pyxc.ir.graph import Graph, Node
+
+_FREE = (prims.reshape, prims.broadcast, prims.transpose, prims.constant, prims.call)
+# A multiply-add in a matmul takes about this part of the time that an elementwise op does.
+_MULTIPLY_ADDS_IN_AN_OP = 4
+
+
+def cost_of(graph: Graph) -> Dim:
+    """In elementwise ops on one element. A loop's body counts once."""
+    return sum(_cost(node) for node in graph.walk() if node.op not in _FREE)
+
+
+def _cost(node: Node) -> Dim:
+    if node.op is prims.matmul:
+        x, y = node.operands
+        depth = x.shape[-2 if node.attributes.get("transpose_x") else -1]
+        return y.size + node.result.size * depth // _MULTIPLY_ADDS_IN_AN_OP
+    if node.op is prims.convolution:
+        return node.result.size * product(node.operands[1].shape[1:]) // _MULTIPLY_ADDS_IN_AN_OP
+    if node.op is prims.filter_gradient:
+        return node.operands[1].size * product(node.result.shape[1:]) // _MULTIPLY_ADDS_IN_AN_OP
+    if node.op is prims.attention:
+        return node.operands[0].size * node.operands[1].shape[-2]
+    is_reduction = isinstance(node.op, prims.Reduction) or node.op is prims.reduce
+    return sum(each.size for each in (node.operands if is_reduction else node.results))
