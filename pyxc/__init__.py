@@ -4,9 +4,9 @@ Importing this package loads neither torch nor IREE; the functions here load the
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 from pyxc import metrics
 from pyxc.errors import PyxcError
@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
     from pyxc.runtime.modules.module import Module
 
-__all__ = ["PyxcError", "config", "device", "dump", "export", "load", "metrics", "sync"]
+__all__ = ["PyxcError", "config", "device", "dump", "export", "jit", "load", "metrics", "sync"]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def device(target: str | None = None) -> "torch.device":
@@ -45,6 +48,17 @@ def sync(wait: bool = False) -> None:
     scheduler.cut(wait)
     if wait:
         background.finish()
+
+
+def jit(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Wraps a step so that, once its graph is known, a call runs that and skips the body.
+
+    Tensor arguments are inputs, and arrive on the device. It registers the device, if need be.
+    """
+    device()
+    from pyxc.capture.jit import Function
+
+    return Function(function)
 
 
 def dump(

@@ -21,6 +21,10 @@ class CompileError(PyxcError):
     """IREE failed to compile a graph."""
 
 
+class JitError(PyxcError):
+    """A function does something that `pyxc.jit` could not do again without running it."""
+
+
 class ExportError(PyxcError):
     """A model could not be exported."""
 

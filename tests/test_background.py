@@ -1,6 +1,7 @@
 """Compiles in the background, and what can go wrong around them."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -13,7 +14,9 @@ import pytest
 import torch
 
 import pyxc
-from pyxc import background
+from pyxc import background, program
+from pyxc.capture import families, races
+from pyxc.program import Program
 from pyxc.runtime import cache
 from tests.helpers import CPU, ROOT, assert_same, count, randn, run_python
 from tests.training import train
@@ -201,3 +204,48 @@ for epoch in range(2):
 print(x.tolist(), pyxc.metrics.counters()["executions"] > 0)
 """
     assert run_python("-c", program).strip() == "[17.0, 17.0, 17.0, 17.0] True"
+
+
+def with_programs(monkeypatch, change):
+    """`change` gets each run of a program, and does it or not."""
+    bind = Program.bind
+
+    def changed(self, parameters=()):
+        return functools.partial(change, bind(self, parameters))
+
+    monkeypatch.setattr(Program, "bind", changed)
+
+
+def test_a_program_that_is_slower_than_its_replay_is_retired_for_good(auto, monkeypatch):
+    with_programs(monkeypatch, lambda run, inputs: time.sleep(0.5) or run(inputs))
+    steps(auto, 2)
+    pyxc.sync(wait=True)
+    steps(auto, 5)
+    assert "faster than its program" in pyxc.metrics.report()
+    executions = count("executions")
+    families.forget_all()
+    steps(auto, 3)
+    pyxc.sync(wait=True)
+    assert count("executions") == executions <= 3
+    assert count("compiles") == 1
+
+
+def test_a_program_without_memory_gives_way_to_its_replay(auto, monkeypatch):
+    def run_if_small(run, inputs):
+        if inputs[0].shape[0] > 20:
+            raise MemoryError
+        return run(inputs)
+
+    with_programs(monkeypatch, run_if_small)
+    monkeypatch.setattr(program, "_MAX_COST_FOR_ONE_THREAD", 0)
+    monkeypatch.setattr(races.Standing, "needs_race", False)
+    for size in (3, 4, 5):
+        steps(auto, 1, size)
+    pyxc.sync(wait=True)
+    for size in (30, 8, 30, 40):
+        x = randn(size, size)
+        # Here the program runs on another thread.
+        result = (x.to(auto) @ x.to(auto)).tanh()
+        pyxc.sync()
+        assert_same(result, (x @ x).tanh())
+    assert (count("replays"), count("executions")) == (6, 1)

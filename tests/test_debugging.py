@@ -58,8 +58,8 @@ def test_each_compile_is_explained(first, second, reason, auto, monkeypatch, cap
 
 
 def test_graphs_that_keep_changing_give_one_warning(auto):
-    with pytest.warns(UserWarning, match=r"new graphs.*input 0 was \[15\], now \[16\]") as caught:
-        _ = [randn(size).to(auto).sum().item() for size in range(1, 40)]
+    with pytest.warns(UserWarning, match=r"new graphs.*exponent .* was 15, now 16") as caught:
+        _ = [(randn(2).to(auto) ** power).sum().item() for power in range(1, 40)]
     assert [each.filename for each in caught] == [__file__]
 
 

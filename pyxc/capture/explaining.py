@@ -51,7 +51,7 @@ def new_graph(record: GraphRecord, key: Key, known: Iterable[tuple[GraphRecord, 
     reason = "it is the first"
     if recent:
         nearest, old = max(recent, key=lambda each: _likeness(each[1], key))
-        reason = f"against graph {nearest.number}, {_difference(old, key)}"
+        reason = f"against graph {nearest.number}, {difference(old, key)}"
     if is_churning:
         _Churn.has_warned = True
         callers.warn(
@@ -62,12 +62,16 @@ def new_graph(record: GraphRecord, key: Key, known: Iterable[tuple[GraphRecord, 
 
 
 def scalar_change(trace: Trace, position: int, old: object) -> str:
+    name, new = scalar_name(trace, position), trace.scalars[position]
+    return f"{name} was {old}, now {new}, and is an input from here on"
+
+
+def scalar_name(trace: Trace, position: int) -> str:
     places = ((node.call, index) for node in trace.nodes for index in range(len(node.scalars)))
     call, index = next(itertools.islice(places, position, None))
     wanted = OperandRef(index, is_scalar=True)
     name = next((name for name, each in call.attributes.items() if each == wanted), "a scalar")
-    new = trace.scalars[position]
-    return f"{name} of {call.op.name} was {old}, now {new}, and is an input from here on"
+    return f"{name} of {call.op.name}"
 
 
 def size_change(skeleton: Skeleton, old: Sizes, new: Sizes) -> str:
@@ -109,7 +113,7 @@ def _likeness(old: Key, new: Key) -> tuple[int, int]:
     return -unshared, sum(a == b for a, b in zip(old, new, strict=False))
 
 
-def _difference(old: Key, new: Key) -> str:
+def difference(old: Key, new: Key) -> str:
     pairs = list(enumerate(itertools.zip_longest(_calls(old), _calls(new))))
     for at, (was, now) in pairs:
         if was is None or now is None or was.op != now.op:

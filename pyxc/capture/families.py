@@ -23,7 +23,7 @@ from pyxc.capture.storage import Storage
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.capture.variants import Variant
 from pyxc.errors import CompileError
-from pyxc.runtime import cache
+from pyxc.runtime import cache, threads
 from pyxc.settings import config
 
 # Beyond this, the least recently used families go. Their programs stay on disk.
@@ -68,6 +68,7 @@ class Family:
     def prepare(self, trace: Trace, roots: Sequence[Node], weights: dict[int, Storage]) -> Work:
         """The work that computes `roots`. `weights` maps leaves to the storages that hold them."""
         execution, record = config.execution, self.record
+        threads.use(torch.get_num_threads())
         record.hits += 1
         tally.graphs[record.number] = record
         outputs = frozenset(map(trace.places.__getitem__, roots))

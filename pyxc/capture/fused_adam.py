@@ -50,8 +50,9 @@ def _step(
         if grad_scale is not None:
             grad = store(grads[at], grad / grad_scale)
         grad = -grad if maximize else grad
-        if is_decoupled:
-            weight = times(weight, 1 - lr * weight_decay)
+        if is_decoupled and weight_decay:
+            # The rate is a scalar of its own, which `pyxc.jit` can follow.
+            weight = weight - times(times(weight, weight_decay), lr)
         elif weight_decay:
             grad = grad + times(weight, weight_decay)
         mean = store(means[at], mean + times(grad - mean, 1 - beta1))

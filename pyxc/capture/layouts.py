@@ -1,5 +1,6 @@
 """Arithmetic on sizes and strides."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -21,6 +22,11 @@ def layout_of(tensor: torch.Tensor) -> Layout:
 
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return _contiguous_strides(tuple(shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def _contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     strides, count = [], 1
     for size in reversed(shape):
         strides.append(count)

@@ -102,6 +102,14 @@ class Node:
         node.buffer = buffer
         return node
 
+    def twin(self, buffer: Buffer | None = None) -> "Node":
+        """A computed node of this type and age, which holds `buffer`, or else this one's."""
+        node = Node(None, (), (), self.type)
+        node.buffer, node.strides = buffer or self.buffer, self.strides
+        if buffer is None:
+            node.serial = self.serial
+        return node
+
     def settle(self, buffer: Buffer) -> None:
         self.buffer = buffer
         self.call = None

@@ -31,15 +31,25 @@ def moved(tensor: torch.Tensor, options: dict[str, Any]) -> torch.Tensor | None:
         and options.get("layout") in (None, torch.strided)
         and options.get("memory_format") in _KEEPS_STRIDES
         and not (options.get("pin_memory") or place.index or lazy_bits.are_set(tensor))
-        and layouts.is_compilable(layout[0], layout[2])
-        and tensor.is_contiguous()
-        and tensor.numel() > 0
+        and is_plain_memory(tensor)
     )
     if is_plain and tensor.is_cpu and place.type == NAME:
         return _upload(tensor, layout)
     if is_plain and place.type == "cpu" and is_on_device(tensor):
         return _download(tensor, layout)
     return None
+
+
+def is_plain_memory(tensor: torch.Tensor) -> bool:
+    is_compilable = tensor.dtype in IR_DTYPES and tensor.dim() <= layouts.MAX_RANK
+    return is_compilable and tensor.is_contiguous() and tensor.numel() > 0
+
+
+def buffer_with(tensor: torch.Tensor) -> Buffer:
+    """A copy of a CPU tensor that `is_plain_memory`."""
+    buffer = Buffer(tuple(tensor.shape), IR_DTYPES[tensor.dtype].numpy)
+    ctypes.memmove(buffer.block.address, tensor.data_ptr(), tensor.nbytes)
+    return buffer
 
 
 def _upload(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
@@ -49,8 +59,7 @@ def _upload(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
             scheduler.cut(wait=False)
         with tally.timing("transfers"):
             node = Node(None, (), (), type_)
-            node.buffer = Buffer(tuple(layout[0]), type_.dtype.numpy)
-            ctypes.memmove(node.buffer.block.address, tensor.data_ptr(), size)
+            node.buffer = buffer_with(tensor)
         step.note_upload(size)
         result = new_tensor(layout, size, layout[1] == layouts.contiguous_strides(layout[0]))
         storage_of(result).restore(node, layout)

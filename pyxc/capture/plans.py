@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -26,8 +25,7 @@ from pyxc.settings import config
 NUMBERS = frozenset({bool, int, float})
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(NamedTuple):
     """One tensor that a call returns. `target` is the argument that it is written to, if any."""
 
     position: int
@@ -35,12 +33,11 @@ class Result:
     layout: Layout
     size: int
     is_contiguous: bool
-    target: int | None
-    conversion: Call | None
+    target: int | None = None
+    conversion: Call | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(NamedTuple):
     call: Call
     results: tuple[Result | None, ...]
     first_type: TensorType
@@ -159,13 +156,13 @@ def _result(
     if type_ != computed:
         attributes = {"self": ir.OperandRef(0), "dtype": type_.dtype}
         conversion = intern(Call(ir.ForeignOp("aten._to_copy"), attributes, (type_,)))
-    return replace(new_result(index, computed, layout), target=target, conversion=conversion)
+    return new_result(index, computed, layout)._replace(target=target, conversion=conversion)
 
 
 def new_result(position: int, type_: TensorType, layout: Layout) -> Result:
     shape, strides, dtype = layout
     size, in_order = math.prod(shape) * dtype.itemsize, layouts.contiguous_strides(shape)
-    return Result(position, type_, layout, size, strides == in_order, None, None)
+    return Result(position, type_, layout, size, strides == in_order)
 
 
 def trial_lowering_has_checks(call: Call, operand_types: Sequence[TensorType]) -> bool:

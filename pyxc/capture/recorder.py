@@ -11,16 +11,17 @@ from pyxc import tally
 from pyxc.capture import allocation, arguments, lazy_bits, rng, scheduler, views
 from pyxc.capture.cut_points import step
 from pyxc.capture.fallback import fall_back
+from pyxc.capture.miniatures import Planner
 from pyxc.capture.nodes import Node
 from pyxc.capture.operands import SMALL, add_other, add_tensor, overlaps, scalar_key
-from pyxc.capture.plans import NUMBERS, Plan, Result, make_plan
+from pyxc.capture.plans import NUMBERS, Plan, Result
 from pyxc.capture.storage import lock, new_tensor, pending, storage_of
 from pyxc.errors import IRError, Unsupported
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
 
-_MAX_PLANS = 2048
+_MAX_PLANS = 1024
 _seconds = tally.seconds
 _Tensor, _Parameter, _default_dtype = torch.Tensor, torch.nn.Parameter, torch.get_default_dtype
 
@@ -30,7 +31,7 @@ class Recorder:
 
     def __init__(self, op: Overload, lowering: Lowering) -> None:
         self._op = op
-        self._lowering = lowering
+        self._planner = Planner(op, lowering)
         listed = schemas.arguments(op)
         # By the number of arguments that a call gives.
         self._defaults = [tuple(e.default for e in listed[n:]) for n in range(len(listed) + 1)]
@@ -55,20 +56,43 @@ class Recorder:
                 scheduler.cut(wait=False)
             start = perf_counter()
             try:
-                return self._record(values)
+                if self._sees_lazy_bits and lazy_bits.are_set_in(values):
+                    values = self._resolved(values)
+                operands: list[Node] = []
+                key, scalars = self._key(values, operands)
+                plan = self._plans.get(key)
+                if type(plan) is not Plan:
+                    plan = self._plan(key, values)
+                call, results, type_, has_checks = plan
+                if self._draws:
+                    scalars += rng.next_counter(values)
+                node = Node(call, tuple(operands), scalars, type_)
+                step.note_call(call)
+                if has_checks:
+                    pending.checks[node] = threading.current_thread()
+                if len(results) != 1 or self._returns_list:
+                    return tuple(deliver_all(plan, node, values)) if results else None
+                if (only := results[0]) and only.target is None and only.size:
+                    return new_tensor(only.layout, only.size, only.is_contiguous, node)
+                return _deliver(only, node, values)
             except Unsupported as refusal:
                 reason = str(refusal)
             finally:
                 _seconds["recording"] += perf_counter() - start
             return fall_back(self._op, values, reason)
 
-    def _record(self, values: Sequence[Any]) -> Any:
-        if self._sees_lazy_bits and lazy_bits.are_set_in(values):
-            if any(map(lazy_bits.are_set, arguments.written_tensors(self._op, values))):
-                raise Unsupported("it writes to a conjugated or negated view")
-            values = arguments.map_tensors(lazy_bits.resolved, values)
+    def plan_for(self, values: Sequence[Any]) -> Plan:
+        """The plan for a call that is not recorded."""
+        return self._plan(self._key(values, [])[0], values)
+
+    def _resolved(self, values: Sequence[Any]) -> Any:
+        if any(map(lazy_bits.are_set, arguments.written_tensors(self._op, values))):
+            raise Unsupported("it writes to a conjugated or negated view")
+        return arguments.map_tensors(lazy_bits.resolved, values)
+
+    def _key(self, values: Sequence[Any], operands: list[Node]) -> tuple[Any, tuple[Any, ...]]:
+        """The key of the call's plan, and its scalars. It also fills `operands`."""
         key: list[Any] = []
-        operands: list[Node] = []
         scalars: tuple[Any, ...] = ()
         for value in values:
             kind = type(value)
@@ -90,25 +114,14 @@ class Recorder:
                 key.append(overlaps(values))
             if self._outs:
                 del operands[-len(arguments.tensors_in(values[-self._outs :])) :]
-        plan = self._plans.get(tuple(key))
-        if type(plan) is not Plan:
-            plan = self._plan(tuple(key), values)
-        if self._draws:
-            scalars += rng.next_counter(values)
-        node = Node(plan.call, tuple(operands), scalars, plan.first_type)
-        step.note_call(plan.call)
-        if plan.has_checks:
-            pending.checks[node] = threading.current_thread()
-        if len(plan.results) == 1 and not self._returns_list:
-            return _deliver(plan.results[0], node, values)
-        return tuple(_deliver_all(plan, node, values)) if plan.results else None
+        return tuple(key), scalars
 
-    def _plan(self, key: Hashable, values: Sequence[Any]) -> Plan:
+    def _plan(self, key: tuple[Hashable, ...], values: Sequence[Any]) -> Plan:
         plan = self._plans.get(key)
         if plan is None:
             arguments.require_one_device(self._op, values)
             try:
-                plan = make_plan(self._op, self._lowering, values)
+                plan = self._planner.plan(values, key)
             except (Unsupported, IRError) as refusal:
                 plan = str(refusal)
             if len(self._plans) >= _MAX_PLANS:
@@ -140,12 +153,12 @@ def record_body(plan: Plan, tensors: Sequence[torch.Tensor]) -> list[Any]:
         step.note_call(call, len(call.body.nodes))
         if plan.has_checks:
             pending.checks[node] = threading.current_thread()
-        results = _deliver_all(plan, node, ())
+        results = deliver_all(plan, node, ())
         _seconds["recording"] += perf_counter() - start
         return results
 
 
-def _deliver_all(plan: Plan, node: Node, values: Sequence[Any]) -> list[torch.Tensor | None]:
+def deliver_all(plan: Plan, node: Node, values: Sequence[Any]) -> list[torch.Tensor | None]:
     if len(plan.call.result_types) == 1:
         return [_deliver(each, node, values) for each in plan.results]
     return [

@@ -38,6 +38,14 @@ def set_state(state: torch.Tensor) -> None:
     _State.seed, _State.offset = _STATE.unpack(bytes(state.tolist()))
 
 
+def counter() -> tuple[int, int]:
+    return _State.seed, _State.offset
+
+
+def skip(draws: int) -> None:
+    _State.offset += draws
+
+
 def next_counter(values: Sequence[Any]) -> tuple[int, int]:
     """The seed and offset for one call. A CPU generator among its arguments supplies the seed."""
     for value in values:

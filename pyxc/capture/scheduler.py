@@ -4,24 +4,22 @@ A compiled program may run on while the next step is recorded. Its nodes stay pe
 so a failed check is undone as if that cut had never been.
 """
 
+import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
 from typing import NamedTuple
-
-import torch
 
 from pyxc import background
 from pyxc.capture import callers, heap, recovery, torch_internals
 from pyxc.capture.cut_points import step
-from pyxc.capture.families import family_of
+from pyxc.capture.families import Work, family_of
 from pyxc.capture.nodes import Node, next_serial
 from pyxc.capture.storage import Layout, Storage, lock, pending
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.errors import CompileError
-from pyxc.runtime import threads
 
 # The storages of `nn.Parameter`s.
 weights: weakref.WeakSet[Storage] = weakref.WeakSet()
@@ -52,11 +50,16 @@ class _Run(NamedTuple):
 
 _run: _Run | None = None
 _launches = 0
+# Set while `pyxc.jit` needs a function's work to stay one graph.
+_refuse_read: Callable[[], None] | None = None
 
 
 def cut(wait: bool = True) -> None:
     """Runs all pending work. An interrupt leaves it pending."""
     with lock, callers.warnings_held():
+        if _refuse_read:
+            step.begin()
+            return
         collect()
         while True:
             recovery.raise_own_failure()
@@ -67,9 +70,39 @@ def cut(wait: bool = True) -> None:
 
 def compute(storage: Storage) -> None:
     """Makes the storage's contents readable, and raises any error from earlier calls."""
+    if _refuse_read:
+        _refuse_read()
     collect()
     if storage.before is not None or pending.checks or recovery.undelivered:
         cut()
+
+
+def settle() -> None:
+    """Leaves nothing pending. It costs little if nothing is."""
+    if _run or not pending.is_empty or recovery.undelivered:
+        cut()
+
+
+@contextlib.contextmanager
+def holding_back(refuse_read: Callable[[], None]) -> Iterator[None]:
+    """No cut falls inside the block, whose caller must hold the lock."""
+    global _refuse_read
+    _refuse_read = refuse_read
+    try:
+        yield
+    finally:
+        _refuse_read = None
+
+
+def is_held_back() -> bool:
+    return _refuse_read is not None
+
+
+def run_now(work: Work) -> Outcome:
+    """For work that no storage is waiting for."""
+    heap.note_run(is_replay=not work.is_compiled)
+    outcome = work.run()
+    return outcome.instead() if outcome.instead else outcome
 
 
 def collect() -> bool:
@@ -123,7 +156,6 @@ def _launch(may_overlap: bool) -> None:
     if not (roots or checks):
         _run = _Run(next_serial(), held, checks, Outcome({}))
         return
-    threads.use(torch.get_num_threads())
     try:
         trace = Trace(roots, checks)
         family = family_of(trace, pending.hyperparameters, line)

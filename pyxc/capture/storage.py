@@ -59,28 +59,17 @@ class Storage:
     `layout` says how that node's elements lie in the memory, which they fill exactly.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "before",
-        "layout",
-        "node",
-        "on_missing",
-        "size",
-        "version",
-        "was_changed",
-    )
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.node: Node | None = None
-        self.layout: Layout | None = None
-        # While the storage is pending: the node and layout that it held at the last cut.
-        self.before: tuple[Node | None, Layout | None] | None = None
-        # Only weights have one.
-        self.version: Version | None = None
-        # Raises the reason why there is no node, if that is a failure.
-        self.on_missing: Callable[[], None] | None = None
-        self.was_changed = False
+    # Most storages are temporaries that never set the rest, so these defaults save time.
+    size: int = 0
+    node: Node | None = None
+    layout: Layout | None = None
+    # While the storage is pending: the node and layout that it held at the last cut.
+    before: tuple[Node | None, Layout | None] | None = None
+    # Only weights have one.
+    version: Version | None = None
+    # Raises the reason why there is no node, if that is a failure.
+    on_missing: Callable[[], None] | None = None
+    was_changed = False
 
     def assign(self, node: Node, layout: Layout) -> None:
         if self.node is not None:
@@ -173,6 +162,10 @@ class _PendingWork:
         alive = (reference() for reference in self._storages)
         return list({each: None for each in alive if each is not None and each.before is not None})
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._storages or self.checks or self.backward_passes)
+
     def forget(self, serial: int) -> None:
         """Drops what is kept about the work before `serial`, which is done or undone."""
         self._storages = [weakref.ref(each) for each in self.storages()]
@@ -201,6 +194,11 @@ def use_device(device: torch.device) -> None:
     _addresses.device = device
 
 
+def next_address() -> int:
+    """Storages that are made later have this address or a higher one."""
+    return _addresses.next
+
+
 def give_address(memory: Any, size: int) -> None:
     address = _addresses.next
     _addresses.next = address + (size | 63) + 1
@@ -214,8 +212,11 @@ def new_tensor(
     shape, strides, dtype = layout
     tensor = create_empty_tensor(shape, dtype)
     memory: Any = tensor.untyped_storage()
-    give_address(memory, size)
-    memory.pyxc_storage = storage = Storage(size)
+    address = _addresses.next
+    _addresses.next = address + (size | 63) + 1
+    swap_memory(memory, memory_at(address, _addresses.device, size))
+    memory.pyxc_storage = storage = Storage()
+    storage.size = size
     if node is not None:
         # What `assign` comes to on a new storage, in half the time.
         storage.node, storage.layout, storage.before = node, layout, _NOTHING

@@ -73,7 +73,7 @@ def _map_sizes(call: "Call", change: Callable[[Any], Any]) -> "Call":
     if call.body and not call.attributes:
         # A body without symbols has its sizes built in.
         return type(call)(call.op, {}, call.result_types, *call.scalar_facts, body=call.body)
-    names = call.attributes if call.body else _size_arguments(call.op)
+    names = call.attributes if call.body else _size_attributes(call.op)
     attributes: Attributes = {
         name: each if name not in names else _mapped(each, change)
         for name, each in call.attributes.items()
@@ -87,14 +87,17 @@ def _mapped(attribute: Any, change: Callable[[Any], Any]) -> Any:
 
 
 @functools.cache
-def _size_arguments(op: ForeignOp) -> frozenset[str]:
+def _size_attributes(op: ForeignOp) -> frozenset[str]:
     overload = schemas.overload_named(op.name)
-    if overload is None:
-        return frozenset(_STRIDES)
-    if schemas.qualified_name(overload) == "aten::arange":
+    return frozenset(_STRIDES) if overload is None else size_arguments(overload)
+
+
+def size_arguments(op: schemas.Overload) -> frozenset[str]:
+    name = schemas.qualified_name(op)
+    if name == "aten::arange":
         return frozenset({"start", "end"})
-    names = {each.name for each in schemas.arguments(overload) if each.may_be_symbolic}
-    return frozenset(names - _SETTINGS - ({"padding"} if "convolution" in op.name else set()))
+    names = {each.name for each in schemas.arguments(op) if each.may_be_symbolic}
+    return frozenset(names - _SETTINGS - ({"padding"} if "convolution" in name else set()))
 
 
 def _order(strides: Sequence[int]) -> list[int]:

@@ -13,10 +13,13 @@ from typing import Any
 
 import torch
 import torch._tensor_str
+import torch.utils._python_dispatch
 import torch.utils.backend_registration
 
 _C: Any = torch._C
 
+DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+without_function_modes: Callable[[], Any] = _C.DisableTorchFunction
 DeviceGuard: Any = _C._acc.DeviceGuard
 PRIVATE_DEVICE_TYPE = _C._autograd.DeviceType.PrivateUse1
 
@@ -245,6 +248,12 @@ def without_effect_tokens(program: Any) -> Any:
 def own_tensors(module: torch.nn.Module) -> dict[str, Any]:
     """Its buffers and parameters, those that are None or tied included."""
     return {**vars(module).get("_buffers", {}), **vars(module).get("_parameters", {})}
+
+
+def module_tables(module: torch.nn.Module) -> list[dict[Any, Any]]:
+    """The dicts whose contents decide what calling it does."""
+    names = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+    return [vars(module)[name] for name in names if name in vars(module)]
 
 
 def put_back(module: torch.nn.Module, name: str, tensor: Any) -> None:

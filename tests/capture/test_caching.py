@@ -127,8 +127,8 @@ def bound(monkeypatch):
 def test_packed_weights_are_capped_and_a_write_drops_them(compiled, bound, monkeypatch):
     monkeypatch.setattr(bindings, "BUDGET_BYTES", 0)
     layer = nn.Linear(4, 3).to(compiled)
-    for rows in (2, 3, 4):
-        layer(torch.ones(rows, 4).to(compiled)).cpu()
+    for shape in [(4,), (2, 4), (2, 2, 4)]:
+        layer(torch.ones(shape).to(compiled)).cpu()
     assert [each() is not None for each in bound] == [False, True, True]
     snapshot = layer.bias.clone()
     layer.bias.copy_(snapshot + 1)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import pyxc
-from pyxc import tally
+from pyxc import program, tally
 from pyxc.capture import cut_points, families, replay, scheduler
 from pyxc.program import Program
 from tests.helpers import assert_matches_cpu, assert_same, count, randn
@@ -39,7 +39,7 @@ def test_an_optimizers_step_ends_the_graph(auto):
 
 def test_reading_the_loss_does_not_repeat_the_forward_pass(auto, monkeypatch):
     ran, run_node = [], replay.run_node
-    monkeypatch.setattr(replay, "run_node", lambda n, xs: ran.append(n.call.op) or run_node(n, xs))
+    monkeypatch.setattr(replay, "run_node", lambda n, *x: ran.append(n.call.op) or run_node(n, *x))
     assert_matches_cpu(lambda device: train(device, 3, read_loss=True), auto)
     assert [op.name for op in ran].count("aten.tanh") == 3
     assert hits() == [3, 3]
@@ -76,6 +76,7 @@ def test_uploads_count_towards_the_cap(auto, monkeypatch):
 @pytest.fixture
 def gate(monkeypatch):
     """Programs wait for this event before they run."""
+    monkeypatch.setattr(program, "_MAX_COST_FOR_ONE_THREAD", 0)
     event, bind = threading.Event(), Program.bind
 
     def gated(self, parameters=()):
@@ -126,10 +127,10 @@ def test_threads_share_the_device(auto):
 def test_an_interrupted_step_can_go_on(at, auto, monkeypatch):
     countdown, run_node = iter(range(99)), replay.run_node
 
-    def interrupt(node, operands):
+    def interrupt(*call):
         if next(countdown) == at:
             raise KeyboardInterrupt
-        return run_node(node, operands)
+        return run_node(*call)
 
     monkeypatch.setattr(replay, "run_node", interrupt)
     x = torch.ones(4).to(auto)
@@ -142,8 +143,8 @@ def test_an_interrupted_step_can_go_on(at, auto, monkeypatch):
 
 def test_graphs_in_memory_are_evicted_by_size(auto, monkeypatch):
     monkeypatch.setattr(families, "BUDGET_BYTES", 300_000)
-    for size in range(1, 12):
-        assert_same(torch.ones(size).to(auto) * 2, torch.full([size], 2.0))
+    for rank in range(1, 12):
+        assert_same(torch.ones([1] * rank).to(auto) * 2, torch.full([1] * rank, 2.0))
     assert len(tally.graphs) == 4
 
 
@@ -160,10 +161,10 @@ def in_the_middle_of_a_replay(monkeypatch, action):
     """As a signal handler would run."""
     calls, run_node = iter(range(99)), replay.run_node
 
-    def run(node, operands):
+    def run(*call):
         if next(calls) == 1:
             action()
-        return run_node(node, operands)
+        return run_node(*call)
 
     monkeypatch.setattr(replay, "run_node", run)
 
@@ -189,8 +190,8 @@ def test_a_handler_may_read_a_tensor(auto, monkeypatch):
 @pytest.mark.filterwarnings("error")
 def test_a_warning_that_is_an_error_loses_nothing(auto):
     x, warned = torch.zeros(1).to(auto), 0
-    for size in range(1, 21):
-        x += torch.ones(size).to(auto).mean()
+    for rank in range(1, 21):
+        x += torch.ones([1] * rank).to(auto).mean()
         try:
             pyxc.sync()
         except UserWarning:

@@ -22,8 +22,8 @@ def kernel_calls(monkeypatch):
     """Each replayed op's name, the addresses of its operands and result, and a weak result."""
     calls, run_node = [], replay.run_node
 
-    def run_and_note(node, operands):
-        result = run_node(node, operands)
+    def run_and_note(node, operands, is_check):
+        result = run_node(node, operands, is_check)
         addresses = [each.data_ptr() for each in (*operands, result)]
         alive = sum(earlier() is not None for *_, earlier in calls)
         calls.append((addresses, alive, weakref.ref(result)))

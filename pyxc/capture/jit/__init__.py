@@ -1,0 +1,263 @@
+"""`pyxc.jit`: once two runs of a function's body agree, later calls run its graph without it."""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from pyxc.capture import callers, checking, layouts, plain_copies, rng, scheduler
+from pyxc.capture.jit.captures import Capture, Entry, tensor_with
+from pyxc.capture.jit.watching import Watch
+from pyxc.capture.nodes import Node
+from pyxc.capture.storage import NAME, Storage, is_on_device, lock, new_tensor, storage_of
+from pyxc.errors import JitError
+from pyxc.ir.passes.subexpressions import exact_key
+from pyxc.runtime.buffers import Buffer
+from pyxc.settings import config
+
+_MAX_KEYS = 1024
+_MAX_CAPTURES_FOR_A_KEY = 8
+# The first runs of a step differ, as it makes gradients and an optimizer's state.
+_STRIKES = 3
+_RUNS_BEFORE_A_WARNING = 64
+
+
+class _Known(NamedTuple):
+    capture: Capture
+    # The result's leaves, with `_OUTPUT` for each tensor, and its tree unless it is one leaf.
+    leaves: list[Any]
+    tree: Any
+    needs_grad: list[bool]
+
+
+_OUTPUT = object()
+
+
+class Function:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        # The least recently made comes first.
+        self._known: dict[Hashable, list[_Known]] = {}
+        self._where = _definition_of(function)
+        self._strikes = self._runs_in_a_row = 0
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with lock:
+            if scheduler.is_held_back():
+                return self._function(*args, **kwargs)
+            is_flat = not kwargs and all(type(each) is torch.Tensor for each in args)
+            leaves, tree = (args, None) if is_flat else pytree.tree_flatten((args, kwargs))
+            tensors = [each for each in leaves if _is_input(each)]
+            inputs = list(map(self._dense, tensors))
+            key = (tree, _modes(), *map(layouts.layout_of, inputs), *map(_key_of, leaves))
+            scheduler.settle()
+            try:
+                candidates = self._known.get(key, ())
+            except TypeError as error:
+                raise JitError(f"pyxc.jit takes tensors, and values that hash: {error}") from None
+            for known in candidates:
+                if entry := known.capture.enter():
+                    if known.capture.needs_body or config.check:
+                        return self._run_body(key, leaves, tree, inputs, (known, entry))
+                    return self._skip_body(known, entry, tensors, inputs)
+            return self._run_body(key, leaves, tree, inputs, None)
+
+    def _dense(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor, or a copy of it, as all of a storage."""
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise JitError(
+                f"a gradient cannot flow out of the function at {self._where}, which pyxc.jit "
+                "runs; detach its argument"
+            )
+        if tensor.is_conj() or tensor.is_neg():
+            tensor = tensor.resolve_conj().resolve_neg()
+        if tensor.is_cpu and plain_copies.is_plain_memory(tensor):
+            return tensor
+        if not is_on_device(tensor):
+            return tensor.detach().to(NAME)
+        return tensor if layouts.layout_of(tensor) == storage_of(tensor).layout else tensor.clone()
+
+    def _skip_body(
+        self, known: _Known, entry: Entry, tensors: list[torch.Tensor], inputs: list[torch.Tensor]
+    ) -> Any:
+        capture, self._runs_in_a_row = known.capture, 0
+        self._require_apart(capture, entry.storages, tensors)
+        buffers = capture.compute(entry, list(map(_buffer_of, inputs)))
+        outputs = capture.commit(entry, buffers)
+        for at, value in capture.written_arguments.items():
+            tensors[at].detach().copy_(tensor_with(value, buffers))
+        return _result(known, outputs)
+
+    def _run_body(
+        self,
+        key: Hashable,
+        leaves: Sequence[Any],
+        tree: Any,
+        inputs: list[torch.Tensor],
+        earlier: tuple[_Known, Entry] | None,
+    ) -> Any:
+        expected = None
+        if earlier and earlier[0].capture.is_confirmed and config.check:
+            capture, buffers = earlier[0].capture, list(map(_buffer_of, inputs))
+            expected = capture.expected_outputs(capture.compute(earlier[1], buffers))
+        tensors = [each for each in leaves if _is_input(each)]
+        known, outputs, copies = self._captured(leaves, tree, inputs)
+        capture = known.capture
+        scheduler.cut()
+        self._require_apart(capture, capture.storages(), tensors)
+        for at in capture.written_arguments:
+            tensors[at].detach().copy_(copies[at])
+        difference = earlier and _difference(*earlier, known)
+        if expected is not None and (found := difference or _first_gap(expected, outputs)):
+            callers.warn(
+                f"pyxc.jit would be wrong to skip the function at {self._where}: it {found}"
+            )
+        self._remember(key, known, earlier and earlier[0], capture.fault or difference)
+        return _result(known, outputs)
+
+    def _captured(
+        self, leaves: Sequence[Any], tree: Any, inputs: list[torch.Tensor]
+    ) -> tuple[_Known, list[torch.Tensor], list[torch.Tensor]]:
+        """Runs the body on copies of the inputs, so that none is taken for a tensor of its own."""
+        watch, first_draw = Watch(), rng.counter()[1]
+        copies = [_copy_of(each) for each in inputs]
+        given = [(storage_of(each), storage_of(each).node) for each in copies]
+        unused = iter(copies)
+        leaves = [next(unused) if _is_input(each) else each for each in leaves]
+        args, kwargs = pytree.tree_unflatten(leaves, tree) if tree else (leaves, {})
+        watch.guards.add_function(self._function, [e for e in leaves if not torch.is_tensor(e)])
+        with watch.running(self._where):
+            results, result_tree = pytree.tree_flatten(self._function(*args, **kwargs))
+            tensors = [x for x in results if isinstance(x, torch.Tensor) and is_on_device(x)]
+            needs_grad = [each.requires_grad for each in tensors]
+            outputs = [each.detach().clone() for each in tensors]
+        results = [_OUTPUT if any(x is each for x in tensors) else each for each in results]
+        del tensors
+        capture = Capture(watch, given, outputs, first_draw, self._where)
+        # After a backward pass, a loss is only a number.
+        needs_grad = [each and not capture.has_backward_pass for each in needs_grad]
+        known = _Known(capture, results, None if result_tree.is_leaf() else result_tree, needs_grad)
+        return known, outputs, copies
+
+    def _remember(
+        self, key: Hashable, known: _Known, earlier: _Known | None, fault: str | None
+    ) -> None:
+        candidates = [each for each in self._known.pop(key, []) if each is not earlier]
+        self._known[key] = [known, *candidates][:_MAX_CAPTURES_FOR_A_KEY]
+        if len(self._known) > _MAX_KEYS:
+            del self._known[next(iter(self._known))]
+        if earlier and not fault:
+            known.capture.is_confirmed = True
+            known.capture.inherit(earlier.capture)
+        if fault or earlier:
+            self._strikes = self._strikes + 1 if fault else 0
+        if self._strikes >= _STRIKES:
+            raise JitError(f"pyxc.jit cannot skip the function at {self._where}, which {fault}")
+        self._runs_in_a_row += bool(candidates) and not config.check
+        if self._runs_in_a_row == _RUNS_BEFORE_A_WARNING:
+            changed = next(candidates[0].capture.guards.changes(), "a tensor or a hyperparameter")
+            callers.warn(f"pyxc.jit keeps running the function at {self._where}: {changed} changes")
+
+    def _require_apart(
+        self, capture: Capture, state: Sequence[Storage | None], tensors: Sequence[torch.Tensor]
+    ) -> None:
+        """The body saw copies, and so would not see a write through another name."""
+        storages = [storage_of(each) if is_on_device(each) else None for each in tensors]
+        for at, held in enumerate(storages):
+            if at in capture.written_arguments:
+                is_shared = storages.count(held) > 1 or held in state
+            else:
+                is_shared = held in state and capture.writes(state.index(held))
+            if held and is_shared:
+                raise JitError(
+                    f"the function at {self._where} writes a tensor that it also gets under "
+                    "another name; pass pyxc.jit a clone"
+                )
+
+
+class _NoGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach()
+
+    @staticmethod
+    def backward(context: Any, *grads: torch.Tensor) -> None:
+        raise JitError("a gradient cannot flow into a pyxc.jit function; call backward() inside it")
+
+
+def _result(known: _Known, outputs: list[torch.Tensor]) -> Any:
+    if any(known.needs_grad):
+        pairs = zip(outputs, known.needs_grad, strict=True)
+        refusing: Any = _NoGradient
+        outputs = [refusing.apply(x.requires_grad_()) if needs else x for x, needs in pairs]
+    unused = iter(outputs)
+    leaves = [next(unused) if each is _OUTPUT else each for each in known.leaves]
+    return pytree.tree_unflatten(leaves, known.tree) if known.tree else leaves[0]
+
+
+def _difference(old: _Known, entry: Entry, new: _Known) -> str | None:
+    if found := old.capture.difference(entry, new.capture):
+        return found
+    pairs = zip(old.leaves, new.leaves, strict=False)
+    is_same = all(
+        a is b or (not torch.is_tensor(a) and exact_key(a) == exact_key(b)) for a, b in pairs
+    )
+    if not is_same or old.tree != new.tree:
+        return "returns a value that changes and is not a tensor on the device"
+    return None
+
+
+def _first_gap(expected: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> str | None:
+    for at, (ours, theirs) in enumerate(zip(expected, outputs, strict=True)):
+        if found := checking.gap(ours.cpu(), theirs.cpu()):
+            return f"gives a result {at} that {found}"
+    return None
+
+
+def _is_input(value: Any) -> bool:
+    """A parameter that is passed is treated as one that is closed over, so it gets its gradient."""
+    if not isinstance(value, torch.Tensor):
+        return False
+    return not (value.requires_grad and value.is_leaf and is_on_device(value))
+
+
+def _key_of(leaf: Any) -> Hashable:
+    if isinstance(leaf, torch.Tensor):
+        return None if _is_input(leaf) else leaf.data_ptr()
+    return exact_key(leaf)  # type: ignore[no-any-return]
+
+
+def _modes() -> Hashable:
+    autocast = torch.is_autocast_enabled(NAME) and torch.get_autocast_dtype(NAME)
+    return torch.is_grad_enabled(), autocast, torch.get_default_dtype()
+
+
+def _buffer_of(tensor: torch.Tensor) -> Buffer | None:
+    if tensor.is_cpu:
+        return plain_copies.buffer_with(tensor)
+    held = storage_of(tensor)
+    if held.node is None:
+        held.require_not_lost()
+    return held.node.buffer if held.node else None
+
+
+def _copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    layout = layouts.layout_of(tensor)
+    copy = new_tensor(layout, tensor.nbytes, layout[1] == layouts.contiguous_strides(layout[0]))
+    if buffer := _buffer_of(tensor):
+        storage_of(copy).restore(Node.holding(buffer), layout)
+    return copy
+
+
+def _definition_of(function: Any) -> str:
+    function = inspect.unwrap(getattr(function, "forward", function))
+    code = getattr(function, "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else callers.line()

@@ -1,0 +1,174 @@
+"""Watches one run of a function's body, to learn what it reads and writes, and from where."""
+
+import contextlib
+import random
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch.optim import optimizer as optimizers
+from torch.overrides import TorchFunctionMode
+
+from pyxc.capture import arguments, callers, scheduler, storage, torch_internals
+from pyxc.capture.jit.guards import Guards
+from pyxc.capture.jit.hyperparameters import Tape, Traced
+from pyxc.capture.nodes import Node, next_serial
+from pyxc.capture.storage import Layout, Storage, is_on_device, storage_of
+from pyxc.errors import JitError
+
+_GRAD = torch.Tensor.grad
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.guards, self.tape = Guards(), Tape()
+        # The storages from outside, with the node and the layout that each had at first.
+        self.state: dict[Storage, tuple[Node | None, Layout | None]] = {}
+        # The storages made inside, with the line that made each.
+        self.made: weakref.WeakKeyDictionary[Storage, str] = weakref.WeakKeyDictionary()
+        # By identity: the leaves from outside that may have gradients, and their first ones.
+        self.parameters: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}
+        self.uses_gradients = False
+        # The serial numbers of the nodes that a call made, and the traced floats that it was given.
+        self.traced_calls: list[tuple[range, list[Traced]]] = []
+        self._first_address = storage.next_address()
+        self._on_host: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    @contextlib.contextmanager
+    def running(self, where: str) -> Iterator[None]:
+        randomness = _host_random_states()
+        with (
+            optimizers.register_optimizer_step_pre_hook(self._before_step),
+            optimizers.register_optimizer_step_post_hook(lambda *_: self.tape.after_step()),
+            torch.nn.modules.module.register_module_forward_pre_hook(self._before_forward),
+            torch_internals.watching_modules(self.guards.add_module),
+            _refusing_schedulers(),
+            scheduler.holding_back(_refuse_read),
+            _Calls(self),
+            _Ops(self),
+        ):
+            try:
+                yield
+            finally:
+                self.tape.finish()
+        if randomness != _host_random_states():
+            raise JitError(
+                f"the function at {where} draws random numbers on the host, which pyxc.jit would "
+                "draw only once; draw them on the device, or pass them as a tensor"
+            )
+
+    def note_tensor(self, tensor: torch.Tensor) -> None:
+        if not is_on_device(tensor) or tensor.untyped_storage().data_ptr() >= self._first_address:
+            return
+        held = storage_of(tensor)
+        if held not in self.state:
+            # Two storages may share a node, and only one of them be written between calls.
+            held.node = held.node and held.node.twin()
+            self.state[held] = held.node, held.layout
+        is_parameter = tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
+        if is_parameter and id(tensor) not in self.parameters:
+            if tensor.is_leaf:
+                self.parameters[id(tensor)] = tensor, tensor.grad
+                if tensor.grad is not None:
+                    self.note_tensor(tensor.grad)
+            elif torch.is_grad_enabled() and not torch_internals.is_weight(tensor):
+                _refuse("uses a tensor whose gradient would flow out of it; detach that tensor")
+
+    def note_op(self, op: Any, given: Sequence[Any], run: Callable[[], Any]) -> Any:
+        if any(isinstance(each, torch.Generator) for each in given):
+            _refuse("draws from a generator on the host; use the device's own")
+        is_new = op is torch.ops.aten.lift_fresh.default
+        for tensor in arguments.tensors_in(given):
+            self.note_tensor(tensor)
+            if tensor.is_cpu and not self._is_constant(tensor, is_new):
+                _refuse("uses a CPU tensor from outside; pass it in, or move it to the device")
+        results = run()
+        for tensor in arguments.tensors_in(results):
+            if tensor.is_cpu:
+                self._on_host.add(tensor.untyped_storage())
+            elif is_on_device(tensor) and (held := storage_of(tensor)) not in self.state:
+                self.made.setdefault(held, callers.line())
+        return results
+
+    def _is_constant(self, tensor: torch.Tensor, is_new: bool) -> bool:
+        memory = tensor.untyped_storage()
+        # A tensor over numpy's memory cannot be resized.
+        is_inside = memory.resizable() if is_new else memory in self._on_host
+        return is_inside or self.tape.holds_count(tensor)
+
+    def _before_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        with torch_internals.plain_cpu():
+            self.tape.before_step(optimizer, self.guards)
+
+    def _before_forward(self, module: torch.nn.Module, _: object) -> None:
+        self.guards.add_module(module)
+
+
+class _Calls(TorchFunctionMode):
+    """Sees Python's own objects: gradients as attributes, and floats before they are converted."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        watch, given = self._watch, [*args, *(kwargs or {}).values()]
+        for tensor in arguments.tensors_in(given):
+            watch.note_tensor(tensor)
+        name = getattr(function, "__name__", None)
+        watch.uses_gradients |= getattr(function, "__self__", None) is _GRAD or name == "backward"
+        if name in ("item", "__float__") and args[0].is_cpu and watch.tape.holds_count(args[0]):
+            return watch.tape.count(args[0])
+        first, result = next_serial(), function(*args, **kwargs or {})
+        parts = (x for each in given for x in (each if type(each) in (list, tuple) else [each]))
+        if traced := [each for each in parts if isinstance(each, Traced)]:
+            watch.traced_calls.append((range(first, next_serial()), traced))
+        return result
+
+
+class _Ops(torch_internals.DispatchMode):
+    """Sees every op, those of the backward pass and those on the CPU included."""
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._watch = watch
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = [*args, *(kwargs or {}).values()]
+        with torch_internals.without_function_modes():
+            return self._watch.note_op(op, given, lambda: op(*args, **kwargs or {}))
+
+
+def _refuse(what: str) -> NoReturn:
+    raise JitError(f"pyxc.jit cannot skip a function that, at {callers.line()}, {what}")
+
+
+def _refuse_read() -> None:
+    _refuse("needs a tensor's value on the host; return the tensor, and read it outside")
+
+
+@contextlib.contextmanager
+def _refusing_schedulers() -> Iterator[None]:
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        _refuse("steps a scheduler; step it outside, where its new rate is seen")
+
+    kinds: list[Any] = [torch.optim.lr_scheduler.LRScheduler]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    originals = {kind: kind.step for kind in kinds if "step" in vars(kind)}
+    for kind in originals:
+        kind.step = refuse
+    try:
+        yield
+    finally:
+        for kind, step in originals.items():
+            kind.step = step
+
+
+def _host_random_states() -> list[Any]:
+    _, keys, position, *_ = np.random.get_state()
+    of_torch = torch.get_rng_state().numpy().tobytes()
+    return [random.getstate(), of_torch, np.asarray(keys).tobytes(), position]
