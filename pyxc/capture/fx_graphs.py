@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 import torch
 
-from pyxc.capture import layouts, probe
+from pyxc.capture import layouts, probe, size_floats
 from pyxc.capture.plans import plain_attribute
 from pyxc.capture.symbolic_sizes import as_dim
 from pyxc.errors import Unsupported
@@ -61,7 +61,7 @@ class Converter:
             if isinstance(value, list | tuple) and not isinstance(value, RuntimeScalar):
                 return tuple(map(describe, value))
             if isinstance(value, torch.fx.Node):
-                value = self.made[value] if value in self.made else self.dim(value.meta["val"])
+                value = self.made[value] if value in self.made else self._scalar(value.meta["val"])
             elif not isinstance(value, RuntimeScalar):
                 return plain_attribute(value)
             if isinstance(value, RuntimeScalar) and not may_vary:
@@ -89,7 +89,17 @@ class Converter:
                 )
         results = [example] if isinstance(example, torch.Tensor) else example or []
         types = [self.type_of(each) for each in results if each is not None]
-        return Node(ForeignOp(schemas.text_name(op)), operands, attributes, types)
+        return _with_scalars_last(
+            Node(ForeignOp(schemas.text_name(op)), operands, attributes, types)
+        )
+
+    def _scalar(self, example: Any) -> Dim | float | RuntimeScalar:
+        if not isinstance(example, torch.SymFloat):
+            return self.dim(example)
+        expression = _with_known_sizes(example.node.expr, self._sizes)
+        if not expression.free_symbols:
+            return float(expression)
+        return RuntimeScalar(size_floats.computed(expression, as_dim, self.place))
 
     def _strided_view(self, node: torch.fx.Node) -> Node:
         """`as_strided` addresses memory, so it reads the tensor that its operand is a view of."""
@@ -144,11 +154,27 @@ def dim_of(size: Any, sizes: Mapping[str, Dim] | None) -> Dim:
         return size
     if not isinstance(size, torch.SymInt):
         raise Unsupported(f"{size} is known only at run time")
-    expression = size.node.expr
-    if sizes is not None:
-        values = {each: sizes.get(each.name) for each in expression.free_symbols}
-        if None in values.values():
-            raise Unsupported(f"the size {expression} depends on data")
-        fixed = {each: sympy.Integer(n) for each, n in values.items() if isinstance(n, int)}
-        expression = expression.xreplace(fixed)
-    return as_dim(expression)
+    return as_dim(_with_known_sizes(size.node.expr, sizes))
+
+
+def _with_known_sizes(expression: Any, sizes: Mapping[str, Dim] | None) -> Any:
+    if sizes is None:
+        return expression
+    values = {each: sizes.get(each.name) for each in expression.free_symbols}
+    if None in values.values():
+        raise Unsupported(f"{expression} depends on data")
+    return expression.xreplace({s: sympy.Integer(n) for s, n in values.items() if type(n) is int})
+
+
+def _with_scalars_last(call: Node) -> Node:
+    """That is the order in which a replay takes a call's operands."""
+    scalars = [e.position for e in call.attributes.values() if getattr(e, "is_scalar", False)]
+    order = [at for at in range(len(call.operands)) if at not in scalars] + scalars
+
+    def renumbered(attribute: Any) -> Any:
+        if isinstance(attribute, OperandRef):
+            return OperandRef(order.index(attribute.position), attribute.is_scalar)
+        return tuple(map(renumbered, attribute)) if type(attribute) is tuple else attribute
+
+    attributes = {name: renumbered(each) for name, each in call.attributes.items()}
+    return Node(call.op, [call.operands[at] for at in order], attributes, call.result_types)

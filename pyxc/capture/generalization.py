@@ -30,10 +30,12 @@ def guess(skeleton: Skeleton, samples: Sequence[Sizes], uses_rules: bool) -> Siz
     entries = list(map(functools.cache(_as_series), *samples))
     calls = list(skeleton.walk(entries))
     rules = [rule for each in calls for rule in rules_of(*each)] if uses_rules else []
-    types = [*skeleton.leaf_types(entries), *(t for call, _ in calls for t in call.result_types)]
-    dimensions = [size for each in types for size in each.shape]
     solver = _Solver(rules)
-    solver.explain([*dimensions, *(each for rule in rules for each in rule.sources)])
+    # The fewer series are known when one is fitted, the less likely a coincidence is.
+    inputs = [size for each in skeleton.leaf_types(entries) for size in each.shape]
+    solver.explain(each for each in inputs if not solver.has_rule(each))
+    results = [size for call, _ in calls for each in call.result_types for size in each.shape]
+    solver.explain([*inputs, *results, *(each for rule in rules for each in rule.sources)])
     solver.explain((size for entry in entries for size in entry), any_slope=True)
 
     # Inputs come last in a trace's sizes, and are the clearest place to read a symbol from.
@@ -60,6 +62,9 @@ class _Solver:
         for rule in rules:
             if isinstance(rule.size, tuple) and rule.size not in self._rules and _holds(rule):
                 self._rules[rule.size] = rule
+
+    def has_rule(self, size: object) -> bool:
+        return size in self._rules
 
     def dim_of(self, size: int | Series) -> Dim:
         return size if isinstance(size, int) else self._known[size]

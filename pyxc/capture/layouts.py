@@ -51,6 +51,16 @@ def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return True
 
 
+def memory_order(layout: Layout | None) -> tuple[int, ...]:
+    """The axes from the outermost to the innermost. Empty if they are in order already."""
+    if layout is None or not is_dense(*layout[:2]):
+        return ()
+    shape, strides, _ = layout
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    moving = [axis for axis in order if shape[axis] > 1]
+    return () if moving == sorted(moving) else tuple(order)
+
+
 def fills(layout: Layout, size: int) -> bool:
     """Whether a view reaches each byte of a storage of `size` bytes exactly once."""
     shape, strides, dtype = layout

@@ -170,24 +170,7 @@ class Planner:
         given = [n for name in self._size_arguments for n in _as_list(named[name]) if abs(n) > 1]
         tensors = arguments.tensors_in(values)
         scale = self._scale(named, {*given, *(size for each in tensors for size in each.shape)})
-        strides: list[int] = []
-
-        def shrunk(name: str, value: Any, part: Hashable) -> Hashable:
-            if isinstance(value, torch.Tensor) and is_on_device(value):
-                shape, own = value.shape, value.stride()
-                strides.extend(own)
-                small = scale.shrink(name, shape)
-                return _Small(small, _shrunk_strides(shape, own, small), value.dtype)
-            if isinstance(value, torch.Tensor) and not (part and value.is_floating_point()):
-                # The CPU's kernel checks an index from the host against the real size.
-                raise _NoMiniature
-            if isinstance(value, list | tuple) and arguments.tensors_in(value):
-                return _SmallList([shrunk(name, each, None) for each in value])
-            if name in self._size_arguments and type(scale) is _Scale and value is not None:
-                small = scale.shrink(name, _as_list(value))
-                return _SmallList(small) if isinstance(value, list | tuple) else small[0]
-            return _Same(part)
-
+        shrunk = functools.partial(self._shrunk, scale)
         # The rest of the recorder's key holds the default dtype, and how operands overlap.
         small_key = (*map(shrunk, self._names, values, key), *key[len(values) :])
         if small_key not in self._templates:
@@ -196,38 +179,40 @@ class Planner:
             self._templates[small_key] = self._template(values, small_key)
         if (template := self._templates[small_key]) is None:
             raise _NoMiniature
-        known = dict(zip(template.strides, strides, strict=True))
+        known = dict(zip(template.strides, _strides_of(tensors), strict=True))
         return _grown(template.plan, scale, values, given, known)
+
+    def _shrunk(self, scale: _Scale, name: str, value: Any, part: Hashable) -> Hashable:
+        """What stands for an argument in the miniature's key. `part` does so in the recorder's."""
+        if isinstance(value, torch.Tensor) and is_on_device(value):
+            small = scale.shrink(name, value.shape)
+            return _Small(small, _shrunk_strides(value.shape, value.stride(), small), value.dtype)
+        if isinstance(value, torch.Tensor) and not (part and value.is_floating_point()):
+            # The CPU's kernel checks an index from the host against the real size.
+            raise _NoMiniature
+        if isinstance(value, list | tuple) and arguments.tensors_in(value):
+            return _SmallList([self._shrunk(scale, name, each, None) for each in value])
+        if name in self._size_arguments and type(scale) is _Scale and value is not None:
+            small = scale.shrink(name, _as_list(value))
+            return _SmallList(small) if isinstance(value, list | tuple) else small[0]
+        return _Same(part)
 
     def _template(self, values: Sequence[Any], small_key: Sequence[Any]) -> _Template | None:
         """None if the call is bad, falls back or overlaps itself: the real one then decides."""
-        strides: list[int] = []
-
-        def made(value: Any, small: Any) -> Any:
-            if isinstance(small, _SmallList):
-                return list(map(made, value, small))
-            if isinstance(small, _Small):
-                strides.extend(small.strides)
-                memory = torch.full(
-                    [layouts.span(*small[:2])], fill, dtype=small.dtype, device="cpu"
-                )
-                return memory.as_strided(small.shape, small.strides)
-            return value if isinstance(small, _Same) else small
-
-        fill: Any = self._lowering.probe_value
-        tensors = arguments.tensors_in(values)
+        fill, tensors = self._lowering.probe_value, arguments.tensors_in(values)
         shares = len({id(each.untyped_storage()) for each in tensors}) < len(tensors)
         if fill == "identity" or (shares and arguments.written_tensors(self._op, values)):
             return None
         try:
             with torch_internals.plain_cpu():
-                plan = make_plan(self._op, self._lowering, list(map(made, values, small_key)))
+                small = list(map(functools.partial(_made, fill), values, small_key))
+                plan = make_plan(self._op, self._lowering, small)
         except Exception as error:
             if callers.is_interrupt(error):
                 raise
             return None
         is_plain = all(each is None or each.conversion is None for each in plan.results)
-        return _Template(plan, strides) if is_plain else None
+        return _Template(plan, _strides_of(arguments.tensors_in(small))) if is_plain else None
 
 
 class _Small(NamedTuple):
@@ -242,6 +227,20 @@ class _SmallList(tuple[Any, ...]):
 
 class _Same(NamedTuple):
     key: Hashable
+
+
+def _made(fill: int, value: Any, small: Any) -> Any:
+    """The miniature's argument."""
+    if isinstance(small, _SmallList):
+        return list(map(functools.partial(_made, fill), value, small))
+    if isinstance(small, _Small):
+        memory = torch.full([layouts.span(*small[:2])], fill, dtype=small.dtype, device="cpu")
+        return memory.as_strided(small.shape, small.strides)
+    return value if isinstance(small, _Same) else small
+
+
+def _strides_of(tensors: Sequence[torch.Tensor]) -> list[int]:
+    return [stride for each in tensors for stride in each.stride()]
 
 
 def _as_list(value: Any) -> Sequence[int]:

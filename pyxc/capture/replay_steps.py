@@ -55,6 +55,8 @@ def _in_turn(body: Graph) -> Step:
             call.replay = call.replay or step_for(call)
             given = [values[each] for each in node.operands]
             count = len(given) - len(call.scalar_dtypes)
+            # A float that comes from the sizes is computed as a tensor.
+            given[count:] = [x.item() if type(x) is torch.Tensor else x for x in given[count:]]
             try:
                 made = call.replay(given[:count], given[count:])
             except RuntimeError as error:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from pyxc.ir.dims import Dim, SymbolicDim
+from pyxc.ir.dims import Dim, SymbolicDim, symbols_in
 from pyxc.ir.dtypes import DType
 from pyxc.ir.locations import Location
 from pyxc.ir.types import Shape, TensorType
@@ -182,6 +182,12 @@ class Graph:
     def dtypes(self) -> set[DType]:
         results = (result for node in self.walk() for result in node.results)
         return {value.dtype for value in (*self.inputs, *results)}
+
+    def symbols(self) -> set[str]:
+        results = (result for node in self.walk() for result in node.results)
+        dims = {size for value in (*self.inputs, *results) for size in value.shape}
+        dims.update(size for node in self.walk() for size in node.symbolic_attributes)
+        return {name for size in dims for name in symbols_in(size)}
 
     def walk(self) -> Iterator[Node]:
         """Every node, those inside regions included."""

@@ -116,6 +116,12 @@ def slice_box(
     return prims.slice_(x, start=tuple(start), shape=shape, step=steps)
 
 
+def restated(x: Value, shape: Sequence[Dim]) -> Value:
+    """`x` with other expressions for its sizes, which the caller knows to have the same values."""
+    is_fixed = x.type.is_static and all(isinstance(size, int) for size in shape)
+    return x if is_fixed else slice_box(x, [0] * x.rank, shape)
+
+
 def narrow(x: Value, axis: int, start: Dim, count: Dim, step: int = 1) -> Value:
     starts: list[Dim] = [0] * x.rank
     shape, steps = list(x.shape), [1] * x.rank

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 
 from pyxc.capture import miniatures, plans, probe
 from pyxc.capture.recorder import Recorder
+from pyxc.ir.collector import collector_paused
 from tests.helpers import moved, randn
 
 
@@ -116,6 +118,17 @@ def test_a_new_size_runs_no_kernel(dev, monkeypatch):
     call(11)
     monkeypatch.setattr(probe, "results_of", None)
     assert call(12).shape == (12, 5)
+
+
+def test_planning_leaves_no_tensor_to_the_garbage_collector(dev):
+    """Such a tensor would stay live, and so be an output of its step."""
+    with collector_paused():
+        x = randn(19, 23).to(dev).exp()
+        watcher = weakref.ref(x)
+        torch.cat([x, x]).sum(0)
+        torch._foreach_add([x], [x])
+        del x
+        assert watcher() is None
 
 
 def test_a_bad_call_names_its_real_sizes(dev):

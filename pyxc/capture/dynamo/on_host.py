@@ -12,11 +12,10 @@ from torch import fx
 from pyxc import pipeline, tally
 from pyxc.capture import layouts, lazy_bits, stage_files, torch_internals
 from pyxc.capture.dynamo.segments import Segment
-from pyxc.capture.storage import Layout
 from pyxc.errors import PyxcError
 from pyxc.ir import ops
 from pyxc.ir.builder import trace
-from pyxc.ir.dims import symbol, symbols_in
+from pyxc.ir.dims import symbol
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Value
 from pyxc.ir.passes.editing import splice
@@ -41,8 +40,8 @@ class HostCall:
 
     def __init__(self, segment: Segment, frozen: Container[fx.Node]) -> None:
         self._segment = segment
-        self._input_orders = list(map(_memory_order, segment.input_layouts))
-        self._output_orders = list(map(_memory_order, segment.output_layouts))
+        self._input_orders = list(map(layouts.memory_order, segment.input_layouts))
+        self._output_orders = list(map(layouts.memory_order, segment.output_layouts))
         self._symbols = _symbols_to_pass(segment.graph)
         self._weights = [at for at, node in enumerate(segment.inputs) if node in frozen]
         self._others = [at for at in range(len(segment.inputs)) if at not in self._weights]
@@ -121,23 +120,10 @@ class HostCall:
         return frozen.run
 
 
-def _memory_order(layout: Layout | None) -> Axes:
-    """The axes from the outermost to the innermost. Empty if they are in order already."""
-    if layout is None or not layouts.is_dense(*layout[:2]):
-        return ()
-    shape, strides, _ = layout
-    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-    moving = [axis for axis in order if shape[axis] > 1]
-    return () if moving == sorted(moving) else tuple(order)
-
-
 def _symbols_to_pass(graph: Graph) -> list[str]:
     """Those that the program cannot read off a tensor's shape."""
-    values = [*graph.inputs, *(result for node in graph.nodes for result in node.results)]
-    dims = [size for each in values for size in each.shape]
-    dims += [size for node in graph.nodes for size in node.symbolic_attributes]
     given = {size.name for each in graph.inputs for size in each.shape if not isinstance(size, int)}
-    return sorted({name for size in dims for name in symbols_in(size)} - given)
+    return sorted(graph.symbols() - given)
 
 
 def _laid_out(tensor: torch.Tensor, order: Axes) -> torch.Tensor:

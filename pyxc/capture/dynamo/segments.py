@@ -105,7 +105,7 @@ def _node_has_checks(node: Node) -> bool:
 
 
 def _is_size(example: Any) -> bool:
-    return isinstance(example, int | torch.SymInt)
+    return isinstance(example, int | torch.SymInt | torch.SymFloat)
 
 
 def _layout(example: torch.Tensor, sizes: Mapping[str, int]) -> Layout:

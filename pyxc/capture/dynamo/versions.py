@@ -11,6 +11,7 @@ import torch
 from pyxc.capture.dynamo import splitting
 from pyxc.capture.dynamo.on_device import DeviceCall
 from pyxc.capture.dynamo.on_host import HostCall
+from pyxc.capture.size_patterns import LARGEST_SYMBOL
 from pyxc.capture.storage import NAME
 from pyxc.errors import CompileError, IRError, Unsupported
 from pyxc.ir.dims import symbol
@@ -19,11 +20,9 @@ from pyxc.lower.aten.registry import aten
 Sizes = Mapping[str, int]
 Runner = Callable[..., Any]
 
-# On the device each version is a new graph. Op by op, an index that changes is just an input.
+# These are for sizes that cannot be symbolic. Op by op, an index that changes is just an input.
 _MOST_DEVICE_VERSIONS = 8
 _MOST_HOST_VERSIONS = 64
-# A symbol that is no tensor's size travels as the length of an unused buffer.
-_LARGEST_SYMBOL = 1 << 24
 
 
 class Versions:
@@ -45,7 +44,7 @@ class Versions:
         # The least recently used comes first.
         self._fixed: dict[tuple[int, ...], Runner] = {}
         self._symbolic: Runner | None = None
-        self._may_be_symbolic = self._place == "cpu" and bool(self._symbols)
+        self._may_be_symbolic = bool(self._symbols)
 
     def __call__(self, arguments: list[Any]) -> Any:
         sizes = {name: read(arguments) for name, read in self._symbols.items()}
@@ -62,7 +61,7 @@ class Versions:
         return self._runner(sizes)(sizes, *given)
 
     def _runner(self, sizes: Sizes) -> Runner:
-        if self._may_be_symbolic and all(0 < each <= _LARGEST_SYMBOL for each in sizes.values()):
+        if self._may_be_symbolic and all(0 < each <= LARGEST_SYMBOL for each in sizes.values()):
             if self._symbolic is None:
                 self._symbolic = self._for_all_sizes(sizes)
                 self._may_be_symbolic = self._symbolic is not None
@@ -83,8 +82,9 @@ class Versions:
         """None if fixed sizes would let more of the graph be compiled."""
         symbols = {name: symbol(name) for name in sizes}
         plan = splitting.plan(self._module, self._place, symbols, sizes)
-        fixed = splitting.plan(self._module, self._place, sizes, sizes) if plan.refusals else plan
-        if len(plan.refusals) <= len(fixed.refusals):
+        may_differ = plan.refusals or self._place == NAME
+        fixed = splitting.plan(self._module, self._place, sizes, sizes) if may_differ else plan
+        if len(plan.segments) >= len(fixed.segments):
             with contextlib.suppress(CompileError, IRError, Unsupported):
                 return self._split(plan)
         return None

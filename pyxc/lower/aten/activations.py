@@ -6,8 +6,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.axes import axes_of
-from pyxc.lower.aten.decomposition import by_decomposition
-from pyxc.lower.aten.promotion import cast, pointwise
+from pyxc.lower.aten.promotion import cast, pointwise, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 _GELU_CUBIC = 0.044715
@@ -26,7 +25,12 @@ def _normal_cdf(x: Value) -> Value:
     return 0.5 * (1 + prims.erf(x * math.sqrt(0.5)))
 
 
-by_decomposition(aten.hardswish.default, aten.hardswish_backward.default, aten.glu.default)
+@lowering(aten.glu.default)
+def glu(out: Out, x: Value, dim: int) -> Value:
+    half = out.shape[dim]
+    values, gates = (ops.narrow(widen(x), dim, start, half) for start in (0, half))
+    return cast(values * _logistic(gates), out.dtype)
+
 
 lowering(aten.sigmoid.default)(pointwise(_logistic))
 

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from pyxc.ir import ops, prims
-from pyxc.ir.dtypes import Array
+from pyxc.ir import ops
+from pyxc.ir.dims import Dim, divides
+from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
-from pyxc.ir.types import Shape, static
+from pyxc.ir.types import Shape
 from pyxc.lower.aten.axes import per_axis
 from pyxc.lower.aten.pooling import adaptive_ranges
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 from pyxc.lower.aten.schemas import Overload
-from pyxc.lower.aten.taps import Taps, apply_all, transpose_all
+from pyxc.lower.aten.taps import ComputedTaps, LinearMap, Tiles, apply_all, transpose_all
 
 Sizes = Sequence[int]
 
@@ -22,8 +21,12 @@ Sizes = Sequence[int]
 class _Windows(NamedTuple):
     """For each pooled axis: the elements of each window, and its factor of the divisor."""
 
-    maps: list[Taps]
-    divisors: list[Array]
+    maps: list[LinearMap]
+    divisors: list[Value]
+
+    def add_tiles(self, size: Dim, count: Dim, width: Dim) -> None:
+        self.maps.append(Tiles(size, count, width))
+        self.divisors.append(_one_divisor(width))
 
     def average(self, x: Value) -> Value:
         return cast(self._divided(apply_all(widen(x), self.maps)), x.dtype)
@@ -34,8 +37,7 @@ class _Windows(NamedTuple):
     def _divided(self, x: Value) -> Value:
         divisor = ops.scalar(1, x.dtype)
         for factors in self.divisors:
-            distinct = factors if np.ptp(factors) else factors[:1]
-            divisor = ops.unsqueeze(divisor, -1) * prims.constant(value=x.dtype.cast(distinct))
+            divisor = ops.unsqueeze(divisor, -1) * cast(factors, x.dtype)
         return x / divisor
 
 
@@ -51,24 +53,33 @@ def _fixed(
 ) -> _Windows:
     settings = (per_axis(each, len(space)) for each in (window, stride or window, padding))
     windows = _Windows([], [])
-    for dim, count, width, step, margin in zip(space, positions, *settings, strict=True):
-        size = static(dim)
-        starts = np.arange(static(count)) * step - margin
+    for size, count, width, step, margin in zip(space, positions, *settings, strict=True):
+        if width == step and not margin and (not ceil or count * width == size):
+            windows.add_tiles(size, count, width)
+            continue
+        starts, whole = ops.iota([count], 0) * step - margin, cast(size, DType.i64)
         # What overhangs the padding never counts.
-        stops = np.minimum(starts + width, size + margin)
-        first, last = np.maximum(starts, 0), np.minimum(stops, size)
-        windows.maps.append(Taps.of_ranges(size, first, last))
-        windows.divisors.append(np.maximum(stops - starts if counts_padding else last - first, 1))
-    return windows if divisor is None else _Windows(windows.maps, [np.array([divisor])])
+        stops = ops.minimum(starts + width, whole + margin)
+        first, last = ops.maximum(starts, 0), ops.minimum(stops, whole)
+        windows.maps.append(ComputedTaps.of_ranges(size, first, last, width))
+        windows.divisors.append(ops.maximum(stops - starts if counts_padding else last - first, 1))
+    return windows if divisor is None else _Windows(windows.maps, [_one_divisor(divisor)])
 
 
 def _adaptive(space: Shape, positions: Shape, *output_size: Sizes) -> _Windows:
     windows = _Windows([], [])
-    for size, count in zip(map(static, space), map(static, positions), strict=True):
-        starts, stops = adaptive_ranges(size, count)
-        windows.maps.append(Taps.of_ranges(size, starts, stops))
+    for size, count in zip(space, positions, strict=True):
+        if divides(count, size):
+            windows.add_tiles(size, count, size // count)
+            continue
+        starts, stops, longest = adaptive_ranges(size, count)
+        windows.maps.append(ComputedTaps.of_ranges(size, starts, stops, longest))
         windows.divisors.append(stops - starts)
     return windows
+
+
+def _one_divisor(number: Dim) -> Value:
+    return ops.reshape(cast(number, DType.i64), [1])
 
 
 def _register(

@@ -63,7 +63,7 @@ def convolution(
     if is_transposed:
         y = _transposed(x, filters, out.shape, settings)
     else:
-        y = prims.convolution(x, filters, **settings)
+        y = ops.restated(prims.convolution(x, filters, **settings), out.shape)
     return cast(y if bias is None else y + along_channels(widen(bias), y), out.dtype)
 
 
@@ -92,7 +92,8 @@ def convolution_backward(
         image, result_grad = grad, ops.pad(x, 0, [0] * x.rank, spare)
     else:
         grad_x = _transposed(grad, filters, x.shape, settings)
-        image, result_grad = x, grad
+        (expected,) = prims.convolution.infer([x.type, filters.type], settings)
+        image, result_grad = x, ops.restated(grad, expected.shape)
     window = tuple(map(static, filters.shape[2:]))
     grads = [
         grad_x,

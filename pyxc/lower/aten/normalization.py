@@ -4,16 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import product
+from pyxc.ir.dims import Dim, product
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.axes import along_channels
-from pyxc.lower.aten.decomposition import by_decomposition
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 Optional = Value | None
-
-by_decomposition(aten.native_group_norm.default, aten.native_group_norm_backward.default)
 
 
 def _spread(statistic: Value, like: Value, axes: Sequence[int]) -> Value:
@@ -87,6 +84,34 @@ def layer_norm_backward(
     scaled = grad if weight is None else grad * cast(weight, x.dtype)
     grad_x = _through_statistics(scaled, normalized, axes) * _spread(inverse_std, x, axes)
     return _typed(out, [grad_x, ops.sum_(grad * normalized, rows), ops.sum_(grad, rows)], wanted)
+
+
+@lowering(aten.native_group_norm.default)
+def group_norm(
+    out: Out, x: Value, weight: Optional, bias: Optional, n: Dim, c: Dim, space: Dim, *rest: Any
+) -> list[Value]:
+    groups, eps = rest
+    grouped = ops.reshape(widen(x), (n, groups, c // groups * space))
+    mean, variance = _moments(grouped, [2])
+    inverse_std = prims.rsqrt(variance + eps)
+    y = ops.reshape(_normalized(grouped, mean, inverse_std, [2]), (n, c, space))
+    y = y if weight is None else y * along_channels(cast(weight, y.dtype), y)
+    y = y if bias is None else y + along_channels(cast(bias, y.dtype), y)
+    return _typed(out, [y, mean, inverse_std])
+
+
+@lowering(aten.native_group_norm_backward.default)
+def group_norm_backward(
+    out: Out, grad: Value, x: Value, mean: Value, inverse_std: Value, weight: Optional, *rest: Any
+) -> list[Value]:
+    n, c, space, groups, wanted = rest
+    grad, grouped = ops.reshape(widen(grad), (n, c, space)), (n, groups, c // groups * space)
+    normalized = _normalized(ops.reshape(widen(x), grouped), mean, inverse_std, [2])
+    scaled = grad if weight is None else grad * along_channels(cast(weight, grad.dtype), grad)
+    grad_x = _through_statistics(ops.reshape(scaled, grouped), normalized, [2])
+    grad_x = grad_x * _spread(inverse_std, grad_x, [2])
+    terms = grad * ops.reshape(normalized, grad.shape)
+    return _typed(out, [grad_x, ops.sum_(terms, [0, 2]), ops.sum_(grad, [0, 2])], wanted)
 
 
 def _batch_axes(x: Value) -> tuple[int, ...]:

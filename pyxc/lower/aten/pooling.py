@@ -4,12 +4,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import Dim, product
-from pyxc.ir.dtypes import Array, DType
+from pyxc.ir.dims import Dim, divides, product
+from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.types import TensorType, static
 from pyxc.lower.aten.axes import per_axis
@@ -20,10 +18,11 @@ from pyxc.lower.aten.registry import Out, aten, lowering
 Sizes = Sequence[int]
 
 
-def adaptive_ranges(size: int, count: int) -> tuple[Array, Array]:
-    """Where each of `count` windows that cover an axis starts and stops."""
-    steps = np.arange(count)
-    return steps * size // max(count, 1), -(-(steps + 1) * size // max(count, 1))
+def adaptive_ranges(size: Dim, count: Dim) -> tuple[Value, Value, Dim]:
+    """Where each of `count` windows that cover an axis starts and stops, and the most it holds."""
+    steps, whole, parts = ops.iota([count], 0), cast(size, DType.i64), cast(count, DType.i64)
+    longest = size // count if divides(count, size) else (size - 1) // count + 2
+    return steps * whole / parts, ((steps + 1) * whole + parts - 1) / parts, longest
 
 
 def overhang(reach: int, step: int, padding: int) -> int:
@@ -50,7 +49,9 @@ def _max_pool(
     peaks, places = prims.max_pool.apply(
         images, window=window, stride=stride, dilation=dilation, low=low, high=tuple(high)
     )
-    return [ops.reshape(cast(peaks, out.dtype), out.shape), ops.reshape(places, out.shape)]
+    shape = (*images.shape[:2], *out.shape[-count:])
+    both = (ops.restated(each, shape) for each in (cast(peaks, out.dtype), places))
+    return [ops.reshape(each, out.shape) for each in both]
 
 
 def _in_flat_tensor(places: Value, count: int, plane_size: Dim) -> Value:
@@ -83,13 +84,14 @@ def _peaks(out: Out, x: Value, windows: Sequence[Value]) -> list[Value]:
 
 @lowering(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
 def adaptive_max_pool(out: Out, x: Value, size: Sizes) -> list[Value]:
+    if out.type.is_empty:
+        return [ops.full(each, 0) for each in out.types]
     windows = []
     for axis in range(-len(size), 0):
-        starts, stops = adaptive_ranges(static(x.shape[axis]), static(out.shape[axis]))
+        starts, stops, longest = adaptive_ranges(x.shape[axis], out.shape[axis])
         # A short window repeats its last element, which changes no maximum.
-        steps = np.arange((stops - starts).max(initial=1))
-        along = np.minimum(starts[:, None] + steps, stops[:, None] - 1)
-        windows.append(prims.constant(value=DType.i64.cast(along[None])))
+        along = ops.unsqueeze(starts, 1) + ops.iota([longest], 0)
+        windows.append(ops.unsqueeze(ops.minimum(along, ops.unsqueeze(stops - 1, 1)), 0))
     return _peaks(out, x, windows)
 
 

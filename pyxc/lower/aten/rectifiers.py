@@ -33,6 +33,18 @@ def hardsigmoid(x: Value) -> Value:
     return ops.minimum(ops.maximum(x + 3, 0), 6) / 6
 
 
+@lowering(aten.hardswish.default)
+@pointwise
+def hardswish(x: Value) -> Value:
+    return x * ops.minimum(ops.maximum(x + 3, 0), 6) / 6
+
+
+@lowering(aten.hardswish_backward.default)
+@pointwise
+def hardswish_backward(grad: Value, x: Value) -> Value:
+    return ops.where(x <= -3, 0, ops.where(x < 3, grad * (x / 3 + 0.5), grad))
+
+
 @lowering(aten.hardsigmoid_backward.default)
 @pointwise
 def hardsigmoid_backward(grad: Value, x: Value) -> Value:

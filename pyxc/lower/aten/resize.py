@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from pyxc.errors import Unsupported
+from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Value
 from pyxc.ir.types import Shape, static
+from pyxc.lower.aten import symbolic_resize
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
-from pyxc.lower.aten.taps import Taps, apply_all, transpose_all
+from pyxc.lower.aten.taps import LinearMap, Taps, apply_all, transpose_all
 
 Numbers = TypeVar("Numbers", Array, Value)
 
@@ -95,8 +97,11 @@ def _linear(axis: _Axis) -> Taps:
 
 def _cubic(axis: _Axis) -> Taps:
     before, share = axis.split(axis.positions)
-    weights = [cubic_far(1 + share), cubic_near(share), cubic_near(1 - share), cubic_far(2 - share)]
-    return axis.taps(before + np.arange(-1, 3), np.hstack(weights))
+    return axis.taps(before + np.arange(-1, 3), np.hstack(_cubic_weights(share)))
+
+
+def _cubic_weights(share: Numbers) -> list[Numbers]:
+    return [cubic_far(1 + share), cubic_near(share), cubic_near(1 - share), cubic_far(2 - share)]
 
 
 def _antialiased(radius: int, kernel: Callable[[Array], Array], axis: _Axis) -> Taps:
@@ -124,18 +129,30 @@ _lanczos = functools.partial(_antialiased, 3, lambda x: np.sinc(x) * np.sinc(x /
 
 Method = Callable[[_Axis], Taps]
 
+_FOR_SYMBOLIC_SIZES: dict[Method, Callable[[symbolic_resize.Axis], LinearMap]] = {
+    _nearest: symbolic_resize.nearest,
+    _nearest_exact: symbolic_resize.nearest_exact,
+    _linear: symbolic_resize.linear,
+    _cubic: functools.partial(symbolic_resize.cubic, weights_at=_cubic_weights),
+}
+
 
 def _maps(
     method: Method, source: Shape, resized: Shape, dtype: DType, how: Sequence[Any], backward: bool
-) -> list[Taps]:
+) -> list[LinearMap]:
     """`how` holds `align_corners`, if the op has it, and then a scale for each axis."""
     count = len(source) - 2
     align_corners = len(how) > count and how[0]
-    real = np.float64 if dtype is DType.f64 else np.float32
-    return [
-        method(_Axis(static(size), static(new), align_corners, scale, real, backward))
-        for size, new, scale in zip(source[2:], resized[2:], how[-count:], strict=True)
-    ]
+    real = DType.f64 if dtype is DType.f64 else DType.f32
+
+    def along(size: Dim, new: Dim, scale: float | None) -> LinearMap:
+        if method in _FOR_SYMBOLIC_SIZES and not (isinstance(size, int) and isinstance(new, int)):
+            axis = symbolic_resize.Axis(size, new, align_corners, scale, real)
+            return _FOR_SYMBOLIC_SIZES[method](axis)
+        numbers = real.numpy.type
+        return method(_Axis(static(size), static(new), align_corners, scale, numbers, backward))
+
+    return list(map(along, source[2:], resized[2:], how[-count:]))
 
 
 def _resize(method: Method, out: Out, x: Value, size: object, *how: Any) -> Value:

@@ -12,6 +12,7 @@ from pyxc.lower.aten.promotion import RuntimeScalar, cast
 from pyxc.lower.aten.reductions import as_number, extreme_and_place, finish
 from pyxc.lower.aten.registry import Out, aten, lowering
 from pyxc.lower.aten.scans import running_max
+from pyxc.lower.aten.top_k import top_places
 
 
 def sorted_with_places(x: Value, dim: int, descending: bool = False) -> list[Value]:
@@ -37,6 +38,10 @@ def stable_sort(out: Out, x: Value, stable: bool | None, dim: int, descending: b
 
 @lowering(aten.topk.default)
 def topk(out: Out, x: Value, k: int, dim: int, largest: bool, is_sorted: bool) -> list[Value]:
+    rows = ops.move_axis(at_least_1d(as_number(x)), dim, -1)
+    if (places := top_places(rows, k, largest)) is not None:
+        both = [ops.move_axis(each, -1, dim) for each in (ops.take_along(rows, -1, places), places)]
+        return _values_and_places(out, *both)
     both = sorted_with_places(x, dim, descending=largest)
     return _values_and_places(out, *(ops.narrow(e, dim, 0, k) if x.rank else e for e in both))
 

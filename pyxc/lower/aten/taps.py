@@ -5,7 +5,7 @@ transposes.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,6 +31,71 @@ def add_up(x: Value, axis: int, places: Value, size: Dim) -> Value:
     return ops.move_axis(total, 0, axis)
 
 
+class LinearMap(Protocol):
+    def apply(self, x: Value, axis: int) -> Value: ...
+    def transpose(self, grad: Value, axis: int) -> Value: ...
+
+
+class Tiles(NamedTuple):
+    """Sums `runs` runs of `width` elements, from the start of an axis of `size`."""
+
+    size: Dim
+    runs: Dim
+    width: Dim
+
+    def apply(self, x: Value, axis: int) -> Value:
+        used = ops.narrow(x, axis, 0, self.runs * self.width)
+        shape = (*x.shape[:axis], self.runs, self.width, *x.shape[axis + 1 :])
+        return _summed(ops.reshape(used, shape), axis + 1)
+
+    def transpose(self, grad: Value, axis: int) -> Value:
+        merged = Repeats(self.runs, self.width).apply(grad, axis)
+        return ops.pad_end(merged, axis, self.size - self.runs * self.width)
+
+
+class Repeats(NamedTuple):
+    """Repeats each element of an axis of `size`."""
+
+    size: Dim
+    times: Dim
+
+    def apply(self, x: Value, axis: int) -> Value:
+        return ops.flatten(_repeated(x, axis + 1, self.times), axis, axis + 2)
+
+    def transpose(self, grad: Value, axis: int) -> Value:
+        return Tiles(self.size * self.times, self.size, self.times).apply(grad, axis)
+
+
+class ComputedTaps(NamedTuple):
+    """Like `Taps`, with places and weights that the graph computes."""
+
+    size: Dim
+    places: Value
+    weights: Value | None = None
+    # Whether any place stands for no element.
+    has_gaps: bool = False
+
+    @classmethod
+    def of_ranges(cls, size: Dim, starts: Value, stops: Value, longest: Dim) -> "ComputedTaps":
+        places = ops.unsqueeze(starts, 1) + ops.iota([longest], 0)
+        places = ops.where(places < ops.unsqueeze(stops, 1), places, ops.scalar(size, DType.i64))
+        return cls(size, places, has_gaps=True)
+
+    def apply(self, x: Value, axis: int) -> Value:
+        terms = take(ops.pad_end(x, axis, int(self.has_gaps)), axis, self.places)
+        return _summed(self._weighted(terms, axis), axis + 1)
+
+    def transpose(self, grad: Value, axis: int) -> Value:
+        terms = self._weighted(_repeated(grad, axis + 1, self.places.shape[1]), axis)
+        return add_up(terms, axis, self.places, self.size)
+
+    def _weighted(self, terms: Value, axis: int) -> Value:
+        if self.weights is None:
+            return terms
+        weights = ops.convert(self.weights, terms.dtype)
+        return terms * ops.broadcast(weights, terms.shape, [axis, axis + 1])
+
+
 class Taps(NamedTuple):
     """Element `i` of the result sums the elements at `places[i]` of an axis of `size`.
 
@@ -51,61 +116,39 @@ class Taps(NamedTuple):
         return cls(size, np.arange(size)[:, None])
 
     def apply(self, x: Value, axis: int) -> Value:
-        before, after = x.shape[:axis], x.shape[axis + 1 :]
-        if self._are_tiles():
-            used = ops.narrow(x, axis, 0, self.places.size)
-            terms = ops.reshape(used, (*before, *self.places.shape, *after))
-        elif repeats := self._repeats():
-            copies = _repeated(x, axis + 1, repeats)
-            terms = ops.reshape(copies, (*before, *self.places.shape, *after))
-        else:
-            spare = int((self.places == self.size).any())
-            terms = take(ops.pad_end(x, axis, spare), axis, self._constant_places())
-        return _summed(self._weighted(terms, axis), axis + 1)
+        return self._simplest(x.dtype).apply(x, axis)
 
     def transpose(self, grad: Value, axis: int) -> Value:
-        terms = self._weighted(_repeated(grad, axis + 1, self.places.shape[1]), axis)
-        if self._are_tiles():
-            merged = ops.flatten(terms, axis, axis + 2)
-            return ops.pad_end(merged, axis, self.size - self.places.size)
-        if repeats := self._repeats():
-            shape = (*grad.shape[:axis], self.size, repeats, *grad.shape[axis + 1 :])
-            return _summed(ops.reshape(terms, shape), axis + 1)
-        return add_up(terms, axis, self._constant_places(), self.size)
+        return self._simplest(grad.dtype).transpose(grad, axis)
 
-    def _are_tiles(self) -> bool:
-        in_order = np.array_equal(self.places.ravel(), np.arange(self.places.size))
-        return in_order and self.places.size <= self.size
-
-    def _repeats(self) -> int:
-        """How often the map repeats each element, or 0 if it does something else."""
-        count = len(self.places) // max(self.size, 1)
-        return count * np.array_equal(self.places, np.arange(self.size).repeat(count)[:, None])
-
-    def _constant_places(self) -> Value:
-        return prims.constant(value=DType.i64.cast(self.places))
-
-    def _weighted(self, terms: Value, axis: int) -> Value:
+    def _simplest(self, dtype: DType) -> LinearMap:
+        places, times = self.places, len(self.places) // max(self.size, 1)
         if self.weights is None:
-            return terms
-        weights = prims.constant(value=terms.dtype.cast(self.weights))
-        return terms * ops.broadcast(weights, terms.shape, [axis, axis + 1])
+            if np.array_equal(places.ravel(), np.arange(places.size)) and places.size <= self.size:
+                return Tiles(self.size, *places.shape)
+            if times and np.array_equal(places, np.arange(self.size).repeat(times)[:, None]):
+                return Repeats(self.size, times)
+        weights = None if self.weights is None else prims.constant(value=dtype.cast(self.weights))
+        has_gaps = bool((places == self.size).any())
+        return ComputedTaps(
+            self.size, prims.constant(value=DType.i64.cast(places)), weights, has_gaps
+        )
 
 
-def apply_all(x: Value, maps: Sequence[Taps]) -> Value:
+def apply_all(x: Value, maps: Sequence[LinearMap]) -> Value:
     """Applies one map to each of the last axes."""
     for axis, taps in reversed(list(enumerate(maps, start=x.rank - len(maps)))):
         x = taps.apply(x, axis)
     return x
 
 
-def transpose_all(grad: Value, maps: Sequence[Taps]) -> Value:
+def transpose_all(grad: Value, maps: Sequence[LinearMap]) -> Value:
     for axis, taps in enumerate(maps, start=grad.rank - len(maps)):
         grad = taps.transpose(grad, axis)
     return grad
 
 
-def _repeated(x: Value, axis: int, count: int) -> Value:
+def _repeated(x: Value, axis: int, count: Dim) -> Value:
     shape = (*x.shape[:axis], count, *x.shape[axis:])
     return ops.broadcast_to(ops.unsqueeze(x, axis), shape)
 
