@@ -47,6 +47,7 @@ def sync(wait: bool = False) -> None:
 
     scheduler.cut(wait)
     if wait:
+        scheduler.wait_for_all()
         background.finish()
 
 

@@ -10,6 +10,8 @@ from pyxc.ir import shape_env
 from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import parse, to_text
+from pyxc.lower import machines
+from pyxc.runtime import processors
 from pyxc.worker import Worker, WorkerDied
 
 # The module and the guards that its passes left.
@@ -19,6 +21,12 @@ _Reply = tuple[str, set[Dim]] | Exception
 class _Emitter:
     lock = threading.RLock()
     worker: Worker | None = None
+
+
+def emit_here(optimized: Graph, target: str, last_resort: bool) -> str:
+    """In this process, and for its processor."""
+    with machines.using(machines.AVX2 if processors.lacking(["avx512f"]) else machines.AVX512):
+        return pipeline.iree_stablehlo(optimized, target, last_resort)
 
 
 def iree_stablehlo(optimized: Graph, target: str, last_resort: bool) -> str:
@@ -57,7 +65,7 @@ def _ask(*request: object) -> _Reply:
 def _emit(text: str, env: shape_env.ShapeEnv | None, target: str, last_resort: bool) -> _Reply:
     try:
         with shape_env.using(env):
-            source = pipeline.iree_stablehlo(parse(text), target, last_resort)
+            source = emit_here(parse(text), target, last_resort)
         return source, env.guards if env else set()
     except Exception as error:
         return error

@@ -2,12 +2,15 @@
 
 import functools
 import itertools
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from pyxc import emission, pipeline, tally
+from pyxc import emission, tally
 from pyxc.errors import CompileError, Unsupported
-from pyxc.ir import passes
+from pyxc.ir import passes, shape_env
+from pyxc.ir.analysis.bounds import guard_bounds
 from pyxc.ir.analysis.cost import cost_of
 from pyxc.ir.dims import Dim, resolve, symbols_in
 from pyxc.ir.evaluator import evaluate
@@ -22,6 +25,7 @@ from pyxc.runtime.executable import Executable, Instance, index_of
 from pyxc.runtime.targets import TARGETS, Variant
 
 _MAX_COST_FOR_ONE_THREAD = 4_000_000
+_PACKED_GLOBAL = re.compile(r"util.global private @_fixed\d+ : tensor<((?:\d+x)*)[a-z]+(\d+)>")
 
 
 class Runner(Protocol):
@@ -48,6 +52,8 @@ class Binary(NamedTuple):
     output_types: tuple[TensorType, ...]
     failures: _Failures
     cost: Dim
+    # What a binding holds beside the parameters themselves.
+    packed_bytes: int
 
     def is_parallel(self, symbols: Mapping[str, int]) -> bool:
         """A tiny program runs in the calling thread, since waking others would take longer."""
@@ -55,22 +61,31 @@ class Binary(NamedTuple):
 
 
 def compile_graph(
-    optimized: Graph, target: str, emit: Callable[[Graph, str, bool], str] = pipeline.iree_stablehlo
+    optimized: Graph, target: str, emit: Callable[[Graph, str, bool], str] = emission.emit_here
 ) -> Binary:
     variant = TARGETS[target].here()
     try:
         require_dtypes(optimized, target)
     except Unsupported as error:
         raise CompileError(f"a graph cannot be compiled: {error}") from None
+    if shape_env.current():
+        guard_bounds(optimized)
     inputs = enumerate(optimized.input_types)
+    source = functools.cache(functools.partial(emit, optimized, target))
     return Binary(
-        compile_somehow(functools.partial(emit, optimized, target), target, variant),
+        compile_somehow(source, target, variant),
         target,
         [type_ for position, type_ in inputs if position not in optimized.parameters],
         passes.report_checks(optimized).output_types,
         failures_of(optimized),
         cost_of(optimized),
+        _packed_bytes(source(False)),
     )
+
+
+def _packed_bytes(module: str) -> int:
+    found = _PACKED_GLOBAL.findall(module)
+    return sum(math.prod(map(int, sizes.split("x")[:-1])) * int(bits) // 8 for sizes, bits in found)
 
 
 def compile_somehow(emit: Callable[[bool], str], target: str, variant: Variant) -> bytes:

@@ -4,12 +4,15 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
+import psutil
+
 from pyxc.capture.storage import Storage
 from pyxc.program import Program, Runner
 
 # Bindings may always take this much, and two may be of any size: one to prefill and one to decode.
-BUDGET_BYTES = 512 << 20
+BUDGET_BYTES = min(2 << 30, psutil.virtual_memory().total // 8)
 MIN_BINDINGS = 2
+_MAX_BINDINGS = 256
 
 
 class _Binding(NamedTuple):
@@ -24,7 +27,7 @@ _bindings: dict[Hashable, _Binding] = {}
 
 def runner(program: Program, weights: Sequence[Storage], on_write: Callable[[], None]) -> Runner:
     """The program with these weights. Writing or freeing one drops it, and calls `on_write`."""
-    key = (program, *map(id, (weight.version for weight in weights)))
+    key = (program, *[id(weight.version) for weight in weights])
 
     def drop(_: object) -> None:
         if _bindings.pop(key, None):
@@ -32,9 +35,8 @@ def runner(program: Program, weights: Sequence[Storage], on_write: Callable[[], 
 
     binding = _bindings.pop(key, None)
     if binding is None:
-        size = sum(weight.size for weight in weights)
-        while len(_bindings) >= MIN_BINDINGS and size + _total_size() > BUDGET_BYTES:
-            _bindings.pop(next(iter(_bindings)), None)
+        size = program.binary.packed_bytes if program.binary else 0
+        _make_room(size)
         buffers = [each.node.buffer for each in weights if each.node and each.node.buffer]
         watchers = [weakref.ref(weight.version, drop) for weight in weights]
         binding = _Binding(program.bind(buffers), size, watchers)
@@ -42,5 +44,10 @@ def runner(program: Program, weights: Sequence[Storage], on_write: Callable[[], 
     return binding.run
 
 
-def _total_size() -> int:
-    return sum(binding.size for binding in list(_bindings.values()))
+def _make_room(size: int) -> None:
+    packed = {key: each.size for key, each in list(_bindings.items()) if each.size}
+    while size and len(packed) >= MIN_BINDINGS and size + sum(packed.values()) > BUDGET_BYTES:
+        _bindings.pop(oldest := next(iter(packed)), None)
+        del packed[oldest]
+    if len(_bindings) >= _MAX_BINDINGS:
+        _bindings.pop(next(iter(_bindings)), None)

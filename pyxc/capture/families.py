@@ -192,9 +192,15 @@ class Family:
         if is_auto and (reason := variant.reason_to_replay(symbols)):
             return self._replayed(trace, roots, reason)
         run, dtypes = None, self._history.skeleton.scalar_dtypes
+        binary = variant.stored and variant.stored.binary
+        is_timed = config.check or (is_auto and variant.standing.needs_race)
+        may_overlap = bool(binary and binary.is_parallel(symbols)) and not is_timed
+        speculates = may_overlap and config.target == "cpu"
         try:
             if variant.stored or (variant.program and not is_auto):
-                run = variant.work(trace, symbols, weights, dtypes, self._learn_from_write)
+                run = variant.work(
+                    trace, symbols, weights, dtypes, self._learn_from_write, speculates
+                )
                 self._bound_runs += bool(weights)
         except CompileError as error:
             variant.give_up(str(error))
@@ -208,12 +214,9 @@ class Family:
         self.record.state = variant.state
         if not variant.stored:
             return Work(run)
-        may_overlap = variant.stored.binary.is_parallel(symbols)
         if config.check:
-            may_overlap = False
             run = functools.partial(checking.checked, run, trace, variant, self.record)
-        elif is_auto and variant.standing.needs_race:
-            may_overlap = False
+        elif is_timed:
             run = functools.partial(self._raced, run, variant, trace, roots)
         if is_auto:
             run = functools.partial(self._or_replayed, run, variant, symbols, trace, roots)

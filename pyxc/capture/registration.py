@@ -53,7 +53,7 @@ def _register() -> torch.device:
     register_optimizer_step_post_hook(_end_step)
     for function in (pyxc.device, pyxc.sync, pyxc.dump, device_module.synchronize, _end_step):
         torch_internals.hide_from_dynamo(function)
-    tally.Hooks.span, tally.Hooks.wait = _profiler_span, scheduler.wait_for_program
+    tally.Hooks.span, tally.Hooks.wait = _profiler_span, scheduler.wait_for_all
     torch.set_autocast_dtype(storage.NAME, autocast.DTYPES[0])
     # A `torch.manual_seed` that came before the device counts for it too.
     rng.manual_seed(torch.initial_seed())

@@ -1,15 +1,18 @@
 """How each recorded call runs on CPU tensors. A step takes the operands and the scalars."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from pyxc.capture import arguments, callers, probe, torch_internals
 from pyxc.capture.nodes import Call
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
 from pyxc.capture.trace import body_of, call_of, lowered_call
+from pyxc.ir import threefry
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Graph, OperandRef
 from pyxc.ir.types import TensorType, static
@@ -34,6 +37,8 @@ def step_for(call: Call) -> Step:
     if call.op in _STORAGE_STEPS:
         return _STORAGE_STEPS[call.op](call)
     op = schemas.overload_named(call.op.name)
+    if op is aten.native_dropout.default and _is_plain_dropout(call):
+        return _dropout
     # Random bits must be those of a compiled program.
     if required_lowering(op).draws or op in _NOT_FOR_THE_CPU:
         return functools.partial(evaluate, call)
@@ -149,6 +154,20 @@ def _refers(attribute: Any) -> bool:
 
 def _types_of(call: Call) -> list[tuple[tuple[int, ...], torch.dtype]]:
     return [(tuple(map(static, t.shape)), TORCH_DTYPES[t.dtype]) for t in call.result_types]
+
+
+def _is_plain_dropout(call: Call) -> bool:
+    is_float32 = call.result_types[0].dtype is DType.f32
+    return is_float32 and len(call.scalar_dtypes) == 3 and call.attributes["train"] is not False
+
+
+def _dropout(operands: Tensors, scalars: Sequence[Any]) -> list[torch.Tensor]:
+    """What its lowering gives. On the evaluator it would take most of a training step."""
+    (x,), (chance, seed, offset) = operands, scalars
+    fractions = threefry.first_words(x.numel(), seed, offset) >> 8
+    kept = torch.from_numpy(fractions >= math.ceil(np.float32(chance) * 2**24)).view(x.shape)
+    rest = 1 - np.float32(chance)
+    return [(x * kept).mul_(float(1 / rest) if rest else 0), kept]
 
 
 def _copy(call: Call) -> Step:

@@ -10,10 +10,10 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyxc import background
-from pyxc.capture import callers, heap, recovery, torch_internals
+from pyxc.capture import callers, heap, recovery, speculation, torch_internals
 from pyxc.capture.cut_points import step
 from pyxc.capture.families import Work, family_of
 from pyxc.capture.nodes import Node, next_serial
@@ -46,10 +46,13 @@ class _Run(NamedTuple):
     held: list[_Held]
     checks: Collection[Node]
     outcome: "futures.Future[Outcome] | Outcome"
+    family: int | None = None
 
 
 _run: _Run | None = None
 _launches = 0
+# Set once the last program that was started on a guess has ended.
+_speculative: threading.Event | None = None
 # Set while `pyxc.jit` needs a function's work to stay one graph.
 _refuse_read: Callable[[], None] | None = None
 
@@ -75,6 +78,8 @@ def compute(storage: Storage) -> None:
     collect()
     if storage.before is not None or pending.checks or recovery.undelivered:
         cut()
+        if speculation.is_expected() and _can_overlap():
+            speculation.start_next(_speculate)
 
 
 def settle() -> None:
@@ -134,6 +139,8 @@ def collect() -> bool:
         if storage.before is before:
             storage.before = None if storage.node is node else (node, layout)
     pending.forget(run.serial)
+    if run.family:
+        speculation.note_step(run.family, outcome.buffers.values())
     _run = None
     if outcome.compile_failure:
         raise CompileError(outcome.compile_failure)
@@ -144,6 +151,21 @@ def wait_for_program() -> None:
     is_elsewhere = threading.get_ident() != lock.program_thread
     if (run := _run) and isinstance(run.outcome, futures.Future) and is_elsewhere:
         futures.wait([run.outcome])
+
+
+def wait_for_all() -> None:
+    """Also for a program that was started on a guess."""
+    wait_for_program()
+    if _speculative and threading.get_ident() != lock.program_thread:
+        _speculative.wait()
+
+
+def _speculate(*call: Any) -> "futures.Future[Any]":
+    global _speculative
+    future, done = _executor.submit(*call), threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    _speculative = done
+    return future
 
 
 def _launch(may_overlap: bool) -> None:
@@ -172,7 +194,7 @@ def _launch(may_overlap: bool) -> None:
             raise
     # Otherwise a signal handler or a finalizer has cut meanwhile, and done this work.
     if launch == _launches:
-        _run = _Run(next_serial(), held, checks, outcome)
+        _run = _Run(next_serial(), held, checks, outcome, family.record.number)
 
 
 def _can_overlap() -> bool:
@@ -192,7 +214,7 @@ def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
 def _before_fork() -> None:
     """The child gets no other thread, so none may be half way through anything."""
     lock.acquire()
-    wait_for_program()
+    wait_for_all()
 
 
 def _in_child() -> None:

@@ -35,13 +35,18 @@ class SizePattern:
         if not self.sources:
             return {} if sizes == self.sizes else None
         symbols = self.bind(sizes)
-        if not all(0 < each <= LARGEST_SYMBOL for each in symbols.values()):
+        if not self.allows(symbols):
             return None
         value: Any = {dim: resolve(dim, symbols) for dim in self._symbolic}.get
         entries = [tuple(map(value, each, each)) for each in self._entries]
-        if list(map(entries.__getitem__, self._numbers)) != sizes:
-            return None
-        return symbols if all(resolve(guard, symbols) > 0 for guard in self.guards) else None
+        return symbols if list(map(entries.__getitem__, self._numbers)) == sizes else None
+
+    def allows(self, symbols: Mapping[str, int]) -> bool:
+        is_in_range = all(0 < each <= LARGEST_SYMBOL for each in symbols.values())
+        try:
+            return is_in_range and all(resolve(guard, symbols) > 0 for guard in self.guards)
+        except ZeroDivisionError:
+            return False
 
     def bind(self, sizes: Sequence[tuple[int, ...]]) -> dict[str, int]:
         return {name: sizes[at][slot] // by for name, (at, slot, by) in self.sources.items()}

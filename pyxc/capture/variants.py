@@ -6,16 +6,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from pyxc import pipeline, tally
-from pyxc.capture import bindings, callers, stored_graphs
+from pyxc.capture import bindings, callers, speculation, stored_graphs
 from pyxc.capture.drafts import Draft, Signature
 from pyxc.capture.races import Standing
 from pyxc.capture.storage import Storage
 from pyxc.capture.stored_graphs import Stored
 from pyxc.capture.trace import Outcome, Trace
-from pyxc.errors import CompileError
+from pyxc.errors import CompileError, IRError
 from pyxc.ir import shape_env
 from pyxc.ir.dtypes import DType
-from pyxc.program import Program, Runner
+from pyxc.ir.types import bind_symbols
+from pyxc.program import Binary, Program, Runner
 from pyxc.runtime.buffers import Buffer
 from pyxc.settings import config
 
@@ -96,6 +97,7 @@ class Variant:
         weights: Mapping[int, Storage],
         dtypes: Sequence[DType],
         on_write: Callable[[], None],
+        speculates: bool,
     ) -> Callable[[], Outcome]:
         """Loads and binds the program now. What it returns may run in another thread."""
         if self.program is None:
@@ -113,14 +115,22 @@ class Variant:
         inputs += [Buffer.scalar(scalars[at], dtypes[at].numpy) for at in signature.scalar_inputs]
         inputs += [Buffer((symbols[name],), DType.i8.numpy) for name in signature.passed_symbols]
 
+        started = self._predictor.started(run, inputs) if speculates else None
+
         def work() -> Outcome:
             start = time.perf_counter()
-            buffers, error = run(inputs)
+            buffers, error = speculation.counted(started) if started else run(inputs)
             self.standing.note_run(time.perf_counter() - start)
             results = dict(zip(map(trace.nodes.__getitem__, self._outputs), buffers, strict=True))
             return Outcome(results, error, compile_failure=self.compile_failure)
 
         return work
+
+    @functools.cached_property
+    def _predictor(self) -> speculation.Predictor:
+        assert self.stored is not None
+        accepts = functools.partial(_accepts, self.stored.binary, self.signature)
+        return speculation.Predictor(accepts, len(self.signature.passed_symbols))
 
     @functools.cached_property
     def _parameters(self) -> frozenset[int]:
@@ -134,3 +144,15 @@ class Variant:
     def _run_without_weights(self) -> Runner:
         assert self.program is not None
         return self.program.bind()
+
+
+def _accepts(binary: Binary, signature: Signature, inputs: Sequence[Buffer]) -> bool:
+    pairs = dict.fromkeys(
+        (t, x.shape, x.dtype) for t, x in zip(binary.passed_types, inputs, strict=True)
+    )
+    try:
+        symbols = bind_symbols([each[0] for each in pairs], [each[1] for each in pairs])
+    except IRError:
+        return False
+    is_typed = all(type_.dtype.numpy == dtype for type_, _, dtype in pairs)
+    return is_typed and signature.pattern.allows(symbols)

@@ -6,15 +6,19 @@ The generator is Threefry-2x32 with 20 rounds (Salmon et al., "Parallel Random N
 
 import math
 
+import numpy as np
+
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import product, surely_less
-from pyxc.ir.dtypes import DType
+from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Value
 from pyxc.ir.types import Shape
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
+_WORD = 0xFFFFFFFF
+_WORDS_IN_CACHE = 1 << 15
 
 
 def threefry(key: tuple[Value, Value], counter: tuple[Value, Value]) -> tuple[Value, Value]:
@@ -37,6 +41,27 @@ def words(shape: Shape, seed: Value, offset: Value) -> tuple[Value, Value]:
     key = ops.convert(seed, DType.i32), ops.convert((seed >> 32) ^ (offset >> 32), DType.i32)
     x, y = threefry(key, (prims.iota(size=count, dtype=DType.i32), ops.convert(offset, DType.i32)))
     return ops.reshape(x, shape), ops.reshape(y, shape)
+
+
+def first_words(count: int, seed: int, offset: int) -> Array:
+    """The first of `words`, unsigned, straight from numpy: many times faster than the evaluator."""
+    key = [seed & _WORD, (seed >> 32 ^ offset >> 32) & _WORD]
+    schedule = [*key, key[0] ^ key[1] ^ _KEY_PARITY]
+    result = np.arange(count, dtype=np.uint32)
+    for start in range(0, count, _WORDS_IN_CACHE):
+        x = result[start : start + _WORDS_IN_CACHE]
+        x += schedule[0]
+        y, high = np.full_like(x, (offset + schedule[1]) & _WORD), np.empty_like(x)
+        for block in range(1, 6):
+            for turn in _ROTATIONS[(block - 1) % 2]:
+                x += y
+                np.right_shift(y, 32 - turn, out=high)
+                y <<= turn
+                y |= high
+                y ^= x
+            x += schedule[block % 3]
+            y += (schedule[(block + 1) % 3] + block) & _WORD
+    return result
 
 
 def bits64(shape: Shape, seed: Value, offset: Value) -> Value:

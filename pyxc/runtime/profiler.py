@@ -46,7 +46,7 @@ def kernel_times(
     buffers = [each.size_in_bytes for each in outputs]
     if (workspace := Executable(code, target).function().workspace_size) is not None:
         buffers.append(workspace)
-    flags = [f"--input={'x'.join([*map(str, each.shape), each.element])}=0" for each in inputs]
+    flags = [f"--input={'x'.join([*map(str, each.shape), each.element])}=" for each in inputs]
     flags += [f"--input=&{max(size, 16)}xi8=0" for size in buffers]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "program.vmfb").write_bytes(code)

@@ -126,8 +126,8 @@ def bound(monkeypatch):
 @torch.no_grad()
 def test_packed_weights_are_capped_and_a_write_drops_them(compiled, bound, monkeypatch):
     monkeypatch.setattr(bindings, "BUDGET_BYTES", 0)
-    layer = nn.Linear(4, 3).to(compiled)
-    for shape in [(4,), (2, 4), (2, 2, 4)]:
+    layer = nn.Linear(64, 32).to(compiled)
+    for shape in [(8, 64), (2, 8, 64), (2, 2, 8, 64)]:
         layer(torch.ones(shape).to(compiled)).cpu()
     assert [each() is not None for each in bound] == [False, True, True]
     snapshot = layer.bias.clone()

@@ -7,12 +7,12 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node, Value
 from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import TensorType
+from pyxc.lower import machines
 from pyxc.lower.fusion import formulas, selections
 from pyxc.lower.fusion.access import Access, inner_stride
 from pyxc.lower.fusion.storing import Store
 
-# Two AVX2 vectors, so that each element of the left operand that is loaded is used twice.
-PANEL_WIDTH = 16
+_NARROW_PANEL = 16
 # A longer running total drifts in f32, and its operands leave the cache before their next use.
 LONGEST_CONTRACTION = 8192
 # Below these, a copy into panels costs more than it saves.
@@ -21,7 +21,7 @@ _FEW_ROWS_TO_TRANSPOSE = 3
 _FEW_ROWS_TO_COPY = 12
 # Longer steps than this leave most of each cache line's set unused.
 _LONGEST_STEP = 128
-_STRIP_WIDTH = 8
+_STRIP_HEIGHTS = (12, 8)
 
 
 def multiplied(store: Store, node: Node, x: Value, y: Value) -> Value:
@@ -68,20 +68,30 @@ def _left_operand(store: Store, x: Value, batch: Dim, rows: Dim, depth: Dim, col
     shape = [batch, rows, depth]
     x = store.split(store.computed(x, shape), shape)
     step = inner_stride(_access(x).split(shape)[2])
-    is_reused = estimate(columns) > 2 * PANEL_WIDTH
-    if estimate(step) > _LONGEST_STEP and is_reused and divides(_STRIP_WIDTH, rows):
-        count = rows // _STRIP_WIDTH
-        shape, order = [batch, count, _STRIP_WIDTH, depth], [0, 1, 3, 2]
+    is_reused = estimate(columns) > 2 * _panel_width(columns)
+    heights = [n for n in _STRIP_HEIGHTS if n <= max(8, machines.current().max_tile_rows)]
+    height = next((each for each in heights if divides(each, rows)), None)
+    if estimate(step) > _LONGEST_STEP and is_reused and height:
+        count = rows // height
+        shape, order = [batch, count, height, depth], [0, 1, 3, 2]
         strips = store.contiguous(formulas.transposed(store.split(x, shape), shape, order))
-        x = formulas.transposed(strips, [batch, count, depth, _STRIP_WIDTH], order)
+        x = formulas.transposed(strips, [batch, count, depth, height], order)
     return prims.reshape(x, shape=(batch, rows, depth))
 
 
+def _panel_width(columns: Dim) -> int:
+    """Two vectors, so that each loaded element of the left operand is used twice."""
+    width = 2 * machines.current().lanes
+    is_wasteful = isinstance(columns, int) and -columns % width >= max(_NARROW_PANEL, columns / 4)
+    return _NARROW_PANEL if is_wasteful else width
+
+
 def _panels(store: Store, y: Value, batch: Dim, rows: Dim, depth: Dim, columns: Dim) -> Value:
-    count = ceil_divide(columns, PANEL_WIDTH)
-    zero, spare = ops.full(TensorType(DType.f32, (1,)), 0), count * PANEL_WIDTH - columns
+    width = _panel_width(columns)
+    count = ceil_divide(columns, width)
+    zero, spare = ops.full(TensorType(DType.f32, (1,)), 0), count * width - columns
     y = selections.padded(store, y, zero, [batch, depth, columns], 2, 0, spare)
-    split, shape = [batch, depth, count, PANEL_WIDTH], [batch, count, depth, PANEL_WIDTH]
+    split, shape = [batch, depth, count, width], [batch, count, depth, width]
     panels = formulas.transposed(store.split(y, split), split, [0, 2, 1, 3])
     if not _can_read_in_place(store, panels, shape, rows):
         panels = store.contiguous(panels)
@@ -92,12 +102,12 @@ def _can_read_in_place(store: Store, panels: Value, shape: list[Dim], rows: Dim)
     access = formulas.plain_view(panels)
     if access is None or not access.splits_into(shape):
         return False
-    _, _, steps, across = access.split(shape)
-    if across != ((PANEL_WIDTH, 1),):
+    (_, _, steps, across), width = access.split(shape), shape[-1]
+    if across != ((width, 1),):
         return False
     step = estimate(inner_stride(steps))
     if store.schedule.source_of(panels) is Source.PARAMETERS:
-        return step == PANEL_WIDTH
+        return step == width
     return step <= _LONGEST_STEP or estimate(rows) <= _FEW_ROWS_TO_COPY
 
 

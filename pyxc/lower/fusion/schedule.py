@@ -8,11 +8,14 @@ from pyxc.ir.analysis import Source
 from pyxc.ir.builder import building, emit
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.locations import Location
+from pyxc.ir.shape_env import estimate
 from pyxc.lower.fusion import formulas
 from pyxc.lower.fusion.groups import Group
 
 # A kernel that this many others follow is too far back to be worth joining.
 _MOST_FOLLOWERS = 64
+# Reading a buffer of up to this many elements a second time costs little.
+_LARGEST_CACHED = 1 << 15
 
 
 @dataclass(eq=False)
@@ -33,6 +36,7 @@ class Schedule:
         self._graph = graph
         self._steps: list[_Step] = []
         self._maker: dict[Value, _Step] = {}
+        self._last_maps: dict[Value, _Step] = {}
         self._weights = {graph.inputs[position] for position in graph.parameters}
         self._read_elsewhere: set[Value] = set()
         # That of the node being planned.
@@ -58,7 +62,8 @@ class Schedule:
         stored, source = Value(member.type), self.source_of(member)
         buffers = [view.operands[0] for view in formulas.reads_of(member)]
         makers = {self._maker[each] for each in buffers if each in self._maker}
-        for step in sorted(makers, key=lambda each: -each.number):
+        candidates = sorted(makers, key=lambda each: -each.number)
+        for step in (*candidates, *self._siblings(member, buffers)):
             # Work on weights alone is done at load, so it has kernels of its own.
             if isinstance(step.work, Node) or step.source is not source:
                 continue
@@ -69,7 +74,18 @@ class Schedule:
         else:
             step = self._add_step(Group.around(stored, member), source)
         self._connect(step, buffers, [stored])
+        if isinstance(step.work, Group) and step.work.columns is None:
+            self._last_maps.update(dict.fromkeys(buffers, step))
         return stored
+
+    def _siblings(self, member: Value, buffers: Sequence[Value]) -> Iterator[_Step]:
+        """Elementwise kernels that stream a buffer which this elementwise member streams too."""
+        if formulas.work_in(member) and member.node and formulas.is_work(member.node):
+            for buffer in buffers:
+                is_streamed = buffer.size == member.size and estimate(buffer.size) > _LARGEST_CACHED
+                step = self._last_maps.get(buffer) if is_streamed else None
+                if step and isinstance(step.work, Group) and step.work.columns is None:
+                    yield step
 
     def keep(self, node: Node, buffers: Sequence[Value], source: Source) -> list[Value]:
         """Adds a node as it is, but for its operands. Returns the buffers of its results."""

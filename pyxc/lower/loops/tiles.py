@@ -10,6 +10,7 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node, Value
 from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import static
+from pyxc.lower import machines
 from pyxc.lower.fusion.access import Access, Runs, inner_stride
 from pyxc.lower.fusion.products import may_drift
 from pyxc.lower.loops.code import Index, Register
@@ -17,12 +18,7 @@ from pyxc.lower.loops.memory import Memory, on_stack, place_of
 from pyxc.lower.loops.rows import Rows
 from pyxc.lower.loops.tasks import Blocks
 
-# Six rows of two vectors, with their operands, fill AVX2's sixteen registers.
-_MOST_ROWS = 6
-# A task's panels stay in the second-level cache, while its rows pass through the first.
-_PANEL_BYTES_IN_TASK = 64 << 10
 _MOST_PANELS = 64
-_MULTIPLICATIONS_IN_TASK = 1 << 20
 _FEWEST_TASKS = 16
 # A sum that may be very long moves to f64 this often. Every unrolling divides it.
 _STEPS_IN_STAGE = 1536
@@ -36,25 +32,31 @@ def _operand(rows: Rows, value: Value) -> tuple[Memory, Dim, list[Runs]]:
     return rows.memory[view.operands[0]], view["offset"], Access.of(view).split(value.shape)
 
 
-def _tile_height(count: Dim) -> int:
+def _tile_height(count: Dim, walk: Runs) -> int:
     """The last tile repeats a row as often as it must, so a height that wastes less may win."""
+    most = machines.current().max_tile_rows
+    least = most * 2 // 3
+    if len(walk) > 1 and walk[-1].size in range(least, most + 1) and walk[-1].stride == 1:
+        # The operand is packed in strips of this height.
+        return static(walk[-1].size)
     if not isinstance(count, int):
-        return _MOST_ROWS
-    if count <= _MOST_ROWS:
+        return most if estimate(count) > 8 * most else max(6, least)
+    if count <= most:
         return count
     # Each step also loads the panel's row, which costs about as much as half a row more.
-    return min((6, 5, 4), key=lambda height: -(-count // height) * (height + 0.5))
+    return min(range(most, least - 1, -1), key=lambda height: -(-count // height) * (height + 0.5))
 
 
 def _task_shape(rows: Rows, product: Node, height: int) -> tuple[int, int]:
     """How many rows and panels a task takes."""
+    machine = machines.current()
     batch, count, depth, width = map(estimate, product.operands[1].shape)
     tiles = -(-estimate(product.operands[0].shape[1]) // height)
-    cached = max(1, _PANEL_BYTES_IN_TASK // (4 * depth * width))
+    cached = max(1, machine.panel_bytes_in_task // (4 * depth * width))
     panels = count if rows.reduces else min(count, cached, _MOST_PANELS)
     tile_work = height * depth * width
     total = batch * count * tiles * tile_work
-    work = max(1, min(_MULTIPLICATIONS_IN_TASK, total // _FEWEST_TASKS))
+    work = max(1, min(machine.multiplications_in_task, total // _FEWEST_TASKS))
     if not rows.reduces and count * width > tiles * height:
         # The panels are the larger operand, so each should go to only one core.
         panels = max(1, min(panels, work // (tiles * tile_work)))
@@ -139,7 +141,7 @@ def product_tasks(rows: Rows, product: Node, task: Index) -> Dim:
     """Emits a kernel that starts with a product, and returns its number of tasks."""
     code, (left, right) = rows.code, product.operands
     (batches, row_count, _), width = left.shape, static(right.shape[3])
-    height = _tile_height(row_count)
+    height = _tile_height(row_count, _operand(rows, left)[2][1])
     task_rows, task_panels = _task_shape(rows, product, height)
     row_blocks, panel_blocks = Blocks(row_count, task_rows), Blocks(right.shape[1], task_panels)
     first_row, last_row, task = row_blocks.take(code, task)
