@@ -4,6 +4,7 @@ import abc
 import atexit
 import os
 import threading
+import time
 import weakref
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 1.0, 0.015
 # A compile starts once its graph's replays, weighted by their share of all replays, have cost this
 # part of it. So a steady loop starts one at once, and a shape that seldom recurs does not.
 _WORTH_COMPILING = 0.05
+# A cheap graph that keeps recurring is compiled once that is a small part of the time it has lived.
+_RUNS_OF_A_REGULAR_GRAPH, _AGE_IN_COMPILES = 4, 8
 # `finish` starts the compile of any graph with this share of the replays since it first ran.
 _WORTH_FINISHING = 0.2
 
@@ -37,7 +40,7 @@ class Job(abc.ABC):
         self.result: Binary | str | None = None
         self.warnings: list[str] = []
         self.usage = Usage()
-        self._ops = ops
+        self._ops, self._created = ops, time.monotonic()
         self._earlier = _queue.all_replays
         _queue.add(self)
 
@@ -46,7 +49,13 @@ class Job(abc.ABC):
 
     def is_worth_compiling(self) -> bool:
         estimate = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_OP * self._ops
+        age = time.monotonic() - self._created
+        if self.usage.runs >= _RUNS_OF_A_REGULAR_GRAPH and age >= _AGE_IN_COMPILES * estimate:
+            return True
         return self.usage.seconds * self.shares()[1] >= _WORTH_COMPILING * estimate
+
+    def note_queued(self) -> None:  # noqa: B027
+        pass
 
     @abc.abstractmethod
     def begin(self) -> Request:
@@ -77,6 +86,7 @@ class _Queue:
     def start(self, job: Job) -> None:
         with self._changed:
             job.state = "queued"
+            job.note_queued()
             if not self._is_served:
                 threading.Thread(target=self._serve, name="pyxc-compiles", daemon=True).start()
                 self._is_served = True

@@ -11,7 +11,7 @@ from pyxc import emission, tally
 from pyxc.errors import CompileError, Unsupported
 from pyxc.ir import passes, shape_env
 from pyxc.ir.analysis.bounds import guard_bounds
-from pyxc.ir.analysis.cost import cost_of
+from pyxc.ir.analysis.cost import cost_of, large_temporaries
 from pyxc.ir.dims import Dim, resolve, symbols_in
 from pyxc.ir.evaluator import evaluate
 from pyxc.ir.graph import Graph
@@ -21,6 +21,7 @@ from pyxc.ir.types import TensorType, bind_symbols
 from pyxc.lower.targets import REWRITES
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.compiler import compile_module
+from pyxc.runtime.device import require_memory
 from pyxc.runtime.executable import Executable, Instance, index_of
 from pyxc.runtime.targets import TARGETS, Variant
 
@@ -54,6 +55,7 @@ class Binary(NamedTuple):
     cost: Dim
     # What a binding holds beside the parameters themselves.
     packed_bytes: int
+    temporaries: list[Dim]
 
     def is_parallel(self, symbols: Mapping[str, int]) -> bool:
         """A tiny program runs in the calling thread, since waking others would take longer."""
@@ -80,6 +82,7 @@ def compile_graph(
         failures_of(optimized),
         cost_of(optimized),
         _packed_bytes(source(False)),
+        large_temporaries(optimized),
     )
 
 
@@ -176,6 +179,9 @@ def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
         # IREE checks fixed sizes itself, but not that the uses of a symbol agree.
         distinct = dict.fromkeys(zip(map(passed.__getitem__, symbolic), shapes, strict=True))
         sizes = bind_symbols([type_ for type_, _ in distinct], [shape for _, shape in distinct])
+        if sizes and binary.target == "cpu":
+            # IREE allocates these itself, since no workspace has a fixed size for them.
+            require_memory(max((resolve(each, sizes) for each in binary.temporaries), default=0))
         resolved = {each: (each.resolved_shape(sizes), each.dtype.numpy) for each in set(results)}
         return list(map(resolved.__getitem__, results)), binary.is_parallel(sizes)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import signal
 import subprocess
@@ -166,7 +167,8 @@ def test_four_processes_share_a_damaged_cache(tmp_path):
 
     assert run("compiled") == "[3.0, 3.0, 3.0, 3.0] True"
     (entry,) = (tmp_path / "programs").iterdir()
-    entry.write_bytes(entry.read_bytes()[:-40])
+    for each in (entry, *(tmp_path / "graphs").iterdir()):
+        each.write_bytes(each.read_bytes()[:-40])
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(run, ["auto", *["compiled"] * 3])) == {"[3.0, 3.0, 3.0, 3.0] True"}
     assert list((tmp_path / "programs").iterdir()) == [entry]
@@ -204,6 +206,17 @@ for epoch in range(2):
 print(x.tolist(), pyxc.metrics.counters()["executions"] > 0)
 """
     assert run_python("-c", program).strip() == "[17.0, 17.0, 17.0, 17.0] True"
+
+
+def test_a_compile_that_an_earlier_process_left_undone_starts_at_once(auto, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(background._queue, "_ask", lambda request: 1 / 0)
+        steps(auto, 2)
+        pyxc.sync(wait=True)
+    families.forget_all()
+    monkeypatch.setattr(background, "_WORTH_COMPILING", math.inf)
+    steps(auto, 2)
+    assert eventually(lambda: count("compiles")) == 1
 
 
 def with_programs(monkeypatch, change):

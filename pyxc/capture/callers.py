@@ -1,10 +1,8 @@
 """Telling the user's code from pyxc's and PyTorch's, for lines, warnings and interrupts."""
 
-import contextlib
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
 from types import FrameType
 
 _PASSED_THROUGH = ("pyxc", "torch", "contextlib", "functools", "copy")
@@ -37,13 +35,13 @@ def warn(message: str) -> None:
         warnings.warn(message, stacklevel=_nearest()[1] + 1)
 
 
-@contextlib.contextmanager
-def warnings_held() -> Iterator[None]:
+class warnings_held:  # noqa: N801  (it costs less than a function with `yield`)
     """A filter may turn a warning into an exception, which must not break off a step."""
-    _held.append([])
-    try:
-        yield
-    finally:
+
+    def __enter__(self) -> None:
+        _held.append([])
+
+    def __exit__(self, *error: object) -> None:
         for message in _held.pop():
             warn(message)
 

@@ -30,12 +30,13 @@ class Demand(background.Job):
         outputs: frozenset[int],
         weights: tuple[int, ...],
         reason: str,
+        was_wanted: bool,
     ) -> None:
         super().__init__(record.ops)
         self.outputs = outputs
         self.draft: Draft | None = None
         self.stored: Stored | None = None
-        self.reason = reason
+        self.reason, self._was_wanted = reason, was_wanted
         self._history, self._record, self._key, self._weights = history, record, key, weights
         self._runs: Counter[Sample] = Counter()
         self._default_dtype = str(torch.get_default_dtype()).removeprefix("torch.")
@@ -44,6 +45,13 @@ class Demand(background.Job):
     def note(self, sample: Sample) -> None:
         runs = {each: self._runs[each] for each in self._history.samples if each in self._runs}
         self._runs = Counter(runs | {sample: self._runs[sample] + 1})
+
+    def is_worth_compiling(self) -> bool:
+        """A script that is too short to both earn a compile and finish it may do so in two runs."""
+        return self._was_wanted or super().is_worth_compiling()
+
+    def note_queued(self) -> None:
+        stored_graphs.note_wanted(self._key)
 
     def begin(self) -> Request:
         history, runs = self._history, self._runs
@@ -59,8 +67,7 @@ class Demand(background.Job):
         if self.draft and not isinstance(reply.result, str):
             self.draft.signature.pattern.guards = reply.guards
             self.stored = Stored(self._weights, self.draft.signature, reply.result, Standing())
-            if not reply.warnings:
-                stored_graphs.save(self._key, self.stored)
+            stored_graphs.save(self._key, self.stored)
         elif self.draft and self.draft.env:
             self._history.note_failure(self.draft, reply.result, reply.is_from_iree)
         super().end(reply)

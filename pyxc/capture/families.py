@@ -58,6 +58,7 @@ class Family:
         self._variants: defaultdict[_Kind, list[Variant]] = defaultdict(list)
         self._demands: defaultdict[_Kind, list[Demand]] = defaultdict(list)
         self._disk_key: str | None = None
+        self._was_wanted = False
         # The weights' values in recent runs, and how often changed ones must recur to be bound.
         self._recent_weights: deque[tuple[int, ...]] = deque(maxlen=64)
         self._patience = 1
@@ -110,7 +111,9 @@ class Family:
     def _load(self) -> None:
         self._disk_key = stored_graphs.key_of(self._history.skeleton)
         # A dump needs the graph to be lowered.
-        for stored in [] if config.dump_dir else stored_graphs.load(self._disk_key):
+        found = None if config.dump_dir else stored_graphs.load(self._disk_key)
+        self._was_wanted = found == []
+        for stored in found or ():
             self._add((True, stored.weights), Variant(stored.signature, stored))
 
     def _note(self, kind: _Kind, trace: Trace) -> tuple[Sample, str]:
@@ -160,7 +163,9 @@ class Family:
         demands = self._demands[kind]
         demand = next((each for each in demands if outputs <= each.outputs), None)
         if demand is None:
-            demand = Demand(self._history, self.record, self._disk_key, outputs, kind[1], reason)
+            was_wanted, self._was_wanted = self._was_wanted, False
+            history, key = self._history, self._disk_key
+            demand = Demand(history, self.record, key, outputs, kind[1], reason, was_wanted)
             demands.insert(0, demand)
         demand.note(sample)
         return self._replayed(trace, roots, demand.state, demand)

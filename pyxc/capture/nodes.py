@@ -3,7 +3,7 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,12 +78,13 @@ class Node:
         "serial",
         "strides",
         "type",
+        "weight",
     )
 
     def __init__(
         self,
         call: Any,
-        operands: tuple["Node", ...],
+        operands: Sequence["Node"],
         scalars: tuple[Number, ...],
         type_: TensorType,
     ) -> None:
@@ -95,6 +96,8 @@ class Node:
         self.serial = next_serial()
         # Those that PyTorch sees, once a storage holds the value.
         self.strides: tuple[int, ...] | None = None
+        # The last storage of an `nn.Parameter` to hold the value.
+        self.weight: Callable[[], Any] | None = None
 
     @classmethod
     def holding(cls, buffer: Buffer) -> "Node":
@@ -107,7 +110,7 @@ class Node:
         node = Node(None, (), (), self.type)
         node.buffer, node.strides = buffer or self.buffer, self.strides
         if buffer is None:
-            node.serial = self.serial
+            node.serial, node.weight = self.serial, self.weight
         return node
 
     def settle(self, buffer: Buffer) -> None:

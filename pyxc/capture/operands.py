@@ -1,12 +1,13 @@
 """Turns a call's arguments into its operands, and into the key of its plan."""
 
 import bisect
+import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 
-from pyxc.capture import arguments, host, layouts, scheduler, torch_internals, views
+from pyxc.capture import arguments, host, layouts, torch_internals, views
 from pyxc.capture.nodes import Node
 from pyxc.capture.storage import Storage, Version
 from pyxc.errors import Unsupported
@@ -57,7 +58,8 @@ def treat_as_weight(tensor: Tensor) -> None:
 
 def _note_weight(storage: Storage) -> None:
     storage.version = Version()
-    scheduler.weights.add(storage)
+    if storage.node:
+        storage.node.weight = weakref.ref(storage)
 
 
 def _add_host_tensor(tensor: Tensor, operands: list[Node]) -> Hashable:

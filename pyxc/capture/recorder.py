@@ -22,7 +22,7 @@ from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
 
 _MAX_PLANS = 1024
-_seconds = tally.seconds
+_seconds, _acquire, _release = tally.seconds, lock.acquire, lock.release
 _Tensor, _Parameter, _default_dtype = torch.Tensor, torch.nn.Parameter, torch.get_default_dtype
 
 
@@ -51,7 +51,10 @@ class Recorder:
             values = list(values)
             for name, value in kwargs.items():
                 values[self._positions[name]] = value
-        with lock:
+        # `with lock` costs a Python frame, which only a thread that has to wait needs.
+        if not _acquire(False):
+            lock.__enter__()
+        try:
             if step.ended_at:
                 scheduler.cut(wait=False)
             start = perf_counter()
@@ -66,7 +69,7 @@ class Recorder:
                 call, results, type_, has_checks = plan
                 if self._draws:
                     scalars += rng.next_counter(values)
-                node = Node(call, tuple(operands), scalars, type_)
+                node = Node(call, operands, scalars, type_)
                 step.note_call(call)
                 if has_checks:
                     pending.checks[node] = threading.current_thread()
@@ -80,6 +83,8 @@ class Recorder:
             finally:
                 _seconds["recording"] += perf_counter() - start
             return fall_back(self._op, values, reason)
+        finally:
+            _release()
 
     def plan_for(self, values: Sequence[Any]) -> Plan:
         """The plan for a call that is not recorded."""

@@ -7,7 +7,6 @@ so a failed check is undone as if that cut had never been.
 import contextlib
 import os
 import threading
-import weakref
 from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
 from typing import Any, NamedTuple
@@ -20,9 +19,6 @@ from pyxc.capture.nodes import Node, next_serial
 from pyxc.capture.storage import Layout, Storage, lock, pending
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.errors import CompileError
-
-# The storages of `nn.Parameter`s.
-weights: weakref.WeakSet[Storage] = weakref.WeakSet()
 
 # Exit waits for this thread: one that is killed inside IREE aborts the process.
 _executor = futures.ThreadPoolExecutor(
@@ -207,8 +203,8 @@ def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
     """The leaves that a weight will still hold after this cut, by index."""
     if pending.backward_passes:
         return {}
-    held: dict[Node | None, Storage] = {storage.node: storage for storage in weights}
-    return {index: held[leaf] for index, leaf in enumerate(trace.leaves) if leaf in held}
+    owners = [(at, leaf.weight()) for at, leaf in enumerate(trace.leaves) if leaf.weight]
+    return {at: storage for at, storage in owners if storage and storage.node is trace.leaves[at]}
 
 
 def _before_fork() -> None:

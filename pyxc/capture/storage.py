@@ -87,6 +87,8 @@ class Storage:
             pending.add(self)
         if self.version is not None:
             self.version = Version()
+            if node is not None:
+                node.weight = weakref.ref(self)
         if node is not None and layout is not None:
             node.strides = layout[1]
         self.node = node

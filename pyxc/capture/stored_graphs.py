@@ -33,15 +33,21 @@ def key_of(skeleton: Skeleton) -> str:
     return cache.key_of(skeleton.digest, dtype, _toolchain(config.target))
 
 
-def load(key: str) -> list[Stored]:
+def load(key: str) -> list[Stored] | None:
+    """An empty list says that an earlier process ended before its compile did."""
     entry = cache.load(key, "graph")
-    return pickle.loads(entry) if entry else []
+    return pickle.loads(entry) if entry else None
+
+
+def note_wanted(key: str) -> None:
+    if load(key) is None:
+        cache.store(key, pickle.dumps([]), "graph", warns=False)
 
 
 def save(key: str, new: Stored) -> None:
     """Of two processes that save at once one may lose its program, and compiles it again."""
-    others = [each for each in load(key) if _identity(each) != _identity(new)]
-    cache.store(key, pickle.dumps([*others, new][-_MAX_PROGRAMS:]), "graph")
+    others = [each for each in load(key) or () if _identity(each) != _identity(new)]
+    cache.store(key, pickle.dumps([*others, new][-_MAX_PROGRAMS:]), "graph", warns=False)
 
 
 def _identity(stored: Stored) -> object:

@@ -4,13 +4,24 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import host, layouts, lazy_bits, plain_copies, scheduler, torch_internals, views
+from pyxc import tally
+from pyxc.capture import (
+    callers,
+    host,
+    layouts,
+    lazy_bits,
+    plain_copies,
+    scheduler,
+    torch_internals,
+    views,
+)
 from pyxc.capture.cut_points import step
 from pyxc.capture.recorder import Recorder
 from pyxc.capture.storage import is_on_device, lock, storage_of
 from pyxc.lower.aten.promotion import IR_DTYPES
 from pyxc.lower.aten.registry import aten, required_lowering
 
+_READ_BY_NUMPY = (torch.float32, torch.int64, torch.bool, torch.float64, torch.int32)
 _record_copy = Recorder(aten.copy_.default, required_lowering(aten.copy_.default))
 _record_conversion = Recorder(aten._to_copy.default, required_lowering(aten._to_copy.default))
 _composite_to_copy = torch_internals.composite_kernel(aten._to_copy.default)
@@ -34,7 +45,10 @@ def copy_(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torc
             held = storage_of(source)
             assert held.node is not None
             assert held.layout is not None
-            storage_of(target).assign(held.node, held.layout)
+            # With a node of its own, a copy is told from the original in every later graph.
+            storage_of(target).assign(
+                held.node.twin() if held.node.buffer else held.node, held.layout
+            )
         else:
             _record_copy(target, source)
     return target
@@ -67,8 +81,17 @@ def to_copy(tensor: torch.Tensor, **options: Any) -> Any:
 
 
 def item(tensor: torch.Tensor) -> Any:
-    with lock, torch_internals.plain_cpu():
-        return host.read(tensor).item()
+    with lock:
+        storage, dtype = storage_of(tensor), tensor.dtype
+        # A loss or a flag is a whole storage, and numpy reads it without any of PyTorch's calls.
+        if dtype in _READ_BY_NUMPY and storage.size == dtype.itemsize and not tensor.is_neg():
+            scheduler.compute(storage)
+            node = storage.node
+            if node and node.buffer and node.type.dtype is IR_DTYPES[dtype] and tensor.numel():
+                tally.count_at("host_reads", callers.line())
+                return node.buffer.array.item()
+        with torch_internals.plain_cpu():
+            return host.read(tensor).item()
 
 
 def _upload(target: torch.Tensor, source: Any) -> None:

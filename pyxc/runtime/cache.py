@@ -40,7 +40,7 @@ def load(key: str, kind: str = "program") -> bytes | None:
     return program if hashlib.sha256(program).digest() == digest else None
 
 
-def store(key: str, program: bytes, kind: str = "program") -> None:
+def store(key: str, program: bytes, kind: str = "program", warns: bool = True) -> None:
     path = _path(key, kind)
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}")
     try:
@@ -52,7 +52,8 @@ def store(key: str, program: bytes, kind: str = "program") -> None:
     except OSError as error:
         with contextlib.suppress(OSError):
             draft.unlink()
-        warn_once(f"pyxc cannot write to its cache in {config.cache_dir}: {error.strerror}")
+        if warns:
+            warn_once(f"pyxc cannot write to its cache in {config.cache_dir}: {error.strerror}")
 
 
 @contextlib.contextmanager

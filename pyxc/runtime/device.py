@@ -14,7 +14,7 @@ import numpy as np
 from pyxc.errors import PyxcError
 from pyxc.runtime import threads
 from pyxc.runtime.bindings import rt
-from pyxc.runtime.buffers import Block, Buffer, pool, size_class
+from pyxc.runtime.buffers import Block, Buffer, pool
 
 # A larger workspace is given back once this many runs in a row have used under half of it.
 _SMALL_WORKSPACE = 256 << 20
@@ -83,7 +83,8 @@ class Host(Device):
         if size > held or (self._idle_runs > _IDLE_RUNS and held > _SMALL_WORKSPACE):
             # The old one goes first, to make room.
             self._workspace, self._idle_runs = Block(1), 0
-            self._workspace = _new_workspace(size)
+            require_memory(size)
+            self._workspace = Block(size)
         return self._workspace.handle(self._hal)
 
     def _executor(self, thread_count: int) -> tuple[Any, Any]:
@@ -99,14 +100,13 @@ class Host(Device):
         return self._executors[thread_count]
 
 
-def _new_workspace(size: int) -> Block:
+def require_memory(size: int) -> None:
     """The system promises memory that it does not have, and kills the process that then uses it."""
     if size > _SMALL_WORKSPACE:
         import psutil
 
         if size > (free := psutil.virtual_memory().available):
             raise MemoryError(f"a program's temporaries take {size:,} bytes, and {free:,} are free")
-    return Block(size_class(size))
 
 
 host = functools.cache(Host)

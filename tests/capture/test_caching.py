@@ -161,3 +161,18 @@ def test_weights_are_not_bound_beside_their_gradients(compiled, sources):
         pyxc.sync()
     assert sources
     assert not any("flow.parameter" in text for text in sources)
+
+
+def test_a_foreach_call_is_one_node_unless_its_tensors_overlap(dev):
+    def steps(device):
+        x, y = randn(3).to(device), randn(3, seed=1).to(device)
+        torch._foreach_div_([x, y], [2.0, 4.0])
+        torch._foreach_add_([x, y], [y, x], alpha=2)
+        torch._foreach_mul_([x, x[1:]], 3)
+        return x, y, torch._foreach_norm([x, y]), torch._foreach_div([x, y], [0.0, -0.0])
+
+    assert_matches_cpu(steps, dev)
+    tensors = [randn(size).to(dev) for size in (2, 3, 4)]
+    torch._foreach_addcmul_(tensors, *[torch._foreach_neg(tensors)] * 2, [0.5] * 3)
+    assert len({storage_of(each).node.operands[0] for each in tensors}) == 1
+    assert storage_of(tensors[0]).node.operands[0].scalars == (0.5,)

@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import pyxc
-from pyxc import pipeline
-from pyxc.capture import families
+from pyxc import pipeline, program
+from pyxc.capture import families, speculation
 from tests.helpers import CPU, assert_matches_cpu, assert_same, count, randint, randn
 from tools.models import GPT, classification_loss
 
@@ -63,14 +63,14 @@ def check_random_program(seed, device, length, count):
     rng = random.Random(seed)
     steps = rng.choices(STEPS, k=length)
 
-    def program(place, a, b, c, d, n):
+    def run(place, a, b, c, d, n):
         x, y = randn(a, b, seed=seed).to(place), randn(c, d, seed=seed + 1).to(place)
         for step in steps:
             x = step(x, y, n)
         return x.cpu()
 
     for numbers in shapes_for(rng, count):
-        assert_same(program(device, *numbers), program(CPU, *numbers), f"{seed} at {numbers}")
+        assert_same(run(device, *numbers), run(CPU, *numbers), f"{seed} at {numbers}")
 
 
 @pytest.mark.parametrize("first", range(0, 120, 30))
@@ -116,11 +116,11 @@ def test_a_transformer_trains_on_any_batch_size_and_length(mode, request, explai
     shapes = [(rng.randint(2, 6), rng.randint(2, 20)) for _ in range(12)]
     batches = [(randint(11, *each), randint(11, *each, seed=1)) for each in shapes]
 
-    def program(device):
+    def run(device):
         torch.manual_seed(0)
         return trained(GPT(11, 32, width=16, heads=2, layers=1), batches, device)
 
-    assert_matches_cpu(program, request.getfixturevalue(mode))
+    assert_matches_cpu(run, request.getfixturevalue(mode))
     assert programs_made(capsys) == 2
 
 
@@ -144,16 +144,16 @@ def test_a_cnn_trains_on_any_image_size(mode, request, explained, capsys):
     shapes = [(2, 21, 30), (3, 36, 23), (2, 27, 27), (4, 40, 33), (2, 22, 45), (3, 31, 24)]
     batches = [(randn(b, 1, h, w), randint(6, b)) for b, h, w in shapes]
 
-    def program(device):
+    def run(device):
         torch.manual_seed(0)
         return trained(Images(), batches, device)
 
-    assert_matches_cpu(program, request.getfixturevalue(mode))
+    assert_matches_cpu(run, request.getfixturevalue(mode))
     assert programs_made(capsys) <= 3
 
 
 def test_a_growing_cache_needs_one_program(compiled):
-    def program(device):
+    def run(device):
         keys, results = randn(2, 3, 8).to(device), []
         for token in range(12):
             query = randn(2, 1, 8, seed=token).to(device)
@@ -161,8 +161,41 @@ def test_a_growing_cache_needs_one_program(compiled):
             results.append(((query @ keys.mT).softmax(-1) @ keys).cpu())
         return results
 
-    assert_matches_cpu(program, compiled)
+    assert_matches_cpu(run, compiled)
     assert count("compiles") == 2
+
+
+@pytest.mark.parametrize("turns_at", [None, 9])
+def test_a_decoding_loop_starts_its_next_program_early(turns_at, compiled, monkeypatch):
+    monkeypatch.setattr(program, "_MAX_COST_FOR_ONE_THREAD", 0)
+    used, counted = [], speculation.counted
+    monkeypatch.setattr(speculation, "counted", lambda run: used.append(1) or counted(run))
+
+    def decode(device):
+        table, keys, tokens = randn(14, 80).to(device), randn(2, 80).to(device), []
+        for at in range(14):
+            # The guess is wrong where the loop breaks its pattern, and after its last turn.
+            query = (keys[-1] + table[0 if at == turns_at else at]).tanh()
+            keys = torch.cat([keys, ((keys @ query).softmax(0) @ keys)[None]])
+            tokens.append(keys[-1].argmax().item())
+        return tokens, keys
+
+    assert_matches_cpu(decode, compiled)
+    assert len(used) >= 4
+    assert count("executions") == 14
+
+
+def test_a_guess_never_reads_past_a_table(compiled, monkeypatch):
+    monkeypatch.setattr(program, "_MAX_COST_FOR_ONE_THREAD", 0)
+    started, uncounted = [], speculation._uncounted
+    monkeypatch.setattr(
+        speculation, "_uncounted", lambda run, x: started.append(x[-1].shape) or uncounted(run, x)
+    )
+    table = randn(40, 80).to(compiled)
+    for length in range(4, 40, 5):
+        assert_same(table[:length].sum(0).cpu(), randn(40, 80)[:length].sum(0))
+    pyxc.sync(wait=True)
+    assert max(started) == (39,)
 
 
 def test_a_captured_graph_takes_any_size(dev, explained, capsys):
@@ -195,24 +228,24 @@ def test_the_explanation_names_the_sizes_or_the_obstacle(dev, explained, capsys)
 
 
 def test_auto_compiles_one_program_for_all_sizes(auto):
-    def program(device, sizes):
+    def run(device, sizes):
         return [(randn(size, 3).to(device) * size).sum(0).cpu() for size in sizes]
 
-    program(auto, range(2, 6))
+    run(auto, range(2, 6))
     pyxc.sync(wait=True)
-    assert_same(program(auto, range(6, 12)), program(CPU, range(6, 12)))
+    assert_same(run(auto, range(6, 12)), run(CPU, range(6, 12)))
     assert [count(name) for name in ("compiles", "replays", "executions")] == [1, 4, 6]
 
 
 @pytest.mark.parametrize("execution", ["auto", "compiled"])
 def test_a_stored_program_is_found_by_structure(execution, compiled, monkeypatch):
-    def program(device, *sizes):
+    def run(device, *sizes):
         return [randn(size, 3).to(device).sin().sum(0).cpu() for size in sizes]
 
-    program(compiled, 2, 3)
+    run(compiled, 2, 3)
     families.forget_all()
     pyxc.metrics.reset()
     monkeypatch.setenv("PYXC_EXECUTION", execution)
     monkeypatch.setattr(pipeline, "optimize", None)
-    assert_same(program(compiled, 9), program(CPU, 9))
+    assert_same(run(compiled, 9), run(CPU, 9))
     assert [count(name) for name in ("compiles", "replays", "executions")] == [0, 0, 1]

@@ -121,10 +121,11 @@ def test_closed_over_tensors_are_read_and_written(auto):
 
 def test_gradients_accumulate_across_calls(auto):
     def program(device):
-        weight, seen = nn.Parameter(randn(3).to(device)), []
-        step, _ = jitted(lambda x: (weight * x.to(device)).square().sum().backward(), device)
+        # Its gradient is a transposed view.
+        weight, seen = nn.Parameter(randn(2, 3).to(device)), []
+        step, _ = jitted(lambda x: F.linear(x.to(device), weight).square().sum().backward(), device)
         for turn in range(12):
-            step(randn(3, seed=turn))
+            step(randn(4, 3, seed=turn))
             seen.append(weight.grad.clone())
             weight.grad = None if turn % 3 == 2 else weight.grad
         return seen

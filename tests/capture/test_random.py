@@ -126,3 +126,14 @@ def test_bad_parameters_raise_after_good_ones(dev):
     ):
         with pytest.raises(RuntimeError, match="expects"):
             draw()
+
+
+@pytest.mark.parametrize("chance", [0.1, 0.5, 1.0])
+def test_a_replayed_dropout_is_exactly_its_lowering(chance, auto, monkeypatch):
+    results = []
+    for execution in ("auto", "reference"):
+        monkeypatch.setenv("PYXC_EXECUTION", execution)
+        torch.manual_seed(-(2**40) - 5)
+        x = torch.linspace(-1, 1, 70_000).view(700, 100).to(auto).T
+        results.append([each.cpu() for each in torch.native_dropout(x, chance, True)])
+    assert all(map(torch.equal, *results))

@@ -53,3 +53,14 @@ def test_the_views_of_an_exported_graph(target, compiled):
     graph, _ = lowered_export(Views(), x)
     results, _ = Program(graph, target).bind([])([Buffer.copy_of(x.numpy())])
     assert_same([torch.tensor(each.array) for each in results], Views()(x))
+
+
+@pytest.mark.parametrize("mode", ["dev", "compiled"])
+@pytest.mark.parametrize(("k", "largest"), [(1, True), (5, False), (20, True)])
+def test_top_k_of_long_rows_follows_a_stable_sort(k, largest, mode, request):
+    device = request.getfixturevalue(mode)
+    for length in (3001, 3500, 4007):
+        x = randn(2, length).mul(4).round()
+        x[0, [7, 900, 2999]] = torch.tensor([float("nan"), float("inf"), -float("inf")])
+        wanted = x.sort(dim=1, descending=largest, stable=True)
+        assert_same(x.to(device).topk(k, largest=largest), [each[:, :k] for each in wanted])

@@ -45,6 +45,7 @@ class Function:
         self._known: dict[Hashable, list[_Known]] = {}
         self._where = _definition_of(function)
         self._strikes = self._runs_in_a_row = 0
+        self._has_had_fault = False
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -141,7 +142,8 @@ class Function:
             outputs = [each.detach().clone() for each in tensors]
         results = [_OUTPUT if any(x is each for x in tensors) else each for each in results]
         del tensors
-        capture = Capture(watch, given, outputs, first_draw, self._where)
+        capture = Capture(watch, given, outputs, first_draw, self._where, self._has_had_fault)
+        self._has_had_fault |= bool(capture.fault)
         # After a backward pass, a loss is only a number.
         needs_grad = [each and not capture.has_backward_pass for each in needs_grad]
         known = _Known(capture, results, None if result_tree.is_leaf() else result_tree, needs_grad)

@@ -37,6 +37,8 @@ class _Value(NamedTuple):
     layout: Layout
     size: int
     is_contiguous: bool
+    # The sizes, strides and offset of a tensor that sees the storage in another way.
+    view: Any = None
 
 
 class Entry(NamedTuple):
@@ -56,14 +58,20 @@ class Capture:
         outputs: Sequence[torch.Tensor],
         first_draw: int,
         where: str,
+        collects: bool,
     ) -> None:
-        """`given` has each argument's storage and its node at the start."""
+        """`given` has each argument's storage and its node at the start.
+
+        With `collects`, the slow garbage collector decides whether a tensor is really kept.
+        """
         self.guards, self._tape, self._where = watch.guards, watch.tape, where
         self.is_confirmed = False
         self.has_backward_pass = bool(pending.backward_passes)
         grads = [(p, old, p.grad) for p, old in watch.parameters.values() if watch.uses_gradients]
         new_grads = [new for _, old, new in grads if new is not None and new is not old]
-        self.fault = _escape(watch, {*map(storage_of, [*outputs, *new_grads]), *dict(given)})
+        self.fault = _escape(
+            watch, {*map(storage_of, [*outputs, *new_grads]), *dict(given)}, collects
+        )
 
         roots = [each.node for each in pending.storages() if each.node and not each.node.buffer]
         recorded = Trace(roots, pending.checks)
@@ -80,7 +88,7 @@ class Capture:
         def value_of(tensor: torch.Tensor) -> _Value:
             held, layout = storage_of(tensor), layouts.layout_of(tensor)
             if held.node and held.layout != layout:
-                self.fault = "leaves a gradient that is a view of a larger tensor"
+                return value(held, held.layout)._replace(view=_geometry_of(tensor))
             return value(held, layout)
 
         self._outputs = list(map(value_of, outputs))
@@ -96,14 +104,14 @@ class Capture:
             s: value(s, s.layout) for s, (first, _) in watch.state.items() if s.node is not first
         }
 
-        owners = {storage_of(old): p for p, old, _ in grads if old is not None}
+        owners = {storage_of(old): (p, _geometry_of(old)) for p, old, _ in grads if old is not None}
         self._sources: list[_Source] = []
         self._writes: list[tuple[int, _Value]] = []
         for held, (first, layout) in watch.state.items():
             if first in copies.made or held in written:
                 self._writes += [(len(self._sources), written[held])] if held in written else []
                 find = (
-                    functools.partial(_grad_of, owners[held])
+                    functools.partial(_grad_of, *owners[held])
                     if held in owners
                     else weakref.ref(held)
                 )
@@ -260,14 +268,16 @@ def tensor_with(value: _Value, buffers: dict[Node, Buffer]) -> torch.Tensor:
     tensor = new_tensor(value.layout, value.size, value.is_contiguous)
     if value.node:
         storage_of(tensor).restore(value.node.twin(buffers[value.node]), value.layout)
-    return tensor
+    return tensor.as_strided_(*value.view) if value.view else tensor
 
 
-def _grad_of(parameter: torch.Tensor) -> Storage | None:
+def _geometry_of(tensor: torch.Tensor) -> Any:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+def _grad_of(parameter: torch.Tensor, geometry: Any) -> Storage | None:
     grad = parameter.grad
-    if grad is None or layouts.layout_of(grad) != storage_of(grad).layout:
-        return None
-    return storage_of(grad)
+    return storage_of(grad) if grad is not None and _geometry_of(grad) == geometry else None
 
 
 def _bytes_of(leaf: Node) -> bytes:
@@ -275,9 +285,9 @@ def _bytes_of(leaf: Node) -> bytes:
     return leaf.buffer.array.tobytes()
 
 
-def _escape(watch: Watch, accounted: set[Storage]) -> str | None:
+def _escape(watch: Watch, accounted: set[Storage], collects: bool) -> str | None:
     """A tensor that the body keeps in a list or an attribute would not be made again."""
-    if not accounted.issuperset(watch.made):
+    if collects and not accounted.issuperset(watch.made):
         gc.collect()
     line = next((line for held, line in watch.made.items() if held not in accounted), None)
     return line and f"keeps a tensor that it makes at {line}; return it, or write it in place"

@@ -1,4 +1,4 @@
-"""A rough measure of how long a graph takes."""
+"""A rough measure of how long a graph takes, and of how much memory it needs."""
 
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim, product
@@ -12,6 +12,19 @@ _MULTIPLY_ADDS_IN_AN_OP = 4
 def cost_of(graph: Graph) -> Dim:
     """In elementwise ops on one element. A loop's body counts once."""
     return sum(_cost(node) for node in graph.walk() if node.op not in _FREE)
+
+
+def large_temporaries(graph: Graph) -> list[Dim]:
+    """The bytes of each value that no kernel can avoid storing, and that may dwarf its operands."""
+    sizes: set[Dim] = set()
+    for node in graph.walk():
+        if node.op is prims.attention:
+            query, key, *_ = node.operands
+            # The scores, and their exponentials.
+            sizes.add(2 * product(query.shape[:-1]) * key.shape[-2] * (query.dtype.bits // 8))
+        elif node.op is prims.matmul:
+            sizes.add(node.result.size * (node.result.dtype.bits // 8))
+    return list(sizes)
 
 
 def _cost(node: Node) -> Dim:
