@@ -114,6 +114,7 @@ class Family:
         found = None if config.dump_dir else stored_graphs.load(self._disk_key)
         self._was_wanted = found == []
         for stored in found or ():
+            stored.standing.reopen()
             self._add((True, stored.weights), Variant(stored.signature, stored))
 
     def _note(self, kind: _Kind, trace: Trace) -> tuple[Sample, str]:

@@ -20,6 +20,9 @@ from pyxc.program import Binary, Program, Runner
 from pyxc.runtime.buffers import Buffer
 from pyxc.settings import config
 
+# Other processes may have given some back by then.
+_SECONDS_TO_RETRY_MEMORY = 300
+
 
 class Variant:
     """It has a `program`, a `stored` one that is not loaded yet, or else a `compile_failure`."""
@@ -33,7 +36,7 @@ class Variant:
         self.has_differed = False
         self._timeout = config.compile_timeout
         # The product of the symbols at which the program could not get its memory.
-        self._too_large = math.inf
+        self._too_large, self._retry_at = math.inf, 0.0
 
     @classmethod
     def built(cls, draft: Draft, weights: tuple[int, ...], compiles: bool) -> "Variant":
@@ -74,12 +77,13 @@ class Variant:
         """Why `auto` does not use the program for these sizes."""
         if self.standing.is_retired:
             return "replayed, which is faster than its program"
-        if math.prod(symbols.values()) >= self._too_large:
+        if math.prod(symbols.values()) >= self._too_large and time.monotonic() < self._retry_at:
             return "replayed, since its program needs too much memory"
         return None
 
     def note_lack_of_memory(self, symbols: Mapping[str, int]) -> None:
         self._too_large = math.prod(symbols.values())
+        self._retry_at = time.monotonic() + _SECONDS_TO_RETRY_MEMORY
 
     def give_up(self, reason: str) -> None:
         self.program, self.stored, self.compile_failure = None, None, reason

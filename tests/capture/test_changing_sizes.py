@@ -152,6 +152,21 @@ def test_a_cnn_trains_on_any_image_size(mode, request, explained, capsys):
     assert programs_made(capsys) <= 3
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+@pytest.mark.parametrize("factor", [1.1, 2, 0.5])
+def test_resizing_and_its_gradient_take_any_size(mode, factor, dev, allow_fallback):
+    def run(device):
+        results = []
+        for shape in [(12, 14), (17, 22), (25, 11), (5, 6), (31, 13)]:
+            x = randn(2, 2, *shape).to(device).requires_grad_()
+            y = F.interpolate(x, scale_factor=factor, mode=mode)
+            y.backward(randn(*y.shape).to(device))
+            results.append([y.detach().cpu(), x.grad.cpu()])
+        return results
+
+    assert_matches_cpu(run, dev)
+
+
 def test_a_growing_cache_needs_one_program(compiled):
     def run(device):
         keys, results = randn(2, 3, 8).to(device), []

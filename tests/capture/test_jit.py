@@ -1,7 +1,10 @@
 import copy
+import operator
 import random
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -151,6 +154,51 @@ def test_views_and_written_arguments(auto):
     assert_same(data, torch.arange(24.0).view(6, 4) * 2)
     with pytest.raises(pyxc.PyxcError, match="under another name"):
         pyxc.jit(lambda x, y: x.add_(1) + y)(data, data)
+    with pytest.raises(pyxc.PyxcError, match="under another name"):
+        pyxc.jit(lambda x, y: x.add_(1) + y)(*[torch.ones(2)] * 2)
+    with pytest.raises(pyxc.PyxcError, match="changes a list"):
+        pyxc.jit(lambda state: state.append(1))([data])
+
+
+def test_state_that_the_code_reaches_by_name_is_guarded(auto):
+    class Agent:
+        shift = 1.0
+
+        def __init__(self):
+            self.target, self.norm = nn.Linear(2, 2).to(auto), nn.BatchNorm1d(2).eval().to(auto)
+            self.settings = SimpleNamespace(weights={"loss": [2.0]}, rates=np.ones(2))
+
+        def error(self, x):
+            scale = self.settings.weights["loss"][0] * float(self.settings.rates[1])
+            return self.norm(self.target(x)) * scale + Agent.shift
+
+        @torch.no_grad()
+        def __call__(self, x):
+            return self.error(x)
+
+    agent, x = Agent(), randn(3, 2).to(auto)
+    function, kept = pyxc.jit(agent), [agent.target, agent.norm.running_mean.data]
+    changes = [
+        lambda: None,
+        lambda: setattr(agent, "target", nn.Linear(2, 2).to(auto)),
+        lambda: setattr(Agent, "shift", 2.0),
+        lambda: operator.setitem(agent.settings.weights["loss"], 0, 3.0),
+        lambda: operator.setitem(agent.settings.rates, 1, 0.5),
+        lambda: setattr(agent.norm.running_mean, "data", kept[1] + 1),
+    ]
+    for change in changes:
+        change()
+        for _ in range(3):
+            assert_same(function(x), agent(x).cpu())
+    assert_same(copy.deepcopy(function)(x), agent(x).cpu())
+    assert function.target is agent.target
+
+
+def test_an_argument_that_keeps_changing_gives_one_warning(auto):
+    function = pyxc.jit(lambda x, step: x + 1)
+    with pytest.warns(UserWarning, match="keeps running.*an argument") as caught:
+        _ = [function(torch.ones(1), step) for step in range(70)]
+    assert len(caught) == 1
 
 
 def test_a_failed_check_changes_nothing(auto):
@@ -168,11 +216,16 @@ def line():
 
 KEPT, TICKS, ON_HOST = [], iter(range(2, 1000)), torch.tensor(2.0)
 SCHEDULE = torch.optim.lr_scheduler.StepLR(torch.optim.SGD([torch.zeros(1)], 1), 1)
+GENERATOR, GROUP = np.random.default_rng(0), SCHEDULE.optimizer.param_groups[0]
 BAD_BODIES = [
     (lambda x: x * x.sum().item(), "value on the host", line()),
     (lambda x: x[x > 0], "value on the host", line()),
     (lambda x: x * ON_HOST, "CPU tensor from outside", line()),
     (lambda x: x + torch.rand(2).to(x.device), "random numbers on the host", line()),
+    (lambda x: x * ON_HOST.tolist(), "CPU tensor from outside", line()),
+    (lambda x: x * (GENERATOR.random() < 0.99), "changes GENERATOR", line()),
+    (lambda x: GROUP.update(lr=GROUP["lr"] / 2), "changes GROUP.lr", line()),
+    (lambda x: SimpleNamespace(y=x * 2), "a tuple, a list or a dict", line()),
     (lambda x: x * random.random(), "random numbers on the host", line()),
     (lambda x: x * next(TICKS), "computes other of aten.mul.Tensor in Python", line()),
     (lambda x: x.new_tensor([next(TICKS)]) + x, "Python values that change", line()),

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from pyxc.capture import callers, checking, layouts, plain_copies, rng, scheduler
 from pyxc.capture.jit.captures import Capture, Entry, tensor_with
+from pyxc.capture.jit.guards import is_same
 from pyxc.capture.jit.watching import Watch
 from pyxc.capture.nodes import Node
 from pyxc.capture.storage import NAME, Storage, is_on_device, lock, new_tensor, storage_of
@@ -19,11 +21,19 @@ from pyxc.ir.passes.subexpressions import exact_key
 from pyxc.runtime.buffers import Buffer
 from pyxc.settings import config
 
-_MAX_KEYS = 1024
+# A key keeps its arguments alive, other than the inputs.
+_MAX_SETTINGS = 32
+_MAX_LAYOUTS = 1024
 _MAX_CAPTURES_FOR_A_KEY = 8
 # The first runs of a step differ, as it makes gradients and an optimizer's state.
 _STRIKES = 3
 _RUNS_BEFORE_A_WARNING = 64
+
+
+class _Key(NamedTuple):
+    # All of a call but its inputs' sizes, strides and dtypes.
+    settings: Hashable
+    layouts: Hashable
 
 
 class _Known(NamedTuple):
@@ -42,10 +52,18 @@ class Function:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         # The least recently made comes first.
-        self._known: dict[Hashable, list[_Known]] = {}
+        self._known: dict[Hashable, dict[Hashable, list[_Known]]] = {}
         self._where = _definition_of(function)
         self._strikes = self._runs_in_a_row = 0
         self._has_had_fault = False
+
+    def __getattr__(self, name: str) -> Any:
+        """A wrapped module keeps its methods."""
+        return getattr(vars(self).get("_function"), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts with no captures, which are of the original's tensors."""
+        return Function, (self._function,)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -58,10 +76,10 @@ class Function:
             leaves, tree = (args, None) if is_flat else pytree.tree_flatten((args, kwargs))
             tensors = [each for each in leaves if _is_input(each)]
             inputs = list(map(self._dense, tensors))
-            key = (tree, _modes(), *map(layouts.layout_of, inputs), *map(_key_of, leaves))
+            key = _Key((tree, _modes(), *map(_key_of, leaves)), (*map(layouts.layout_of, inputs),))
             scheduler.settle()
             try:
-                candidates = self._known.get(key, ())
+                candidates = self._known.get(key.settings, {}).get(key.layouts, ())
             except TypeError as error:
                 raise JitError(f"pyxc.jit takes tensors, and values that hash: {error}") from None
             for known in candidates:
@@ -99,7 +117,7 @@ class Function:
 
     def _run_body(
         self,
-        key: Hashable,
+        key: _Key,
         leaves: Sequence[Any],
         tree: Any,
         inputs: list[torch.Tensor],
@@ -108,7 +126,7 @@ class Function:
         expected = None
         if earlier and earlier[0].capture.is_confirmed and config.check:
             capture, buffers = earlier[0].capture, list(map(_buffer_of, inputs))
-            expected = capture.expected_outputs(capture.compute(earlier[1], buffers))
+            expected = capture.outputs(capture.compute(earlier[1], buffers))
         tensors = [each for each in leaves if _is_input(each)]
         known, outputs, copies = self._captured(leaves, tree, inputs)
         capture = known.capture
@@ -116,30 +134,36 @@ class Function:
         self._require_apart(capture, capture.storages(), tensors)
         for at in capture.written_arguments:
             tensors[at].detach().copy_(copies[at])
-        difference = earlier and _difference(*earlier, known)
+        difference = capture.fault or (earlier and _difference(*earlier, known))
         if expected is not None and (found := difference or _first_gap(expected, outputs)):
             callers.warn(
                 f"pyxc.jit would be wrong to skip the function at {self._where}: it {found}"
             )
-        self._remember(key, known, earlier and earlier[0], capture.fault or difference)
+        self._remember(key, known, earlier and earlier[0], difference)
         return _result(known, outputs)
 
     def _captured(
         self, leaves: Sequence[Any], tree: Any, inputs: list[torch.Tensor]
     ) -> tuple[_Known, list[torch.Tensor], list[torch.Tensor]]:
         """Runs the body on copies of the inputs, so that none is taken for a tensor of its own."""
-        watch, first_draw = Watch(), rng.counter()[1]
+        watch = Watch(self._function, [each for each in leaves if not torch.is_tensor(each)])
+        first_draw = rng.counter()[1]
         copies = [_copy_of(each) for each in inputs]
         given = [(storage_of(each), storage_of(each).node) for each in copies]
         unused = iter(copies)
         leaves = [next(unused) if _is_input(each) else each for each in leaves]
         args, kwargs = pytree.tree_unflatten(leaves, tree) if tree else (leaves, {})
-        watch.guards.add_function(self._function, [e for e in leaves if not torch.is_tensor(e)])
-        with watch.running(self._where):
+        with watch.running():
             results, result_tree = pytree.tree_flatten(self._function(*args, **kwargs))
             tensors = [x for x in results if isinstance(x, torch.Tensor) and is_on_device(x)]
             needs_grad = [each.requires_grad for each in tensors]
             outputs = [each.detach().clone() for each in tensors]
+        after, later_tree = pytree.tree_flatten((args, kwargs)) if tree else (leaves, None)
+        if later_tree != tree or not all(map(operator.is_, after, leaves)):
+            raise JitError(
+                f"the function at {self._where} changes a list or a dict that it is passed, which "
+                "pyxc.jit cannot do again; return the new values"
+            )
         results = [_OUTPUT if any(x is each for x in tensors) else each for each in results]
         del tensors
         capture = Capture(watch, given, outputs, first_draw, self._where, self._has_had_fault)
@@ -150,12 +174,16 @@ class Function:
         return known, outputs, copies
 
     def _remember(
-        self, key: Hashable, known: _Known, earlier: _Known | None, fault: str | None
+        self, key: _Key, known: _Known, earlier: _Known | None, fault: str | None
     ) -> None:
-        candidates = [each for each in self._known.pop(key, []) if each is not earlier]
-        self._known[key] = [known, *candidates][:_MAX_CAPTURES_FOR_A_KEY]
-        if len(self._known) > _MAX_KEYS:
-            del self._known[next(iter(self._known))]
+        by_layouts = self._known.pop(key.settings, {})
+        is_new_size = bool(by_layouts) and key.layouts not in by_layouts
+        candidates = [each for each in by_layouts.pop(key.layouts, []) if each is not earlier]
+        self._known[key.settings] = by_layouts
+        by_layouts[key.layouts] = [known, *candidates][:_MAX_CAPTURES_FOR_A_KEY]
+        for table, most in ((self._known, _MAX_SETTINGS), (by_layouts, _MAX_LAYOUTS)):
+            if len(table) > most:
+                del table[next(iter(table))]
         if earlier and not fault:
             known.capture.is_confirmed = True
             known.capture.inherit(earlier.capture)
@@ -163,16 +191,20 @@ class Function:
             self._strikes = self._strikes + 1 if fault else 0
         if self._strikes >= _STRIKES:
             raise JitError(f"pyxc.jit cannot skip the function at {self._where}, which {fault}")
-        self._runs_in_a_row += bool(candidates) and not config.check
+        self._runs_in_a_row += not (is_new_size or earlier)
         if self._runs_in_a_row == _RUNS_BEFORE_A_WARNING:
-            changed = next(candidates[0].capture.guards.changes(), "a tensor or a hyperparameter")
+            changes = (name for each in candidates[:1] for name in each.capture.guards.changes())
+            changed = next(changes, "an argument, a tensor or a hyperparameter")
             callers.warn(f"pyxc.jit keeps running the function at {self._where}: {changed} changes")
 
     def _require_apart(
         self, capture: Capture, state: Sequence[Storage | None], tensors: Sequence[torch.Tensor]
     ) -> None:
         """The body saw copies, and so would not see a write through another name."""
-        storages = [storage_of(each) if is_on_device(each) else None for each in tensors]
+        storages: list[Any] = [
+            storage_of(each) if is_on_device(each) else each.untyped_storage().data_ptr()
+            for each in tensors
+        ]
         for at, held in enumerate(storages):
             if at in capture.written_arguments:
                 is_shared = storages.count(held) > 1 or held in state
@@ -208,11 +240,7 @@ def _result(known: _Known, outputs: list[torch.Tensor]) -> Any:
 def _difference(old: _Known, entry: Entry, new: _Known) -> str | None:
     if found := old.capture.difference(entry, new.capture):
         return found
-    pairs = zip(old.leaves, new.leaves, strict=False)
-    is_same = all(
-        a is b or (not torch.is_tensor(a) and exact_key(a) == exact_key(b)) for a, b in pairs
-    )
-    if not is_same or old.tree != new.tree:
+    if old.tree != new.tree or not all(map(is_same, old.leaves, new.leaves)):
         return "returns a value that changes and is not a tensor on the device"
     return None
 

@@ -26,6 +26,8 @@ class _Source(NamedTuple):
     """A storage from outside: one that the function closes over, or a parameter's gradient."""
 
     find: Callable[[], Storage | None]
+    # The same in two runs that use the same storage, or the same parameter's gradient.
+    identity: object
     layout: Layout | None
     leaf: Node | None
 
@@ -69,7 +71,7 @@ class Capture:
         self.has_backward_pass = bool(pending.backward_passes)
         grads = [(p, old, p.grad) for p, old in watch.parameters.values() if watch.uses_gradients]
         new_grads = [new for _, old, new in grads if new is not None and new is not old]
-        self.fault = _escape(
+        self.fault = watch.fault or _escape(
             watch, {*map(storage_of, [*outputs, *new_grads]), *dict(given)}, collects
         )
 
@@ -115,7 +117,14 @@ class Capture:
                     if held in owners
                     else weakref.ref(held)
                 )
-                self._sources.append(_Source(find, layout, copies.made.get(first)))
+                self._sources.append(
+                    _Source(
+                        find,
+                        id(owners[held][0]) if held in owners else find,
+                        layout,
+                        copies.made.get(first),
+                    )
+                )
         self._arguments = [copies.made.get(first) for _, first in given]
         self._inputs = [*filter(None, self._arguments), *(s.leaf for s in self._sources if s.leaf)]
         inputs = set(self._inputs)
@@ -125,6 +134,7 @@ class Capture:
         parameters = [each for each, _ in watch.parameters.values()]
         self._written_parameters = [each for each in parameters if storage_of(each) in written]
         self._parameters, self._with_grads = parameters, [p for p, _, _ in grads]
+        self._tensors = [each for each in watch.tensors.values() if each[0]() is not None]
         self._parameter_facts = self._facts([old for _, old, _ in grads])
         self._flags = [
             (m, m.training) for m, was in self.guards.modules.items() if m.training != was
@@ -141,8 +151,11 @@ class Capture:
         facts = self._facts(list(map(_GRAD, self._with_grads)))
         if facts != self._parameter_facts or not self.guards.hold():
             return None
+        for reference, address in self._tensors:
+            if (tensor := reference()) is not None and tensor.data_ptr() != address:
+                return None
         storages = []
-        for find, layout, _ in self._sources:
+        for find, _, layout, _ in self._sources:
             if (held := find()) is None or held.layout != layout:
                 return None
             storages.append(held)
@@ -161,7 +174,7 @@ class Capture:
             for leaf, buffer in zip(self._arguments, arguments, strict=True):
                 if leaf:
                     leaf.buffer = buffer
-            for (_, _, leaf), held in zip(self._sources, storages, strict=True):
+            for (*_, leaf), held in zip(self._sources, storages, strict=True):
                 if leaf and held.node:
                     leaf.buffer = held.node.buffer
             buffers = {
@@ -193,7 +206,7 @@ class Capture:
         for module, flag in self._flags:
             module.training = flag
         self._scalars.advance()
-        return [tensor_with(each, buffers) for each in self._outputs]
+        return self.outputs(buffers)
 
     def storages(self) -> list[Storage | None]:
         return [each.find() for each in self._sources]
@@ -201,7 +214,7 @@ class Capture:
     def writes(self, source: int) -> bool:
         return any(at == source for at, _ in self._writes)
 
-    def expected_outputs(self, buffers: dict[Node, Buffer]) -> list[torch.Tensor]:
+    def outputs(self, buffers: dict[Node, Buffer]) -> list[torch.Tensor]:
         return [tensor_with(each, buffers) for each in self._outputs]
 
     def difference(self, entry: Entry, later: "Capture") -> str | None:
@@ -226,9 +239,8 @@ class Capture:
         self._tape.untried &= earlier._tape.untried & same
 
     def _identities(self) -> list[Any]:
-        place = self._trace.places.get
-        sources = [(getattr(s.find, "args", [s.find])[0], place(s.leaf)) for s in self._sources]  # type: ignore[arg-type]
-        return [(id(each) if torch.is_tensor(each) else each, at) for each, at in sources]
+        places = self._trace.places
+        return [(each.identity, each.leaf and places.get(each.leaf)) for each in self._sources]
 
     def _facts(self, grads: Sequence[torch.Tensor | None]) -> list[Any]:
         """`.data` can give a parameter other memory, and leave the old alive."""
@@ -290,4 +302,7 @@ def _escape(watch: Watch, accounted: set[Storage], collects: bool) -> str | None
     if collects and not accounted.issuperset(watch.made):
         gc.collect()
     line = next((line for held, line in watch.made.items() if held not in accounted), None)
-    return line and f"keeps a tensor that it makes at {line}; return it, or write it in place"
+    return line and (
+        f"keeps a tensor that it makes at {line}; write it in place, or return it, alone or in "
+        "a tuple, a list or a dict"
+    )

@@ -14,16 +14,24 @@ from torch.overrides import TorchFunctionMode
 from pyxc.capture import arguments, callers, scheduler, storage, torch_internals
 from pyxc.capture.jit.guards import Guards
 from pyxc.capture.jit.hyperparameters import Tape, Traced
+from pyxc.capture.jit.reaching import Walk
 from pyxc.capture.nodes import Node, next_serial
 from pyxc.capture.storage import Layout, Storage, is_on_device, storage_of
 from pyxc.errors import JitError
 
 _GRAD = torch.Tensor.grad
+_DRAWS = "draws random numbers on the host; draw them on the device, or pass them as a tensor"
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, function: Any, arguments: Sequence[Any]) -> None:
         self.guards, self.tape = Guards(), Tape()
+        self._may_draw = Walk(self.guards, function, arguments).may_draw
+        # Why the run could not be done again without the body, if that shows only afterwards.
+        self.fault: str | None = None
+        # The other tensors from outside, and their addresses, which `.data` can change.
+        self.tensors: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
+        self._stepping: str | None = None
         # The storages from outside, with the node and the layout that each had at first.
         self.state: dict[Storage, tuple[Node | None, Layout | None]] = {}
         # The storages made inside, with the line that made each.
@@ -37,15 +45,15 @@ class Watch:
         self._on_host: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @contextlib.contextmanager
-    def running(self, where: str) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         randomness = _host_random_states()
         with (
             optimizers.register_optimizer_step_pre_hook(self._before_step),
-            optimizers.register_optimizer_step_post_hook(lambda *_: self.tape.after_step()),
+            optimizers.register_optimizer_step_post_hook(self._after_step),
             torch.nn.modules.module.register_module_forward_pre_hook(self._before_forward),
             torch_internals.watching_modules(self.guards.add_module),
             _refusing_schedulers(),
-            scheduler.holding_back(_refuse_read),
+            scheduler.holding_back(self._refuse_read),
             _Calls(self),
             _Ops(self),
         ):
@@ -53,11 +61,9 @@ class Watch:
                 yield
             finally:
                 self.tape.finish()
-        if randomness != _host_random_states():
-            raise JitError(
-                f"the function at {where} draws random numbers on the host, which pyxc.jit would "
-                "draw only once; draw them on the device, or pass them as a tensor"
-            )
+        # Another thread may have drawn them, so the code must be able to as well.
+        if self._may_draw and randomness != _host_random_states():
+            self.fault = _DRAWS
 
     def note_tensor(self, tensor: torch.Tensor) -> None:
         if not is_on_device(tensor) or tensor.untyped_storage().data_ptr() >= self._first_address:
@@ -67,6 +73,8 @@ class Watch:
             # Two storages may share a node, and only one of them be written between calls.
             held.node = held.node and held.node.twin()
             self.state[held] = held.node, held.layout
+        if not (tensor.requires_grad or id(tensor) in self.tensors):
+            self.tensors[id(tensor)] = weakref.ref(tensor), tensor.data_ptr()
         is_parameter = tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
         if is_parameter and id(tensor) not in self.parameters:
             if tensor.is_leaf:
@@ -82,25 +90,43 @@ class Watch:
         is_new = op is torch.ops.aten.lift_fresh.default
         for tensor in arguments.tensors_in(given):
             self.note_tensor(tensor)
-            if tensor.is_cpu and not self._is_constant(tensor, is_new):
-                _refuse("uses a CPU tensor from outside; pass it in, or move it to the device")
+            self.require_constant(tensor, is_new)
         results = run()
         for tensor in arguments.tensors_in(results):
-            if tensor.is_cpu:
+            if tensor.is_cpu and torch.Tag.nondeterministic_seeded in op.tags:
+                _refuse(_DRAWS)
+            elif tensor.is_cpu:
                 self._on_host.add(tensor.untyped_storage())
             elif is_on_device(tensor) and (held := storage_of(tensor)) not in self.state:
                 self.made.setdefault(held, callers.line())
         return results
 
-    def _is_constant(self, tensor: torch.Tensor, is_new: bool) -> bool:
+    def require_constant(self, tensor: torch.Tensor, is_new: bool = False) -> None:
+        if not tensor.is_cpu or self.tape.holds_count(tensor):
+            return
         memory = tensor.untyped_storage()
         # A tensor over numpy's memory cannot be resized.
-        is_inside = memory.resizable() if is_new else memory in self._on_host
-        return is_inside or self.tape.holds_count(tensor)
+        if not (memory.resizable() if is_new else memory in self._on_host):
+            self._refuse("uses a CPU tensor from outside; pass it in, or move it to the device")
+
+    def _refuse_read(self) -> None:
+        self._refuse(
+            "needs a tensor's value on the host; return the tensor and read it outside, or give a "
+            "distribution validate_args=False"
+        )
+
+    def _refuse(self, what: str) -> None:
+        """The user cannot change what an optimizer does."""
+        _refuse(f"steps {self._stepping}, which computes on the host" if self._stepping else what)
 
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        self._stepping = type(optimizer).__name__
         with torch_internals.plain_cpu():
             self.tape.before_step(optimizer, self.guards)
+
+    def _after_step(self, *_: object) -> None:
+        self._stepping = None
+        self.tape.after_step()
 
     def _before_forward(self, module: torch.nn.Module, _: object) -> None:
         self.guards.add_module(module)
@@ -122,6 +148,8 @@ class _Calls(TorchFunctionMode):
         watch.uses_gradients |= getattr(function, "__self__", None) is _GRAD or name == "backward"
         if name in ("item", "__float__") and args[0].is_cpu and watch.tape.holds_count(args[0]):
             return watch.tape.count(args[0])
+        if name in ("tolist", "numpy", "__array__"):
+            watch.require_constant(args[0])
         first, result = next_serial(), function(*args, **kwargs or {})
         parts = (x for each in given for x in (each if type(each) in (list, tuple) else [each]))
         if traced := [each for each in parts if isinstance(each, Traced)]:
@@ -146,10 +174,6 @@ def _refuse(what: str) -> NoReturn:
     raise JitError(f"pyxc.jit cannot skip a function that, at {callers.line()}, {what}")
 
 
-def _refuse_read() -> None:
-    _refuse("needs a tensor's value on the host; return the tensor, and read it outside")
-
-
 @contextlib.contextmanager
 def _refusing_schedulers() -> Iterator[None]:
     def refuse(*args: Any, **kwargs: Any) -> None:
@@ -170,5 +194,4 @@ def _refusing_schedulers() -> Iterator[None]:
 
 def _host_random_states() -> list[Any]:
     _, keys, position, *_ = np.random.get_state()
-    of_torch = torch.get_rng_state().numpy().tobytes()
-    return [random.getstate(), of_torch, np.asarray(keys).tobytes(), position]
+    return [random.getstate(), np.asarray(keys).tobytes(), position]

@@ -15,7 +15,7 @@ def fill(out: Out, old: Value, new: Operand) -> Value:
     return ops.broadcast_to(cast(new, out.dtype), out.shape)
 
 
-# The device builds factories from `empty` and `fill_`. These serve decompositions and exports.
+# The device builds factories from `empty` and `fill_`. These serve captured graphs.
 @lowering(
     aten.zero.default,
     aten.zeros.default,

@@ -11,6 +11,7 @@ from pyxc.errors import Unsupported
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Value
+from pyxc.ir.shape_env import assume_less
 from pyxc.ir.types import Shape, static
 from pyxc.lower.aten import symbolic_resize
 from pyxc.lower.aten.promotion import cast, widen
@@ -170,6 +171,16 @@ def _resize_by_factors(method: Method, out: Out, x: Value, size: object, *how: A
 def _resize_backward(
     method: Method, out: Out, grad: Value, size: object, source_size: object, *how: Any
 ) -> Value:
+    if method is _cubic and any(how[1:]):
+        # The CPU's gradient ignores the scales if no size changes, unlike its forward pass.
+        if grad.shape == out.shape:
+            return grad
+        if not any(
+            assume_less(*s)
+            for pair in zip(grad.shape, out.shape, strict=True)
+            for s in (pair, pair[::-1])
+        ):
+            raise Unsupported("it is not known whether the image changes its size")
     maps = _maps(method, out.shape, grad.shape, out.math, how, backward=True)
     return cast(transpose_all(widen(grad), maps), out.dtype)
 
