@@ -36,16 +36,20 @@ class Trainer:
         self.model, self.text, self.device = model.to(device), text, device
         self.optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
         self.schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, steps)
+        # After its first few calls this runs as one program, and its Python is skipped.
+        self.learn = self._learn if device.type == "cpu" else pyxc.jit(self._learn)
 
-    def step(self) -> float:
-        starts = torch.randint(len(self.text) - CONTEXT, (BATCH, 1))
-        batch = self.text[starts + torch.arange(CONTEXT + 1)].long().to(self.device)
+    def _learn(self, batch: torch.Tensor) -> torch.Tensor:
         loss = classification_loss(self.model(batch[:, :-1]), batch[:, 1:])
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
+        return loss
+
+    def step(self) -> float:
+        starts = torch.randint(len(self.text) - CONTEXT, (BATCH, 1))
+        loss = self.learn(self.text[starts + torch.arange(CONTEXT + 1)].long())
         self.schedule.step()
-        # Reading the loss ends the step: forward, backward and update run as one program.
         return loss.item()
 
     def seconds_per_step(self) -> float:
@@ -61,7 +65,6 @@ class Trainer:
 def sample(model: GPT, device: torch.device, length: int) -> str:
     characters = list(PROMPT.encode())
     for _ in range(length):
-        # A window of fixed size lets every character use the same program.
         logits = model(torch.tensor([characters[-CONTEXT:]], device=device))[0, -1]
         characters.append(int(torch.multinomial((logits / 0.6).softmax(0).cpu(), 1)))
     return bytes(characters).decode()

@@ -32,6 +32,7 @@ COMMANDS = {
         rf"MLP training.* {SPEED_UP} (?s:.*)Recording an op takes",
     ),
     "python -m tools.benchmark_auto": ("expressions", r"the first takes [\d.]+ s; 11 more"),
+    "python -m tools.benchmark_scripts": ("--help", "q_learning_jit"),
     "python -m tools.benchmark_ir": ("--ops=100 --rounds=1", "(?i)pars"),
     "pip install .": (f"{OFFLINE} --dry-run", "Would install pyxc"),
     "pip install 'iree": (f"{OFFLINE} --dry-run", "already satisfied: iree-base-runtime"),

@@ -5,7 +5,7 @@ import pytest
 from examples import pretrained
 from tests.helpers import run_python
 from tests.test_models import bert
-from tools import benchmark, benchmark_export
+from tools import benchmark, benchmark_export, benchmark_scripts
 
 
 @pytest.mark.slow
@@ -27,3 +27,19 @@ def test_the_export_benchmark_prints_a_row(monkeypatch):
     results = {side: {"rounds": each} for side, each in rounds.items()}
     monkeypatch.setattr(benchmark, "measure", lambda *_: results)
     assert benchmark_export.speed_row("minilm", 1).endswith("| 4.00 | 2.00 | 0.50 |")
+
+
+def test_the_script_benchmark_warms_its_cache_and_compares_results(monkeypatch):
+    def runs(*results):
+        counters = {"executions": 9, "replays": 1}
+        times = [(10, False), (20, True), (8, True), (5, False), (10, False)]
+        made = (
+            benchmark_scripts.Run(t, {"loss": [x]}, counters, c)
+            for (t, c), x in zip(times, results, strict=True)
+        )
+        monkeypatch.setattr(benchmark_scripts, "run", lambda *_: next(made))
+        return benchmark_scripts.row(benchmark_scripts.SCRIPTS["gnn"])
+
+    assert runs(1, 1, 1, 1, 1)[1:] == ["10, 10", "0.50", "2.00", "90%"]
+    with pytest.raises(SystemExit, match="loss differ"):
+        runs(1, 1, 2, 1, 1)

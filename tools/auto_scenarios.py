@@ -1,18 +1,18 @@
 """What `tools.benchmark_auto` runs in each side's process. None of it calls `pyxc.sync()`."""
 
 import functools
-import mmap
+import itertools
 import random
 import time
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 
+import psutil
 import torch
 
 import pyxc
 from pyxc import tally
 from tools import models
+from tools.scripts import paragraphs
 
 EXPRESSIONS = [
     lambda x: x * 2 + 1,
@@ -35,7 +35,6 @@ class Side:
 
 
 def start(mode: str, cache: str) -> None:
-    warnings.filterwarnings("ignore", "pyxc keeps meeting new graphs")
     if mode != "eager":
         pyxc.config.execution, pyxc.config.cache_dir, pyxc.config.fallback = mode, cache, "error"
         Side.device = pyxc.device()
@@ -60,19 +59,36 @@ def print_expressions() -> list[float]:
     return [seconds_for(functools.partial(show, each)) for each in EXPRESSIONS]
 
 
-def generate(dtype: str) -> tuple[float, list[int]]:
-    """The first call's time, and its 50 greedy tokens."""
+def generate() -> tuple[int, int]:
+    """The compiles after five prompts, and after ten."""
     import transformers
 
     transformers.logging.disable_progress_bar()
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(Side.device)
-    chat = [{"role": "user", "content": "Explain how a compiler works."}]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
-    begin = time.perf_counter()
-    tokens = model.generate(**prompt.to(Side.device), max_new_tokens=50, do_sample=False).tolist()
-    return time.perf_counter() - begin, tokens[0]
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    tokenizer, compiles = transformers.AutoTokenizer.from_pretrained(name), []
+    model.to(Side.device)
+    for text in paragraphs(10):
+        prompt = tokenizer(text, return_tensors="pt").to(Side.device)
+        model.generate(**prompt, max_new_tokens=12, do_sample=False)
+        compiles.append(counter("compiles"))
+    return compiles[4], compiles[-1]
+
+
+def serve_shapes(count: int) -> int:
+    """How far the resident memory grows, when every request has a new shape."""
+    model = torch.nn.TransformerEncoderLayer(32, 2, 64, 0.0, batch_first=True).eval()
+    model.to(Side.device)
+    sizes = []
+    with torch.no_grad():
+        for shape in random.sample(list(itertools.product(range(1, 61), range(1, 201))), count):
+            model(torch.randn(*shape, 32).to(Side.device)).cpu()
+            sizes.append(resident_bytes())
+    return sizes[-1] - sizes[0]
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def trainer(model: torch.nn.Module) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
@@ -93,17 +109,26 @@ def gpt_step() -> Callable[..., torch.Tensor]:
     return trainer(models.GPT(vocabulary=256, context=128, width=256, heads=4, layers=4))
 
 
-def train_gpt(steps: int, has_random_lengths: bool = False) -> list[float]:
+def train_gpt(steps: int) -> list[float]:
     """Each step's time. The last includes waiting for all the work."""
     step, times = gpt_step(), []
     for left in reversed(range(steps)):
-        batch = torch.randint(256, (2, 8, random.randint(32, 128) if has_random_lengths else 128))
+        batch = torch.randint(256, (2, 8, 128))
         begin = time.perf_counter()
         loss = step(*batch)
         if not left:
             loss.item()
         times.append(time.perf_counter() - begin)
     return times
+
+
+def train_gpt_on_any_size() -> tuple[int, int]:
+    """The compiles after 100 steps on random batch sizes and lengths, and after 200."""
+    step, compiles = gpt_step(), []
+    for _ in range(200):
+        step(*torch.randint(256, (2, random.randint(1, 8), random.randint(8, 128)))).item()
+        compiles.append(counter("compiles"))
+    return compiles[99], compiles[-1]
 
 
 def train_gpt_until_compiled(most_seconds: float) -> list[float]:
@@ -122,5 +147,5 @@ def train_mlp_keeping_losses(*marks: int) -> list[int]:
     for mark in marks:
         while len(losses) < mark:
             losses.append(step(torch.randn(64, 784), torch.randint(10, (64,))))
-        sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
+        sizes.append(resident_bytes())
     return sizes

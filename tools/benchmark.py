@@ -30,6 +30,7 @@ WARM_UP_CALLS = 3
 SECONDS_PER_ROUND = 0.3
 FEWEST_CALLS, MOST_CALLS = 3, 40
 TOLERANCE = 1e-4
+ONLY_FOR = {"onnx_runtime": "inference", "jit": "training"}
 # Idle worker threads spin for a while, and must not take cores from the next side.
 SETTLE_SECONDS = 0.1
 
@@ -141,8 +142,8 @@ def main() -> None:
     options, results = parse_arguments(), {}
     for name in options.workloads:
         print(f"Running {name}", file=sys.stderr)
-        is_inference = WORKLOADS[name].kind == "inference"
-        sides = [side for side in options.sides if is_inference or side != "onnx_runtime"]
+        kind = WORKLOADS[name].kind
+        sides = [side for side in options.sides if ONLY_FOR.get(side, kind) == kind]
         results[name] = measure(name, sides, options.rounds)
         if options.json:
             options.json.write_text(json.dumps(results))

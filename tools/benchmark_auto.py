@@ -2,8 +2,8 @@
 
     python -m tools.benchmark_auto [SCENARIO...]
 
-Each side runs in a process of its own, and only one works at a time. `generation` downloads
-SmolLM2-135M-Instruct. `memory` needs Linux.
+Each side runs in a process of its own, and only one works at a time. `changing_sizes` downloads
+SmolLM2-135M-Instruct.
 """
 
 import argparse
@@ -49,20 +49,6 @@ def expressions() -> str:
     return f"the first takes {first:.2f} s; {len(later)} more {median:.1f} ms, at most {worst:.1f}"
 
 
-def generation() -> str:
-    findings = []
-    for dtype in ("auto", "float32"):
-        runs = []
-        for mode in ("eager", "auto") * 2:
-            with side(mode) as call:
-                runs.append(call(scenarios.generate, dtype))
-        if len({tuple(tokens) for _, tokens in runs}) > 1:
-            raise SystemExit(f"generation: the tokens differ, with dtype={dtype}")
-        eager, ours = (statistics.mean(seconds for seconds, _ in runs[at::2]) for at in (0, 1))
-        findings.append(f"dtype={dtype}: {ours:.1f} s, {ours / eager:.2f} times the CPU's time")
-    return "; ".join(findings)
-
-
 def warm_up() -> str:
     with side("eager") as eager, side("auto") as ours, side("compiled") as compiled:
         before = eager(scenarios.train_gpt, 20)
@@ -81,15 +67,24 @@ def warm_up() -> str:
     )
 
 
-def random_lengths() -> str:
-    with side("eager") as eager, side("auto") as ours:
-        rounds = [
-            [sum(call(scenarios.train_gpt, 25, True)) for call in (eager, ours)]
-            for _ in range(ROUNDS)
-        ]
-        compiles = ours(scenarios.counter, "compiles")
-    theirs, total = map(sum, zip(*rounds, strict=True))
-    return f"{25 * ROUNDS} steps take {total / theirs:.2f} times eager's time; {compiles} compiles"
+def changing_sizes() -> str:
+    findings = []
+    for title, work in (
+        ("training", scenarios.train_gpt_on_any_size),
+        ("generate()", scenarios.generate),
+    ):
+        with side("compiled") as ours:
+            early, late = ours(work)
+        findings.append(f"{title} makes {late} compiles, {late - early} in its second half")
+    return "; ".join(findings)
+
+
+def server() -> str:
+    growths = []
+    for mode in ("eager", "auto"):
+        with side(mode) as call:
+            growths.append(call(scenarios.serve_shapes, 4000) / 2**20)
+    return "4,000 shapes add {:.0f} MB in eager, and {:.0f} MB on the device".format(*growths)
 
 
 def memory() -> str:
@@ -99,7 +94,7 @@ def memory() -> str:
     return f"{early / 2**20:.0f} MB at step 500, {late / 2**20:.0f} MB at step 10,000: {growth}"
 
 
-SCENARIOS = {f.__name__: f for f in (expressions, generation, warm_up, random_lengths, memory)}
+SCENARIOS = {f.__name__: f for f in (expressions, warm_up, changing_sizes, server, memory)}
 
 
 def main() -> None:

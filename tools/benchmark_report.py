@@ -15,8 +15,11 @@ TITLES = {
     "on_device": "pyxc, compile",
     "on_cpu_tensors": "pyxc, compile, CPU tensors",
     "lazy": "pyxc, device alone",
+    "jit": "pyxc.jit",
 }
-COLOURS = dict(zip(TITLES, ["#8c8c8c", "#c9c9c9", "#0b5cad", "#5aa0e0", "#e08a1e"], strict=True))
+COLOURS = dict(
+    zip(TITLES, ["#8c8c8c", "#c9c9c9", "#0b5cad", "#5aa0e0", "#e08a1e", "#a85a00"], strict=True)
+)
 
 
 def ratios(sides: dict[str, dict[str, Any]], side: str, against: str = "eager") -> list[float]:

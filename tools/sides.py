@@ -65,6 +65,12 @@ def lazy(workload: Workload) -> Step:
     return workload.step_on(pyxc.device())
 
 
+def jit(workload: Workload) -> Step:
+    import pyxc
+
+    return workload.step_on(pyxc.device(), prepare_step=pyxc.jit)
+
+
 def export(model: nn.Module, x: torch.Tensor, folder: Path, dynamic: bool) -> None:
     import pyxc
 
@@ -86,7 +92,9 @@ def exported(workload: Workload, dynamic: bool = False) -> Step:
     return workload.step_on(CPU, load)
 
 
-SIDES = {f.__name__: f for f in (eager, inductor, onnx_runtime, on_device, on_cpu_tensors, lazy)}
+SIDES = {
+    f.__name__: f for f in (eager, inductor, onnx_runtime, on_device, on_cpu_tensors, lazy, jit)
+}
 EXPORTS = {"static": exported, "dynamic": functools.partial(exported, dynamic=True)}
 
 

@@ -26,6 +26,7 @@ class Workload(NamedTuple):
         device: torch.device,
         prepare: Callable[[nn.Module], Any] = lambda model: model,
         prepare_update: Callable[[Any], Any] = lambda update: update,
+        prepare_step: Callable[[Any], Any] = lambda step: step,
     ) -> Step:
         """One step, from inputs on the host to a result on the host. The rest may compile."""
         torch.manual_seed(0)
@@ -40,15 +41,15 @@ class Workload(NamedTuple):
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
         update = prepare_update(optimizer.step)
 
-        def train() -> torch.Tensor:
-            inputs, targets = next(batches)
+        @prepare_step
+        def train(inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
             loss = models.classification_loss(run(inputs.to(device)), targets.to(device))
             loss.backward()
             update()
             optimizer.zero_grad()
-            return loss.detach().cpu()
+            return loss.detach()
 
-        return train
+        return lambda: train(*next(batches)).cpu()
 
 
 class FirstOutput(nn.Module):
