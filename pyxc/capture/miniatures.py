@@ -24,6 +24,7 @@ Shape = tuple[int, ...]
 
 _PRIMES = (2, 3, 5, 7, 11, 13, 17)
 _MAX_RANK = 6
+_SEQUENCES = ("src", "query", "key", "value", "mask")
 _MAX_TEMPLATES = 256
 # Beside the ops that PyTorch tags as pointwise or as reductions.
 _UNIFORM_OPS = frozenset(
@@ -82,6 +83,29 @@ class _Attention(_Scale):
         return (batch, shape[1], *rest)
 
 
+class _Sequences(_Scale):
+    """For a whole layer of `nn.Transformer`: only the batch and the length shrink."""
+
+    def __init__(self, named: dict[str, Any], sizes: set[int]) -> None:
+        shapes = [named[name].shape for name in _SEQUENCES if named.get(name) is not None]
+        super().__init__(
+            named, {n for each in shapes for n in each[: 2 if len(each) == 3 else None]}
+        )
+
+    def shrink(self, name: str, shape: Sequence[int]) -> Shape:
+        if name not in _SEQUENCES:
+            return tuple(shape)
+        if len(shape) != (2 if name == "mask" else 3) and (name, len(shape)) != ("mask", 4):
+            raise _NoMiniature
+        fixed = {3: 2, 4: 1}.get(len(shape))
+        return tuple(n if axis == fixed else self.small(n, n) for axis, n in enumerate(shape))
+
+    def grow(self, position: int, shape: Shape) -> Shape:
+        """The second result holds attention's weights."""
+        fixed = 1 if len(shape) == 4 else None if position else 2
+        return tuple(n if axis == fixed or n < 2 else self.large[n] for axis, n in enumerate(shape))
+
+
 class _Windows(_Scale):
     """An image loses whole strides, until the window has two or three places along each axis."""
 
@@ -116,6 +140,8 @@ class _Windows(_Scale):
 _SCALES: dict[str, type[_Scale]] = {
     "cat": _Concatenation,
     "_scaled_dot_product_flash_attention_for_cpu": _Attention,
+    "_transformer_encoder_layer_fwd": _Sequences,
+    "_native_multi_head_attention": _Sequences,
     "convolution": _Windows,
     "max_pool2d_with_indices": _Windows,
     "avg_pool2d": _Windows,

@@ -39,9 +39,9 @@ def test_an_optimizers_step_ends_the_graph(auto):
 
 def test_reading_the_loss_does_not_repeat_the_forward_pass(auto, monkeypatch):
     ran, run_node = [], replay.run_node
-    monkeypatch.setattr(replay, "run_node", lambda n, *x: ran.append(n.call.op) or run_node(n, *x))
+    monkeypatch.setattr(replay, "run_node", lambda n, *x: ran.append(n.call) or run_node(n, *x))
     assert_matches_cpu(lambda device: train(device, 3, read_loss=True), auto)
-    assert [op.name for op in ran].count("aten.tanh") == 3
+    assert [call.op.name for call in ran if type(call) is not int].count("aten.tanh") == 3
     assert hits() == [3, 3]
 
 

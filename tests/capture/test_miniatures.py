@@ -111,6 +111,20 @@ def test_miniatures_agree_on_views_windows_and_gradients(dev, compared):
     }
 
 
+@torch.no_grad()
+def test_miniatures_agree_on_whole_transformer_layers(dev, compared):
+    layer = torch.nn.TransformerEncoderLayer(6, 2, 5, batch_first=True).eval().to(dev)
+    for batch, length in [(1, 4), (3, 3), (3, 6), (7, 1), (8, 5)]:
+        x, padding = randn(batch, length, 6).to(dev), (randn(batch, length) > 1).to(dev)
+        for masks in [(), (None, padding), (torch.eye(length, dtype=torch.bool).to(dev), padding)]:
+            layer(x, *masks)
+        for average in (True, False):
+            layer.self_attn(x, x, x, average_attn_weights=average)
+    served, wrong = compared
+    assert not wrong
+    assert sum("transformer" in str(each) for each in served) == 15
+
+
 def test_a_new_size_runs_no_kernel(dev, monkeypatch):
     def call(rows):
         return F.linear(randn(rows, 7).to(dev), randn(5, 7).to(dev)).softmax(1)

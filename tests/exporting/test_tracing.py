@@ -123,6 +123,6 @@ def test_ops_that_only_decompositions_serve(exported):
 
 
 def test_a_refused_layer_is_named(tmp_path):
-    model = nn.Sequential(nn.Identity(), nn.AdaptiveAvgPool1d(3))
+    model = nn.Sequential(nn.Identity(), nn.FractionalMaxPool2d(1, (1, 3)))
     with pytest.raises(pyxc.PyxcError, match="at the layer 1: "):
-        pyxc.export(model, (randn(2, 7),), tmp_path, dynamic_shapes=({1: Dim.DYNAMIC},))
+        pyxc.export(model, (randn(2, 2, 7),), tmp_path, dynamic_shapes=({2: Dim.DYNAMIC},))

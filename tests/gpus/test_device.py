@@ -19,7 +19,11 @@ CHECKS = [
 ]
 
 
-@pytest.mark.parametrize("checks", [["trains"], CHECKS], ids=["training", "memory and dtypes"])
+@pytest.mark.parametrize(
+    "checks",
+    [["trains"], ["takes_any_size"], CHECKS],
+    ids=["training", "sizes", "memory and dtypes"],
+)
 @pytest.mark.slow
 def test_the_device(gpu, checks):
     assert run_python("-m", "tests.gpus.on_a_gpu", gpu, *checks).split() == checks

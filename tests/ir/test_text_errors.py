@@ -79,7 +79,7 @@ def with_op(op):
         (lambda: with_op("my.op x=" + "[" * 100_000), "nest at most 64 deep"),
         (lambda: with_op("my.op x=" + "(" * 100_000), "nest at most 64 deep"),
         (lambda: with_op("my.op x=" + "-" * 100_000), "expected an integer or a symbol"),
-        (lambda: with_op("my.op x=a" + " floordiv 2" * 10_000), "32 levels of parentheses"),
+        (lambda: with_op("my.op x=a" + " floordiv b" * 10_000), "32 levels of parentheses"),
         (lambda: with_op("my.op x=1" + "*(a + b + c + d)" * 10_000), "at most 1,000 characters"),
         (lambda: with_op("my.op x=2" + "*2" * 10_000), "does not fit in 64 bits"),
         (lambda: with_op("my.op x=" + "9" * 100_000), "does not fit in 64 bits"),

@@ -12,7 +12,7 @@ WITH_NAN = POSITIVE.index_fill(1, torch.tensor([3]), NAN)
 
 FAILURES = {
     "inv": (linalg.inv, SINGULAR),
-    "inv of rank two": (linalg.inv, RANK_TWO),
+    "inv of rank two": (linalg.inv, torch.tensor([[4.0, 2, 1], [2, 2, 2], [2, 0, -1]])),
     "inv_ex": (lambda a: linalg.inv_ex(a, check_errors=True), SINGULAR),
     "solve": (lambda a: linalg.solve(a, a), SINGULAR),
     "solve_ex": (lambda a: linalg.solve_ex(a, a, check_errors=True), SINGULAR),

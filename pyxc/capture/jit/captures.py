@@ -12,6 +12,7 @@ import torch
 from pyxc.capture import explaining, layouts, scheduler
 from pyxc.capture.drafts import changed_scalars
 from pyxc.capture.families import family_of
+from pyxc.capture.jit.guards import Guards
 from pyxc.capture.jit.scalars import Scalars
 from pyxc.capture.jit.watching import Watch
 from pyxc.capture.nodes import Node
@@ -43,6 +44,12 @@ class _Value(NamedTuple):
     view: Any = None
 
 
+class _Gradient(NamedTuple):
+    parameter: torch.Tensor
+    old: torch.Tensor | None
+    new: torch.Tensor | None
+
+
 class Entry(NamedTuple):
     """How a call finds the state that a capture needs."""
 
@@ -69,11 +76,12 @@ class Capture:
         self.guards, self._tape, self._where = watch.guards, watch.tape, where
         self.is_confirmed = False
         self.has_backward_pass = bool(pending.backward_passes)
-        grads = [(p, old, p.grad) for p, old in watch.parameters.values() if watch.uses_gradients]
-        new_grads = [new for _, old, new in grads if new is not None and new is not old]
-        self.fault = watch.fault or _escape(
-            watch, {*map(storage_of, [*outputs, *new_grads]), *dict(given)}, collects
-        )
+        gradients = [_Gradient(p, old, p.grad) for p, old in watch.parameters.values()]
+        gradients = gradients if watch.uses_gradients else []
+        replaced = [each for each in gradients if each.new is not each.old]
+        results = [*outputs, *(each.new for each in replaced if each.new is not None)]
+        accounted = {*map(storage_of, results), *dict(given)}
+        self.fault = watch.fault or _escape(watch, accounted, collects) or _change(watch.guards)
 
         roots = [each.node for each in pending.storages() if each.node and not each.node.buffer]
         recorded = Trace(roots, pending.checks)
@@ -82,69 +90,54 @@ class Capture:
         self._trace = Trace(self._roots, list(map(copies.of, pending.checks)))
         self._scalars = Scalars(recorded, self._trace, watch, first_draw)
 
-        def value(held: Storage, layout: Layout | None) -> _Value:
-            assert layout is not None
-            is_contiguous = layout[1] == layouts.contiguous_strides(layout[0])
-            return _Value(held.node and copies.of(held.node), layout, held.size, is_contiguous)
-
-        def value_of(tensor: torch.Tensor) -> _Value:
-            held, layout = storage_of(tensor), layouts.layout_of(tensor)
-            if held.node and held.layout != layout:
-                return value(held, held.layout)._replace(view=_geometry_of(tensor))
-            return value(held, layout)
-
-        self._outputs = list(map(value_of, outputs))
-        self._new_grads = [
-            (p, new is not None and value_of(new)) for p, old, new in grads if new is not old
-        ]
+        self._outputs = list(map(copies.value_of, outputs))
+        self._new_grads = [(p, new is not None and copies.value_of(new)) for p, _, new in replaced]
         self.written_arguments = {
-            at: value(held, held.layout)
+            at: copies.value_in(held)
             for at, (held, first) in enumerate(given)
             if held.node is not first
         }
-        written = {
-            s: value(s, s.layout) for s, (first, _) in watch.state.items() if s.node is not first
-        }
-
-        owners = {storage_of(old): (p, _geometry_of(old)) for p, old, _ in grads if old is not None}
-        self._sources: list[_Source] = []
-        self._writes: list[tuple[int, _Value]] = []
-        for held, (first, layout) in watch.state.items():
-            if first in copies.made or held in written:
-                self._writes += [(len(self._sources), written[held])] if held in written else []
-                find = (
-                    functools.partial(_grad_of, *owners[held])
-                    if held in owners
-                    else weakref.ref(held)
-                )
-                self._sources.append(
-                    _Source(
-                        find,
-                        id(owners[held][0]) if held in owners else find,
-                        layout,
-                        copies.made.get(first),
-                    )
-                )
+        self._note_state(watch, gradients, copies)
         self._arguments = [copies.made.get(first) for _, first in given]
         self._inputs = [*filter(None, self._arguments), *(s.leaf for s in self._sources if s.leaf)]
-        inputs = set(self._inputs)
-        self._constants = [each for each in copies.leaves if each not in inputs]
         self._forget_inputs()
+        self._constants = [each for each in copies.leaves if each.buffer]
 
-        parameters = [each for each, _ in watch.parameters.values()]
-        self._written_parameters = [each for each in parameters if storage_of(each) in written]
-        self._parameters, self._with_grads = parameters, [p for p, _, _ in grads]
+        self._parameters = [each for each, _ in watch.parameters.values()]
+        self._with_grads = [each.parameter for each in gradients]
+        self._parameter_facts = self._facts([each.old for each in gradients])
         self._tensors = [each for each in watch.tensors.values() if each[0]() is not None]
-        self._parameter_facts = self._facts([old for _, old, _ in grads])
-        self._flags = [
-            (m, m.training) for m, was in self.guards.modules.items() if m.training != was
-        ]
-        if changed := [name for name in self.guards.changes() if not name.endswith(".training")]:
-            self.fault = self.fault or f"changes {changed[0]}, which only Python can do"
-        writes = dict(self._writes)
-        kept = {each.leaf: at for at, each in enumerate(self._sources) if at not in writes}
+        flags = self.guards.modules.items()
+        self._flags = [(module, module.training) for module, was in flags if module.training != was]
+
+    def _note_state(self, watch: Watch, gradients: Sequence[_Gradient], copies: "_Copies") -> None:
+        """Finds the storages from outside that the function reads or writes."""
+        written = {
+            s: copies.value_in(s) for s, (first, _) in watch.state.items() if s.node is not first
+        }
+        owners = {
+            storage_of(old): (p, _geometry_of(old)) for p, old, _ in gradients if old is not None
+        }
+        self._sources: list[_Source] = []
+        self._writes: list[tuple[int, _Value]] = []
+        kept: dict[Node, int] = {}
+        for held, (first, layout) in watch.state.items():
+            leaf = copies.made.get(first)
+            if held in written:
+                self._writes.append((len(self._sources), written[held]))
+            elif leaf:
+                kept[leaf] = len(self._sources)
+            else:
+                continue
+            if held in owners:
+                find = functools.partial(_grad_of, *owners[held])
+                self._sources.append(_Source(find, id(owners[held][0]), layout, leaf))
+            else:
+                self._sources.append(_Source(weakref.ref(held), weakref.ref(held), layout, leaf))
         leaves = enumerate([] if self.has_backward_pass else self._trace.leaves)
         self._may_be_weights = [(at, kept[leaf]) for at, leaf in leaves if leaf in kept]
+        parameters = (each for each, _ in watch.parameters.values())
+        self._written_parameters = [each for each in parameters if storage_of(each) in written]
 
     def enter(self) -> Entry | None:
         """None if the function would now do something else."""
@@ -275,6 +268,18 @@ class _Copies:
             self.leaves.append(self.made[node])
         return self.made[node]
 
+    def value_in(self, held: Storage, layout: Layout | None = None) -> _Value:
+        """`layout` serves for a storage that has none."""
+        layout = held.layout or layout
+        assert layout is not None
+        is_contiguous = layout[1] == layouts.contiguous_strides(layout[0])
+        return _Value(held.node and self.of(held.node), layout, held.size, is_contiguous)
+
+    def value_of(self, tensor: torch.Tensor) -> _Value:
+        layout = layouts.layout_of(tensor)
+        value = self.value_in(storage_of(tensor), layout)
+        return value if value.layout == layout else value._replace(view=_geometry_of(tensor))
+
 
 def tensor_with(value: _Value, buffers: dict[Node, Buffer]) -> torch.Tensor:
     tensor = new_tensor(value.layout, value.size, value.is_contiguous)
@@ -295,6 +300,12 @@ def _grad_of(parameter: torch.Tensor, geometry: Any) -> Storage | None:
 def _bytes_of(leaf: Node) -> bytes:
     assert leaf.buffer is not None
     return leaf.buffer.array.tobytes()
+
+
+def _change(guards: Guards) -> str | None:
+    """A call sets modules' `training` flags as the body did, but no other attribute."""
+    name = next((each for each in guards.changes() if not each.endswith(".training")), None)
+    return name and f"changes {name}, which only Python can do"
 
 
 def _escape(watch: Watch, accounted: set[Storage], collects: bool) -> str | None:

@@ -8,7 +8,8 @@ from tests.lower.cases import INTS, MASK, ROW, X, Y, grad
 
 SQUARES, TALL, SIDES = randn(2, 4, 4, seed=3), randn(2, 5, 3, seed=4), randn(2, 4, 3, seed=5)
 POSITIVE = SQUARES @ SQUARES.mT + torch.eye(4)
-SINGULAR = torch.tensor([[[1.0, 2], [3, 6]], [[0, 0], [0, 1]], [[1, 2], [-1, 5]]])
+# Its elimination rounds nothing, so every LAPACK finds the zero pivots.
+SINGULAR = torch.tensor([[[1.0, 2], [4, 8]], [[0, 0], [0, 1]], [[1, 2], [-1, 5]]])
 WITH_NAN = torch.tensor([[[NAN, 1], [2, 3]], [[2, 1], [NAN, 3]]])
 SCALES = torch.tensor([1e-200, 1e200], dtype=torch.float64)[:, None, None]
 
