@@ -15,7 +15,8 @@ STEPS, BATCH = 100, 8
 
 def main(device: torch.device) -> Results:
     tokenizer = AutoTokenizer.from_pretrained(NAME)
-    model = AutoModelForSequenceClassification.from_pretrained(NAME, num_labels=2).to(device)
+    # With the hub's kernels on, `train()` refuses a device that they do not know.
+    model = AutoModelForSequenceClassification.from_pretrained(NAME, use_kernels=False).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
     schedule = get_linear_schedule_with_warmup(optimizer, 10, STEPS)
     texts = paragraphs(STEPS * BATCH)
