@@ -21,7 +21,7 @@ from pyxc.ir.types import TensorType, bind_symbols
 from pyxc.lower.targets import REWRITES
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.compiler import compile_module
-from pyxc.runtime.device import require_memory
+from pyxc.runtime.device import Host, require_memory
 from pyxc.runtime.executable import Executable, Instance, index_of
 from pyxc.runtime.targets import TARGETS, Variant
 
@@ -169,6 +169,8 @@ def _evaluated(optimized: Graph) -> Callable[[Sequence[Buffer]], _Function]:
 
 def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
     executable = Executable(binary.code, TARGETS[binary.target])
+    if isinstance(executable.device, Host):
+        executable.device.checks_memory = True
     main, passed, results = executable.function(), binary.passed_types, binary.output_types
     symbolic = [at for at, type_ in enumerate(passed) if not type_.is_static]
     is_parallel_at_first = binary.is_parallel(dict.fromkeys(symbols_in(binary.cost), 1))

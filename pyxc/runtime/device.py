@@ -59,6 +59,9 @@ class Device(abc.ABC):
 class Host(Device):
     """The CPU, whose programs work in the buffers' own memory."""
 
+    # The check needs psutil, which an app that only loads modules may not have installed.
+    checks_memory = False
+
     def __init__(self) -> None:
         super().__init__()
         self._executors: dict[int, tuple[Any, Any]] = {}
@@ -83,7 +86,8 @@ class Host(Device):
         if size > held or (self._idle_runs > _IDLE_RUNS and held > _SMALL_WORKSPACE):
             # The old one goes first, to make room.
             self._workspace, self._idle_runs = Block(1), 0
-            require_memory(size)
+            if self.checks_memory:
+                require_memory(size)
             self._workspace = Block(size)
         return self._workspace.handle(self._hal)
 

@@ -3,6 +3,7 @@ import weakref
 import numpy as np
 
 from pyxc.runtime.buffers import Buffer, pool
+from tests.helpers import run_python
 
 
 def test_buffers_are_aligned_and_separate():
@@ -17,3 +18,11 @@ def test_freed_memory_is_reused_and_then_released():
     for _ in range(100):
         pool.age()
     assert memory() is None
+
+
+def test_a_large_workspace_needs_no_psutil_in_an_app():
+    program = (
+        "import sys; sys.modules['psutil'] = None; from pyxc.runtime.device import host; "
+        "print(host().workspace(300 << 20).byte_length() >> 20)"
+    )
+    assert run_python("-c", program).strip() == "300"
