@@ -26,6 +26,7 @@ _SMALL_BYTES = 256
 # A wrong guess delays the next step, so guesses that fail this soon are made more rarely.
 _HITS_WORTH_A_MISS = 8
 _SAME = "same"
+_COUNTER_DTYPES = (np.int64, np.float32, np.float64)
 
 Result = tuple[list[Buffer], Exception | None]
 
@@ -99,7 +100,7 @@ class Predictor:
     def _is_size(self, at: int) -> bool:
         return at >= len(self._inputs) - self._size_count
 
-    def _change(self, at: int, old: Buffer | None, new: Buffer) -> int | None:
+    def _change(self, at: int, old: Buffer | None, new: Buffer) -> float | None:
         """By how much a counter or a size has moved. None for any other difference."""
         if old is None:
             return None
@@ -107,9 +108,11 @@ class Predictor:
             return new.shape[0] - old.shape[0]
         if old.shape != new.shape or not _is_small(new):
             return None
-        if not new.shape and new.dtype == np.int64:
-            return int(new.array) - int(old.array)
-        return 0 if old.array.tobytes() == new.array.tobytes() else None
+        if old.array.tobytes() == new.array.tobytes():
+            return 0
+        # Floats count too: beam search divides by the length. The two zeros differ by nothing.
+        is_counter = not new.shape and new.dtype in _COUNTER_DTYPES
+        return (new.array.item() - old.array.item() or None) if is_counter else None
 
     def _predicted(self, at: int, origin: Any) -> Buffer | None:
         if type(origin) is tuple:
@@ -121,7 +124,7 @@ class Predictor:
         if self._is_size(at):
             length = last.shape[0] + origin
             return Buffer((length,), last.dtype) if length > 0 else None
-        number = int(last.array) + origin
+        number = last.array.item() + origin
         return Buffer.scalar(number, last.dtype) if abs(number) < 2**63 else None
 
 

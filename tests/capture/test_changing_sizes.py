@@ -191,7 +191,7 @@ def test_a_decoding_loop_starts_its_next_program_early(turns_at, compiled, monke
         for at in range(14):
             # The guess is wrong where the loop breaks its pattern, and after its last turn.
             query = (keys[-1] + table[0 if at == turns_at else at]).tanh()
-            keys = torch.cat([keys, ((keys @ query).softmax(0) @ keys)[None]])
+            keys = torch.cat([keys, ((keys @ query / (at + 1.0)).softmax(0) @ keys)[None]])
             tokens.append(keys[-1].argmax().item())
         return tokens, keys
 
