@@ -1,6 +1,7 @@
 """Finding the GPU to run on."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from pyxc.settings import config
 
 
 class Card(NamedTuple):
-    """Where the user names none, the first with the greatest `merit` is chosen."""
+    """Where the user names none, one of those with the greatest `merit` is chosen."""
 
     name: str
     features: frozenset[str]
@@ -29,6 +30,8 @@ class Api(NamedTuple):
     describe: Callable[[Any, dict[str, Any]], Card]
     # Makes the calling thread able to use the device.
     enter: Callable[[dict[str, Any]], None] = lambda _: None
+    # Runs before IREE looks for the driver.
+    prepare: Callable[[], None] = lambda: None
 
 
 class Choice(NamedTuple):
@@ -40,6 +43,7 @@ class Choice(NamedTuple):
 @functools.cache
 def chosen(api: Api) -> Choice:
     """By `config.gpu`, which is read once."""
+    api.prepare()
     try:
         driver = rt.create_hal_driver(api.driver)
         entries = driver.query_available_devices()
@@ -54,7 +58,11 @@ def chosen(api: Api) -> Choice:
 
 def pick(cards: list[Card], wanted: str | None) -> int:
     if wanted is None:
-        return max(range(len(cards)), key=lambda number: cards[number].merit)
+        merit = max(card.merit for card in cards)
+        best = [number for number, card in enumerate(cards) if card.merit == merit]
+        # `torchrun` numbers a machine's processes. If they outnumber the cards, they share them.
+        rank = os.environ.get("LOCAL_RANK", "")
+        return best[int(rank) % len(best) if rank.isdecimal() else 0]
     for number, card in enumerate(cards):
         if wanted == str(number) if wanted.isdigit() else wanted.lower() in card.name.lower():
             return number

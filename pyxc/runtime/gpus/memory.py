@@ -1,6 +1,5 @@
 """A GPU as a device. Tensors stay in its memory, and cross through a staging buffer when asked."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyxc import tally
+from pyxc import interrupts, tally
 from pyxc.errors import DeviceError, OutOfDeviceMemory
 from pyxc.runtime.bindings import rt, typed_view
 from pyxc.runtime.buffers import Array, Block, Buffer, Pool
@@ -21,6 +20,11 @@ _GRAIN = 16
 _USAGE = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.DISPATCH_STORAGE)
 _STAGING_TYPE = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
 _STAGING_USAGE = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.MAPPING)
+# Vulkan has one word for it. After any of these errors of CUDA's, its every call fails.
+_CUDA_FAULTS = """ILLEGAL_ADDRESS MISALIGNED_ADDRESS INVALID_ADDRESS_SPACE ILLEGAL_INSTRUCTION
+    INVALID_PC HARDWARE_STACK_ERROR ASSERT LAUNCH_FAILED LAUNCH_TIMEOUT ECC_UNCORRECTABLE
+    NVLINK_UNCORRECTABLE CONTAINED CONTEXT_IS_DESTROYED""".split()
+_LOSSES = ("DEVICE_LOST", *(f"CUDA_ERROR_{name}" for name in _CUDA_FAULTS))
 
 
 class _Region:
@@ -29,14 +33,18 @@ class _Region:
     __slots__ = ("_pool", "_size", "memory", "view")
 
     def __init__(self, pool: Pool[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.memory = None
         self._pool, self._size = pool, _rounded(math.prod(shape) * dtype.itemsize)
         self.memory = pool.take(self._size)
         self.view = typed_view(self.memory, shape, dtype)
 
+    @interrupts.uninterrupted
     def __del__(self) -> None:
-        if self.memory is not None:
-            self._pool.give(self.memory, self._size)
+        try:
+            memory = self.memory
+        except AttributeError:
+            # It got none, or its constructor was interrupted.
+            return
+        self._pool.give(memory, self._size)
 
 
 class _Result(Buffer):
@@ -74,7 +82,7 @@ class Gpu(Device):
         self._copies, self._copied = 0, self._hal.create_semaphore(0)
         self._staging = self._new_staging()
 
-    @contextlib.contextmanager
+    @interrupts.contextmanager
     def turn(self) -> Iterator[None]:
         with super().turn():
             self._enter()
@@ -186,7 +194,7 @@ class Gpu(Device):
 
 
 def is_loss(error: Exception) -> bool:
-    return "DEVICE_LOST" in str(error)
+    return any(word in str(error) for word in _LOSSES)
 
 
 def is_exhaustion(error: Exception) -> bool:
