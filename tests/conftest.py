@@ -8,6 +8,7 @@ from hypothesis import settings
 import pyxc
 from pyxc.errors import DeviceError
 from pyxc.runtime.targets import TARGETS
+from tests.gpus import checkers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,11 +17,13 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--target", default="cpu", help="the target of the device in these tests")
     parser.addoption("--require-vulkan", action="store_true", help="fail, not skip, without it")
+    parser.addoption("--validate-vulkan", action="store_true", help="under Khronos's layer")
 
 
-def pytest_configure():
+def pytest_configure(config):
     # For xdist's workers, which start later. Threads that spin would starve the other workers.
     os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+    checkers.install(config)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,7 +45,8 @@ def gpu(request):
         with warnings.catch_warnings(action="ignore"):
             TARGETS[request.param].here()
     except DeviceError as error:
-        if request.param == "vulkan" and request.config.getoption("require_vulkan"):
+        is_required = request.param == "vulkan" and request.config.getoption("require_vulkan")
+        if is_required or request.param == request.config.getoption("target"):
             raise
         pytest.skip(str(error))
     return request.param
