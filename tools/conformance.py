@@ -14,6 +14,7 @@ import math
 import multiprocessing
 import os
 import queue
+import tempfile
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -48,16 +49,25 @@ def also_compile_for(name: str) -> None:
     pipeline.optimize = optimize_and_compile
 
 
+def checked(name: str, sweep: str, most_samples: int | None) -> Verdict:
+    """On the stand-in for CUDA, a race fails an entry even if its values are right."""
+    with tempfile.NamedTemporaryFile("r") as reports:
+        os.environ["CUDA_STANDIN_REPORTS"] = reports.name
+        verdict = opinfo.check(name, sweep, most_samples)
+        first = reports.readline().strip()
+    return Verdict("failing", first) if first else verdict
+
+
 def serve(connection: Connection, most_samples: int | None) -> None:
     import torch
 
     torch.set_num_threads(1)
     while task := connection.recv():
-        connection.send(opinfo.check(*task, most_samples))
+        connection.send(checked(*task, most_samples))
 
 
 class Worker:
-    """A process that checks entries, and is replaced when one of them kills or hangs it."""
+    """A process that checks entries, and is replaced after a failure, which may lose its GPU."""
 
     def __init__(self, most_samples: int | None) -> None:
         self._most_samples = most_samples
@@ -77,14 +87,16 @@ class Worker:
         try:
             self._connection.send((name, sweep))
             if self._connection.poll(ENTRY_SECONDS):
-                return self._connection.recv()
-            cause = f"took more than {ENTRY_SECONDS} s"
+                verdict = self._connection.recv()
+            else:
+                verdict = Verdict("failing", f"took more than {ENTRY_SECONDS} s")
         except (EOFError, OSError):
             self._process.join()
-            cause = f"crashed with status {self._process.exitcode}"
-        self._process.kill()
-        self._start()
-        return Verdict("failing", cause)
+            verdict = Verdict("failing", f"crashed with status {self._process.exitcode}")
+        if verdict.state == "failing":
+            self._process.kill()
+            self._start()
+        return verdict
 
 
 def log_of(execution: str) -> Path:
