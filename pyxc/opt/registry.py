@@ -9,6 +9,7 @@ from pyxc.ir.graph import Graph
 from pyxc.ir.inference import infer_types
 from pyxc.ir.rewrite import Pass
 from pyxc.lower import targets
+from pyxc.lower.targets.unsigned import make_bytes_signed
 
 _MLIR_NAMES: dict[str, Pass] = {
     "cse": passes.eliminate_common_subexpressions,
@@ -16,6 +17,8 @@ _MLIR_NAMES: dict[str, Pass] = {
     "inline": passes.inline_calls,
     "sccp": passes.fold_constants,
 }
+# The flags of earlier releases, with the pass that now does their work.
+_OLD_NAMES: dict[str, Pass] = {"widen-byte-scans": make_bytes_signed}
 
 
 def name_of(transform: Pass) -> str:
@@ -38,7 +41,8 @@ def groups() -> dict[str, list[Pass]]:
 @functools.cache
 def by_name() -> dict[str, Pass]:
     """Each pass under its own name, and under MLIR's if that differs."""
-    return {name_of(each): each for members in groups().values() for each in members} | _MLIR_NAMES
+    own = {name_of(each): each for members in groups().values() for each in members}
+    return own | _MLIR_NAMES | _OLD_NAMES
 
 
 def spellings_of(transform: Pass) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from pyxc.errors import DeviceError, SettingError
-from pyxc.runtime import cache, processors
+from pyxc.runtime import cache, llvm, processors
 from pyxc.runtime.device import Device, host
 from pyxc.runtime.gpus import cards, cuda, memory, spirv, vulkan
 
@@ -101,6 +101,7 @@ _CPU = Target(
             "--iree-llvmcpu-fail-on-large-vector=false",
         ),
     ),
+    amend=llvm.forbid_contraction,
 )
 
 # A command buffer that is used again goes on copying between the buffers of its first call.
@@ -133,8 +134,9 @@ def _vulkan(features: frozenset[str]) -> Variant:
     capabilities = "".join(f",cap:{capability}" for capability, _ in found)
     computes = "".join(f"|{width}" for _, width in found if width[0] != "b")
     stores = "".join(f"|{width}" for _, width in found if width[0] == "b")
+    # From 1.4 on, IREE uses that version's features in a module that it marks as older.
     description = (
-        f'arch = "generic", features = "spirv:v1.6,cap:Shader{capabilities}", '
+        f'arch = "generic", features = "spirv:v1.3,cap:Shader{capabilities}", '
         f"wgp = <compute = fp32|int32{computes}, storage = b64|b32{stores}, subgroup = none, "
         "subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], "
         "max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, "
@@ -185,6 +187,7 @@ _CUDA = Target(
     api=cuda.API,
     fitting=_cuda,
     exports={"cuda": (_cuda(cuda.features_of(80)), _cuda(cuda.features_of(60)))},
+    amend=llvm.round_square_roots,
 )
 
 TARGETS = {target.name: target for target in (_CPU, _VULKAN, _CUDA)}

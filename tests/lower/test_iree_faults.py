@@ -43,7 +43,7 @@ GRAPHS = {
       %many = broadcast %fill, shape=[n], axes=[]
       %z = scatter %x, %rows, %many, accumulate=true
       return %y, %z }""",
-    "widen_byte_scans": """graph(%x: u8[3, 4]) {
+    "make_bytes_signed": """graph(%x: u8[3, 4]) {
       %zero = constant 0 : u8[]
       %y = scan %x, %zero, axis=1
         body(%a: u8[], %b: u8[]) {

@@ -17,8 +17,9 @@ def _logistic(x: Value) -> Value:
     return 1 / (1 + prims.exp(-x))
 
 
-def _gelu_tanh(x: Value) -> Value:
-    return prims.tanh(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
+def _gelu_gate(x: Value) -> Value:
+    """`(1 + tanh(u)) / 2` is the logistic of `2 * u`, which is cheaper and cancels nothing."""
+    return _logistic(x * (2 * _GELU_SLOPE + 2 * _GELU_SLOPE * _GELU_CUBIC * (x * x)))
 
 
 def _normal_cdf(x: Value) -> Value:
@@ -83,16 +84,16 @@ def silu_backward(grad: Value, x: Value) -> Value:
 @lowering(aten.gelu.default)
 @pointwise
 def gelu(x: Value, approximate: str) -> Value:
-    return 0.5 * x * (1 + _gelu_tanh(x)) if approximate == "tanh" else x * _normal_cdf(x)
+    return x * (_gelu_gate(x) if approximate == "tanh" else _normal_cdf(x))
 
 
 @lowering(aten.gelu_backward.default)
 @pointwise
 def gelu_backward(grad: Value, x: Value, approximate: str) -> Value:
     if approximate == "tanh":
-        t = _gelu_tanh(x)
+        gate = _gelu_gate(x)
         inner_slope = _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x)
-        return grad * (0.5 * (1 + t) + 0.5 * x * (1 - t * t) * inner_slope)
+        return grad * (gate + gate * (1 - gate) * 2 * x * inner_slope)
     density = prims.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
     return grad * (_normal_cdf(x) + x * density)
 

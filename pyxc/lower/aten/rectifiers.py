@@ -3,6 +3,8 @@
 At NaN, the CPU's vector and scalar loops disagree on some gradients. These follow the vector loops.
 """
 
+import math
+
 from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.promotion import Scalar, cast, pointwise, widen
@@ -141,7 +143,13 @@ def _mish_gate(x: Value) -> Value:
     return odds * (odds + 2) / (odds * (odds + 2) + 2)
 
 
-lowering(aten.mish.default)(pointwise(lambda x: x * _mish_gate(x)))
+@lowering(aten.mish.default)
+@pointwise
+def mish(x: Value) -> Value:
+    # Far to the left the gate is `exp(x)`, which would flush to zero before the product does.
+    is_far = x < -80
+    product = x * _mish_gate(ops.where(is_far, x + 32, x))
+    return ops.where(is_far, product * math.exp(-32), product)
 
 
 @lowering(aten.mish_backward.default)

@@ -55,12 +55,6 @@ def _slice(e: IreeEmitter, node: Node, x: Handle) -> Handle:
     return _on_block(e, "extract_slice", node, [x], node["start"], node["shape"], node["step"])
 
 
-@_replaces(prims.reverse)
-def _reverse(e: IreeEmitter, node: Node, x: Handle) -> Handle:
-    """The same op, but IREE cannot read the sizes of unsigned bytes for it."""
-    return e.op("reverse", signless(node.result.type), x, dimensions=integers(node["axes"]))
-
-
 @_replaces(prims.read_box)
 def _read_box(e: IreeEmitter, node: Node, x: Handle, *starts: Handle) -> Handle:
     start = _clamped(e, starts, node.operands[0], node.result)

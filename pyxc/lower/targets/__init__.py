@@ -15,11 +15,12 @@ from pyxc.lower.targets.crashes import (
     isolate_strided_tables,
     keep_out_of_loading,
     limit_fused_operands,
-    widen_byte_scans,
 )
 from pyxc.lower.targets.crossed_reads import isolate_crossed_reads
 from pyxc.lower.targets.functions import (
+    bound_erf,
     expand_atan2,
+    expand_tanh,
     keep_small_arguments,
     multiply_small_powers,
     multiply_whole_powers,
@@ -58,6 +59,7 @@ from pyxc.lower.targets.scans import expand_symbolic_scans, expand_symbolic_sums
 from pyxc.lower.targets.scatters import select_single_rows
 from pyxc.lower.targets.shared_writes import isolate_shared_writes
 from pyxc.lower.targets.sorting import expand_long_sorts
+from pyxc.lower.targets.unsigned import make_bytes_signed
 
 # What any StableHLO consumer needs: it has no op for these primitives.
 PORTABLE: tuple[Pass, ...] = (
@@ -80,6 +82,7 @@ _FIRST: tuple[Pass, ...] = (
 _CONVERSIONS: tuple[Pass, ...] = (
     keep_bf16_rounding,
     convert_bytes_through_integers,
+    make_bytes_signed,
     accumulate_in_f32,
 )
 _LAST: tuple[Pass, ...] = (
@@ -115,7 +118,6 @@ class Rewrites(NamedTuple):
 def _for_gpus(functions: tuple[Pass, ...], shapes: tuple[Pass, ...] = ()) -> Rewrites:
     forms = (
         *_FIRST,
-        widen_byte_scans,
         sink_transposes,
         multiply_whole_powers,
         multiply_small_powers,
@@ -123,6 +125,8 @@ def _for_gpus(functions: tuple[Pass, ...], shapes: tuple[Pass, ...] = ()) -> Rew
         reduce_angles_exactly,
         divide_significands,
         expand_atan2,
+        expand_tanh,
+        bound_erf,
         *functions,
         *_CONVERSIONS,
         scatter_by_sorting,
@@ -137,12 +141,13 @@ _CPU_FORMS = (
     *_FIRST,
     expand_long_sorts,
     expand_symbolic_scans,
-    widen_byte_scans,
     sink_transposes,
     multiply_whole_powers,
     expand_pow,
     reduce_angles,
     expand_atan2,
+    expand_tanh,
+    bound_erf,
     keep_small_arguments,
     *_CONVERSIONS,
     split_long_contractions,

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable
 
-from pyxc.ir import ops, prims
+from pyxc.ir import prims
 from pyxc.ir.analysis import Dependence, Source
-from pyxc.ir.builder import trace
-from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
-from pyxc.ir.passes.editing import splice
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
@@ -93,25 +90,6 @@ def keep_out_of_loading(graph: Graph) -> Graph:
         return node.op.apply(*operands, **node.attributes)
 
     return rewrite(graph, hide_an_operand, in_regions=lambda region: region)
-
-
-def widen_byte_scans(graph: Graph) -> Graph:
-    """IREE cannot scan unsigned numbers."""
-    return rewrite(graph, _scan_in_i32)
-
-
-@on(prims.scan)
-def _scan_in_i32(node: Node) -> Replacement:
-    if node.result.dtype is not DType.u8:
-        return None
-
-    def body(*pair: Value) -> Value:
-        (combined,) = splice(node["body"], [ops.convert(each, DType.u8) for each in pair])
-        return ops.convert(combined, DType.i32)
-
-    x, identity = (ops.convert(each, DType.i32) for each in node.operands)
-    wide = prims.scan(x, identity, axis=node["axis"], body=trace(body, *[identity.type] * 2))
-    return ops.convert(wide, DType.u8)
 
 
 @on(prims.scatter)

@@ -14,6 +14,9 @@ _PIECES = [
 ]
 _SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 _ARCTANGENT_SERIES = [(-1) ** n / (2 * n + 1) for n in range(21)]
+# `(tanh(x) / x - 1) / x**2` as a polynomial in `x * x`, within 2e-8 up to the split.
+_TANH_FIT = (-0.33333328, 0.13332783, -0.0538525, 0.021003641, -0.006104948)
+_TANH_SPLIT = 0.625
 
 
 def reduce_angles(graph: Graph) -> Graph:
@@ -24,6 +27,16 @@ def reduce_angles(graph: Graph) -> Graph:
 def expand_atan2(graph: Graph) -> Graph:
     """IREE's f32 `atan2` is off by 4e-6, is NaN at `(0, 0)`, and ignores the sign of zero."""
     return rewrite(graph, _narrow_atan2)
+
+
+def expand_tanh(graph: Graph) -> Graph:
+    """IREE's f32 `tanh` is exactly 1 from 8, where the CPU's is below 1 up to 9."""
+    return rewrite(graph, _narrow_tanh)
+
+
+def bound_erf(graph: Graph) -> Graph:
+    """An f32 approximation of `erf` reaches 1 before the true value rounds to that."""
+    return rewrite(graph, _erf_below_its_chord)
 
 
 def keep_small_arguments(graph: Graph) -> Graph:
@@ -84,6 +97,31 @@ def _less_whole_turns(turns: Value) -> Value:
     return turns - prims.round_(turns)
 
 
+@on(prims.tanh)
+def _narrow_tanh(node: Node) -> Replacement:
+    if node.result.dtype is DType.f64:
+        return None
+    x = ops.convert(node.operands[0], DType.f32)
+    size, square = prims.abs_(x), x * x
+    near = size + size * square * floats.polynomial(square, _TANH_FIT)
+    far = 1 - 2 / (prims.exp(size + size) + 1)
+    result = floats.copy_sign(ops.where(size < _TANH_SPLIT, near, far), x)
+    return ops.convert(result, node.result.dtype)
+
+
+@on(prims.erf)
+def _erf_below_its_chord(node: Node) -> Replacement:
+    (x,) = node.operands
+    if x.dtype is not DType.f32:
+        return None
+    # In `x * x`, this line passes the last floats below 1 just after `erf` does. Elsewhere it lies
+    # above `erf`, which is concave.
+    limit = (1 - 14 * 2**-24) + x * x * (0.875 * 2**-24)
+    y = prims.erf(x)
+    y = ops.where(limit < y, limit, y)
+    return ops.where(y < -limit, -limit, y)
+
+
 @on(prims.atan2)
 def _narrow_atan2(node: Node) -> Replacement:
     return None if node.result.dtype is DType.f64 else atan2_from_first_octant(*node.operands)
@@ -99,8 +137,14 @@ def atan2_from_first_octant(y: Value, x: Value) -> Value:
     terms = _ARCTANGENT_SERIES[: None if x.dtype is DType.f64 else 9]
     angle = slope * floats.polynomial(slope * slope, terms)
     angle = ops.where(is_steep, angle + math.pi / 4, angle)
-    angle = ops.where(rise > run, math.pi / 2 - angle, angle)
-    return floats.copy_sign(ops.where(floats.sign_bit(x), math.pi - angle, angle), y)
+    angle = ops.where(rise > run, _subtracted_from(math.pi / 2, angle), angle)
+    angle = ops.where(floats.sign_bit(x), _subtracted_from(math.pi, angle), angle)
+    return floats.copy_sign(angle, y)
+
+
+def _subtracted_from(constant: float, x: Value) -> Value:
+    """With the part of the constant that rounding drops, or a small `x` would vanish too soon."""
+    return constant - (x - (constant - float(x.dtype.cast(constant))))
 
 
 # Both use Kahan's correction: the error of rounding near 1 cancels in `log(u) / (u - 1)`.
