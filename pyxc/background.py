@@ -5,12 +5,12 @@ import atexit
 import os
 import threading
 import time
-import weakref
 from typing import NamedTuple
 
 from pyxc import tally
 from pyxc.compile_requests import Reply, Request, answer
 from pyxc.program import Binary
+from pyxc.weak import WeakSet
 from pyxc.worker import IDLE_SECONDS, Worker, WorkerDied
 
 # About how long a compile takes: this much, and this much more for each recorded op.
@@ -22,6 +22,9 @@ _WORTH_COMPILING = 0.05
 _RUNS_OF_A_REGULAR_GRAPH, _AGE_IN_COMPILES = 4, 8
 # `finish` starts the compile of any graph with this share of the replays since it first ran.
 _WORTH_FINISHING = 0.2
+# That a compile was killed, as for want of memory, says little of its graph. So it is tried
+# again after a pause, which doubles each time up to the limit.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 30.0, 3600.0
 
 
 class Usage(NamedTuple):
@@ -42,10 +45,21 @@ class Job(abc.ABC):
         self.usage = Usage()
         self._ops, self._created = ops, time.monotonic()
         self._earlier = _queue.all_replays
+        self._pause, self._retry_at = 0.0, 0.0
         _queue.add(self)
 
     def shares(self) -> tuple[float, float]:
         return shares(self.usage, self._earlier)
+
+    def may_start(self) -> bool:
+        return self.state == "replayed" and time.monotonic() >= self._retry_at
+
+    def postpone(self, reason: str) -> None:
+        """It is called in place of `end`, if the compile was cut short."""
+        if not self._pause:
+            self.warnings.append(f"pyxc will try again later to compile a graph: {reason}")
+        self._pause = min(max(2 * self._pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+        self._retry_at, self.state = time.monotonic() + self._pause, "replayed"
 
     def is_worth_compiling(self) -> bool:
         estimate = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_OP * self._ops
@@ -74,17 +88,19 @@ class _Queue:
         self.is_open = is_open
         self.all_replays = Usage()
         self.is_compiling = False
-        self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
-        self._changed = threading.Condition()
+        self._jobs = WeakSet[Job]()
+        # A condition's own `with` is Python code, in which an interrupt can leave the lock held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._is_served = False
         self._worker: Worker | None = None
 
     def add(self, job: Job) -> None:
-        with self._changed:
+        with self._lock:
             self._jobs.add(job)
 
     def start(self, job: Job) -> None:
-        with self._changed:
+        with self._lock:
             job.state = "queued"
             job.note_queued()
             if not self._is_served:
@@ -93,16 +109,16 @@ class _Queue:
             self._changed.notify_all()
 
     def finish(self) -> None:
-        with self._changed:
+        with self._lock:
             for job in self._in_state("replayed"):
-                if max(job.shares()) >= _WORTH_FINISHING:
+                if job.may_start() and max(job.shares()) >= _WORTH_FINISHING:
                     self.start(job)
             # Nothing gives notice when a queued job is forgotten.
             while self.is_compiling or self._in_state("queued"):
                 self._changed.wait(1)
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self.is_open = False
             if self._worker:
                 self._worker.kill()
@@ -120,7 +136,7 @@ class _Queue:
             pass
 
     def _compile_next(self) -> bool:
-        with self._changed:
+        with self._lock:
             if not self._changed.wait_for(lambda: self._in_state("queued"), IDLE_SECONDS):
                 self._stop_worker()
                 self._is_served = False
@@ -130,22 +146,26 @@ class _Queue:
         try:
             reply = self._ask(job.begin())
         except Exception as error:
-            reply = Reply(str(error), {}, {}, [])
-        job.end(reply)
-        with self._changed:
+            was_killed = isinstance(error, WorkerDied) and error.was_killed
+            reply = Reply(str(error), {}, {}, [], was_killed=was_killed)
+        if reply.was_killed:
+            job.postpone(reply.result)
+        else:
+            job.end(reply)
+        with self._lock:
             self.is_compiling = False
             self._changed.notify_all()
         return True
 
     def _ask(self, request: Request, may_retry: bool = True) -> Reply:
-        with self._changed:
+        with self._lock:
             if not self.is_open:
                 raise WorkerDied("the program is ending")
             worker = self._worker = self._worker or Worker()
         try:
             return worker.call(answer, request)
         except WorkerDied:
-            with self._changed:
+            with self._lock:
                 self._stop_worker()
             if not may_retry:
                 raise
@@ -183,7 +203,7 @@ def note_replay(job: Job | None, seconds: float) -> None:
     _queue.all_replays = _queue.all_replays.plus(seconds)
     if job is not None:
         job.usage = job.usage.plus(seconds)
-        if job.state == "replayed" and job.is_worth_compiling():
+        if job.may_start() and job.is_worth_compiling():
             _queue.start(job)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, overload
 
+from pyxc import interrupts
 from pyxc.errors import SettingError
 
 T = TypeVar("T")
@@ -54,7 +55,8 @@ class _Setting(Generic[T]):
     def _parsed(self, value: object, source: str) -> T:
         try:
             return self._parse(value)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError) as error:
+            interrupts.pass_on(error)
             raise SettingError(f"{source} must be {self._accepted}, not {value!r}") from None
 
 

@@ -5,8 +5,9 @@ import importlib.metadata
 
 from pyxc.errors import PyxcError
 
+# The first of each is the one to recommend.
 ACCEPTED = {
-    "torch": ("2.13", "2.14"),
+    "torch": ("2.13", "2.14", "2.12", "2.11"),
     "iree-base-compiler": ("3.14",),
     "iree-base-runtime": ("3.14",),
 }
@@ -25,7 +26,7 @@ def complaint(package: str) -> str | None:
         return None
     found = f"{version} is installed" if version else "it is not installed"
     return (
-        f"pyxc needs {package} {' or '.join(accepted)}, but {found}; "
+        f"pyxc needs {package} {' or '.join(sorted(accepted))}, but {found}; "
         f"run: pip install '{package}=={accepted[0]}.*'"
     )
 

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
+from pyxc import interrupts
+
 Result = TypeVar("Result")
 
 # A worker holds much memory, so it ends when it has been idle this long.
@@ -20,7 +22,10 @@ IDLE_SECONDS = 20
 
 
 class WorkerDied(Exception):
-    pass
+    def __init__(self, reason: str, status: int = 0) -> None:
+        super().__init__(reason)
+        # A crash, on the other hand, would happen again.
+        self.was_killed = -status in (signal.SIGKILL, signal.SIGTERM)
 
 
 class Worker:
@@ -44,12 +49,14 @@ class Worker:
         try:
             self.connection.send((function, arguments))
             reply: Result = self.connection.recv()
-        except (EOFError, OSError):
+        except (EOFError, OSError) as error:
+            interrupts.pass_on(error)
             self.kill()
             self._log.seek(0)
             last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
             status = self._process.returncode
-            raise WorkerDied(f"its process ended with status {status} {last_words}") from None
+            reason = f"its process ended with status {status} {last_words}".rstrip()
+            raise WorkerDied(reason, status) from None
         return reply
 
     def kill(self) -> None:

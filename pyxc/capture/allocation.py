@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pyxc import interrupts
 from pyxc.capture import host, layouts, torch_internals
 from pyxc.capture.storage import NAME, Layout, give_address, lock, new_tensor, storage_of
 from pyxc.errors import Unsupported
@@ -75,12 +76,19 @@ def _reallocate(memory: Any, size: int, layout: Layout | None) -> None:
     """Frees a storage, or grows it and holds its bytes as the value that `layout` sees."""
     storage = memory.pyxc_storage
     kept = host.contents(storage) if size and storage.node else None
-    storage.resize(size)
-    # PyTorch swaps an address only for one of the same size, or of none.
-    give_address(memory, 0)
-    give_address(memory, size)
+    grown = None
     if kept is not None and layout is not None:
-        host.replace_contents(storage, torch.cat([kept, kept.new_zeros(size - len(kept))]), layout)
+        grown = host.node_of(torch.cat([kept, kept.new_zeros(size - len(kept))]), layout)
+
+    def move() -> None:
+        storage.resize(size)
+        # PyTorch swaps an address only for one of the same size, or of none.
+        give_address(memory, 0)
+        give_address(memory, size)
+        if grown:
+            storage.assign(*grown)
+
+    interrupts.finish(move)
 
 
 def set_to_nothing(tensor: torch.Tensor) -> torch.Tensor:

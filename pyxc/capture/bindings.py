@@ -1,5 +1,6 @@
 """Programs bound to weights. Each binding holds its own packed copy, so their total is capped."""
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from pyxc.capture.storage import Storage
+from pyxc.interrupts import uninterrupted
 from pyxc.program import Program, Runner
 
 # Bindings may always take this much, and two may be of any size: one to prefill and one to decode.
@@ -26,22 +28,29 @@ _bindings: dict[Hashable, _Binding] = {}
 
 
 def runner(program: Program, weights: Sequence[Storage], on_write: Callable[[], None]) -> Runner:
-    """The program with these weights. Writing or freeing one drops it, and calls `on_write`."""
-    key = (program, *[id(weight.version) for weight in weights])
+    """The program with these weights. Writing or freeing one drops it, and calls `on_write`.
 
-    def drop(_: object) -> None:
-        if _bindings.pop(key, None):
-            on_write()
+    That happens in a weak reference's callback, so `on_write` must be `uninterrupted`.
+    """
+    key = (program, *[id(weight.version) for weight in weights])
 
     binding = _bindings.pop(key, None)
     if binding is None:
         size = program.binary.packed_bytes if program.binary else 0
         _make_room(size)
         buffers = [each.node.buffer for each in weights if each.node and each.node.buffer]
+        drop = functools.partial(_drop, key, on_write)
         watchers = [weakref.ref(weight.version, drop) for weight in weights]
         binding = _Binding(program.bind(buffers), size, watchers)
     _bindings[key] = binding
     return binding.run
+
+
+@uninterrupted
+def _drop(key: Hashable, on_write: Callable[[], None], _: object) -> None:
+    if key in _bindings:
+        del _bindings[key]
+        on_write()
 
 
 def _make_room(size: int) -> None:

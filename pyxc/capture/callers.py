@@ -5,10 +5,12 @@ import traceback
 import warnings
 from types import FrameType
 
+from pyxc import interrupts
+
 _PASSED_THROUGH = ("pyxc", "torch", "contextlib", "functools", "copy")
 _CALLED_BY_PYXC = {"pyxc", "torch", "numpy", "ml_dtypes", "iree", *sys.stdlib_module_names}
 
-_held: list[list[str]] = []
+_held: list[str] | None = None
 
 
 def _package_of(frame: FrameType) -> str:
@@ -29,8 +31,8 @@ def line() -> str:
 
 
 def warn(message: str) -> None:
-    if _held:
-        _held[-1].append(message)
+    if _held is not None:
+        _held.append(message)
     else:
         warnings.warn(message, stacklevel=_nearest()[1] + 1)
 
@@ -39,14 +41,19 @@ class warnings_held:  # noqa: N801  (it costs less than a function with `yield`)
     """A filter may turn a warning into an exception, which must not break off a step."""
 
     def __enter__(self) -> None:
-        _held.append([])
+        global _held
+        self._outer, _held = _held, []
 
+    @interrupts.uninterrupted
     def __exit__(self, *error: object) -> None:
-        for message in _held.pop():
+        global _held
+        messages, _held = _held, self._outer
+        for message in messages or ():
             warn(message)
 
 
 def is_interrupt(error: Exception) -> bool:
     """Whether code that pyxc never called, such as a signal handler, raised it."""
     *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
-    return isinstance(error, Warning) or _package_of(innermost) not in _CALLED_BY_PYXC
+    is_foreign = _package_of(innermost) not in _CALLED_BY_PYXC
+    return is_foreign or isinstance(error, Warning) or interrupts.is_from_handler(error)

@@ -4,11 +4,11 @@ The cut comes at the next call on the device, so that gradients which are droppe
 not be stored.
 """
 
-import weakref
 from collections import Counter
 
 from pyxc.capture import callers
 from pyxc.capture.nodes import Call
+from pyxc.weak import WeakSet
 
 MOST_CALLS = 16384
 # Pending work keeps its inputs alive.
@@ -23,7 +23,7 @@ class _Step:
         self._ops = self._uploaded = 0
         # A cut at a fixed count would fall at another place in each turn of a loop. So from half
         # the cap on, a step ends after a call that was rare in an earlier one that met the cap.
-        self._landmarks: weakref.WeakSet[Call] = weakref.WeakSet()
+        self._landmarks = WeakSet[Call]()
 
     def begin(self) -> None:
         self.ended_at = None

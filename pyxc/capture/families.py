@@ -23,6 +23,7 @@ from pyxc.capture.storage import Storage
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.capture.variants import Variant
 from pyxc.errors import CompileError
+from pyxc.interrupts import uninterrupted
 from pyxc.runtime import cache, threads
 from pyxc.settings import config
 
@@ -283,9 +284,10 @@ class Family:
         self._recent_weights.append(values)
         return self._recent_weights.count(values) > self._patience
 
+    @uninterrupted
     def _learn_from_write(self) -> None:
-        if self._bound_runs < _RUNS_WORTH_BINDING:
-            self._patience = min(2 * self._patience, 32)
+        if self._bound_runs < _RUNS_WORTH_BINDING and self._patience < 32:
+            self._patience *= 2
         self._bound_runs = 0
 
 

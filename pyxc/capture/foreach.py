@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from pyxc import tally
+from pyxc import interrupts, tally
 from pyxc.capture import lazy_bits, scheduler, torch_internals
 from pyxc.capture.cut_points import step
 from pyxc.capture.nodes import Call, Node, next_serial
@@ -114,8 +114,10 @@ class _ListRecorder:
         if key not in self._plans:
             if len(self._plans) >= _MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
-            self._plans[key] = None
-            self._plans[key] = self._new_plan(values)
+            try:
+                self._plans[key] = self._new_plan(values)
+            except Unsupported:
+                self._plans[key] = None
         if (plan := self._plans[key]) is None:
             raise Unsupported
         return plan
@@ -131,7 +133,8 @@ class _ListRecorder:
         rows = [[*row, *self._defaults[len(row) :]] for row in zip(*columns, strict=True)]
         try:
             plans = list(map(self._recorder.plan_for, rows))
-        except (Unsupported, RuntimeError):
+        except (Unsupported, RuntimeError) as error:
+            interrupts.pass_on(error)
             return None
         results = [plan.results[0] for plan in plans]
         dtypes = plans[0].call.scalar_dtypes

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from pyxc.ir.graph import Attributes, ForeignOp, Graph
 from pyxc.ir.passes.subexpressions import exact_key
 from pyxc.ir.types import TensorType
 from pyxc.runtime.buffers import Buffer
+from pyxc.weak import WeakValues
 
 
 @dataclass(eq=False)
@@ -50,7 +50,7 @@ class Call:
         return sizes
 
 
-_calls: weakref.WeakValueDictionary[Hashable, Call] = weakref.WeakValueDictionary()
+_calls = WeakValues[Hashable, Call]()
 
 
 def intern(call: Call) -> Call:

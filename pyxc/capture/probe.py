@@ -3,7 +3,6 @@
 Meta kernels accept calls that the CPU refuses, and differ from it in strides and dtypes.
 """
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pyxc import interrupts
 from pyxc.capture import arguments, layouts, torch_internals
 from pyxc.capture.storage import Storage, is_on_device, storage_of
 from pyxc.errors import Unsupported
@@ -33,6 +33,7 @@ def results_of(op: Overload, values: Sequence[Any], fill: ProbeValue) -> list[to
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         raise Unsupported("whether it fails depends on a matrix's values") from None
     except (RuntimeError, IndexError) as error:
+        interrupts.pass_on(error)
         if "not resizable" in str(error):
             raise Unsupported("it makes one of its operands larger") from None
         if any(each.dtype in (torch.bool, torch.uint8) for each in arguments.indices(op, values)):
@@ -103,7 +104,7 @@ def _zeros(first: int, stop: int) -> tuple[int, torch.Tensor]:
     return first, torch.from_numpy(np.zeros(size, np.uint8))
 
 
-@contextlib.contextmanager
+@interrupts.contextmanager
 def _unchanged_generators(values: Sequence[Any]) -> Iterator[None]:
     given = [value for value in values if isinstance(value, torch.Generator)]
     states = [(each, each.get_state()) for each in [torch.default_generator, *given]]

@@ -22,7 +22,7 @@ from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
 
 _MAX_PLANS = 1024
-_seconds, _acquire, _release = tally.seconds, lock.acquire, lock.release
+_seconds = tally.seconds
 _Tensor, _Parameter, _default_dtype = torch.Tensor, torch.nn.Parameter, torch.get_default_dtype
 
 
@@ -51,10 +51,7 @@ class Recorder:
             values = list(values)
             for name, value in kwargs.items():
                 values[self._positions[name]] = value
-        # `with lock` costs a Python frame, which only a thread that has to wait needs.
-        if not _acquire(False):
-            lock.__enter__()
-        try:
+        with lock:
             if step.ended_at:
                 scheduler.cut(wait=False)
             start = perf_counter()
@@ -83,8 +80,6 @@ class Recorder:
             finally:
                 _seconds["recording"] += perf_counter() - start
             return fall_back(self._op, values, reason)
-        finally:
-            _release()
 
     def plan_for(self, values: Sequence[Any]) -> Plan:
         """The plan for a call that is not recorded."""

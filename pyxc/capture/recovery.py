@@ -1,36 +1,39 @@
 """Undoing work that failed, so that what existed before it is not lost."""
 
 import threading
-import weakref
 from collections.abc import Sequence
 
-from pyxc import pipeline
+from pyxc import interrupts, pipeline
 from pyxc.capture.nodes import Node, next_serial
 from pyxc.capture.skeletons import graph_of
 from pyxc.capture.storage import Storage, pending
 from pyxc.capture.trace import Trace
 from pyxc.errors import PyxcError
 from pyxc.program import Program
+from pyxc.weak import WeakSet
 
 
 class FailedCheck:
     """An error to raise once: in the thread that caused it, or at a use of what it spoiled."""
 
-    def __init__(self, error: Exception, thread: threading.Thread, spoiled: list[Storage]) -> None:
+    def __init__(self, error: Exception, thread: threading.Thread) -> None:
         self.thread = thread
         self._error = error
-        self._spoiled = weakref.WeakSet(spoiled)
-        for storage in spoiled:
-            storage.on_missing = self.deliver
+        self._spoiled = WeakSet[Storage]()
+
+    def spoil(self, storage: Storage) -> None:
+        self._spoiled.add(storage)
+        storage.on_missing = self.deliver
 
     def deliver(self) -> None:
-        undelivered.remove(self)
         for storage in self._spoiled:
             storage.on_missing = None
+        del undelivered[self]
         raise self._error
 
 
-undelivered: list[FailedCheck] = []
+# The oldest comes first.
+undelivered: dict[FailedCheck, None] = {}
 
 
 def raise_own_failure() -> None:
@@ -46,9 +49,13 @@ def _raise_lost() -> None:
 
 def undo_everything() -> None:
     """For a graph that cannot be run at all. Storages made since the last cut have no value."""
+    interrupts.finish(_undo_everything)
+
+
+def _undo_everything() -> None:
     for storage in pending.storages():
-        storage.undo()
         storage.on_missing = _raise_lost
+        storage.undo()
     pending.forget(next_serial())
 
 
@@ -72,16 +79,23 @@ def undo_failed_check(error: Exception, suspects: Sequence[Node]) -> None:
         is_gradient = any(max(p.start, failed.serial) < node.serial < p.stop for p in later)
         if is_gradient or not spoiled.isdisjoint(node.operands):
             spoiled.add(node)
+    failure = FailedCheck(error, thread)
+    interrupts.finish(lambda: _take_back(failed, spoiled, failure))
+
+
+def _take_back(failed: Node, spoiled: set[Node], failure: FailedCheck) -> None:
+    thread = failure.thread
     for write in reversed(pending.overwritten):
         storage = write.storage()
         if storage and write.thread is thread and write.node.serial < failed.serial < write.serial:
             storage.restore(write.node, write.layout)
-    undone = [storage for storage in pending.storages() if storage.node in spoiled]
-    for storage in undone:
-        storage.undo()
+    for storage in pending.storages():
+        if storage.node in spoiled:
+            if storage.before and storage.before[0] is None:
+                failure.spoil(storage)
+            storage.undo()
     pending.checks = {check: by for check, by in pending.checks.items() if check not in spoiled}
-    emptied = [storage for storage in undone if storage.node is None]
-    undelivered.append(FailedCheck(error, thread, emptied))
+    undelivered[failure] = None
 
 
 def _first_to_fail(checks: Sequence[Node]) -> Node:

@@ -16,6 +16,7 @@ from pyxc.capture import (
     device_module,
     distributed,
     kernels,
+    native_guard,
     pinning,
     rng,
     scheduler,
@@ -41,6 +42,7 @@ def _register() -> torch.device:
     if taken_by != "privateuseone":
         raise PyxcError(f"PyTorch has room for one custom device, and {taken_by!r} has taken it")
     torch_internals.register_backend(storage.NAME, device_module, autograd.DeviceGuard())
+    native_guard.install()
     registered = torch.device(storage.NAME, 0)
     storage.use_device(registered)
     kernels.install()

@@ -1,12 +1,11 @@
 """Runs a trace on PyTorch's CPU kernels, which needs no compile."""
 
-import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from pyxc import background
+from pyxc import background, interrupts
 from pyxc.capture import callers, replay_steps, torch_internals
 from pyxc.capture.nodes import Node
 from pyxc.capture.tensor_buffers import TensorBuffer, tensor_of
@@ -83,14 +82,14 @@ def _writes_that_may_overwrite(trace: Trace, last_readers: dict[Node, Node]) -> 
     return {n for n in writes if n.operands[0] in private and last_readers.get(n.operands[0]) is n}
 
 
-@contextlib.contextmanager
+@interrupts.contextmanager
 def _leaving_a_core(is_wanted: bool) -> Iterator[None]:
     """PyTorch's threads wait for each other by spinning, which is slow if one has lost its core."""
     threads = torch.get_num_threads()
     yields = is_wanted and background.is_compiling() and threads > 1
-    if yields:
-        torch.set_num_threads(threads - 1)
     try:
+        if yields:
+            torch.set_num_threads(threads - 1)
         yield
     finally:
         if yields:

@@ -1,6 +1,5 @@
 """The device's random state: a seed, and an offset that counts the calls that drew from it."""
 
-import contextlib
 import hashlib
 import struct
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 import torch
 
+from pyxc import interrupts
 from pyxc.lower.aten.schemas import Overload
 
 _STATE = struct.Struct("<qq")
@@ -55,7 +55,7 @@ def next_counter(values: Sequence[Any]) -> tuple[int, int]:
     return _State.seed, _State.offset - 1
 
 
-@contextlib.contextmanager
+@interrupts.contextmanager
 def seeding_the_cpu(op: Overload) -> Iterator[None]:
     """Makes a random op that falls back draw from the device's state, and not the CPU's."""
     if torch.Tag.nondeterministic_seeded not in op.tags:
@@ -63,8 +63,8 @@ def seeding_the_cpu(op: Overload) -> Iterator[None]:
         return
     saved = torch.default_generator.get_state()
     mixed = hashlib.sha256(_STATE.pack(*next_counter(()))).digest()
-    torch.default_generator.manual_seed(int.from_bytes(mixed[:8]))
     try:
+        torch.default_generator.manual_seed(int.from_bytes(mixed[:8]))
         yield
     finally:
         torch.default_generator.set_state(saved)

@@ -4,26 +4,20 @@ A compiled program may run on while the next step is recorded. Its nodes stay pe
 so a failed check is undone as if that cut had never been.
 """
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator
-from concurrent import futures
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pyxc import background
-from pyxc.capture import callers, heap, recovery, speculation, torch_internals
+from pyxc import background, interrupts
+from pyxc.capture import callers, heap, program_thread, recovery, speculation, torch_internals
 from pyxc.capture.cut_points import step
 from pyxc.capture.families import Work, family_of
 from pyxc.capture.nodes import Node, next_serial
+from pyxc.capture.program_thread import Future
 from pyxc.capture.storage import Layout, Storage, lock, pending
 from pyxc.capture.trace import Outcome, Trace
 from pyxc.errors import CompileError
-
-# Exit waits for this thread: one that is killed inside IREE aborts the process.
-_executor = futures.ThreadPoolExecutor(
-    1, "pyxc-programs", lambda: setattr(lock, "program_thread", threading.get_ident())
-)
 
 
 class _Held(NamedTuple):
@@ -41,14 +35,12 @@ class _Run(NamedTuple):
     serial: int
     held: list[_Held]
     checks: Collection[Node]
-    outcome: "futures.Future[Outcome] | Outcome"
+    outcome: Future[Outcome] | Outcome
     family: int | None = None
 
 
 _run: _Run | None = None
 _launches = 0
-# Set once the last program that was started on a guess has ended.
-_speculative: threading.Event | None = None
 # Set while `pyxc.jit` needs a function's work to stay one graph.
 _refuse_read: Callable[[], None] | None = None
 
@@ -63,7 +55,7 @@ def cut(wait: bool = True) -> None:
         while True:
             recovery.raise_own_failure()
             _launch(may_overlap=not wait)
-            if (not wait and _run and isinstance(_run.outcome, futures.Future)) or collect():
+            if (not wait and _run and isinstance(_run.outcome, Future)) or collect():
                 return
 
 
@@ -75,7 +67,7 @@ def compute(storage: Storage) -> None:
     if storage.before is not None or pending.checks or recovery.undelivered:
         cut()
         if speculation.is_expected() and _can_overlap():
-            speculation.start_next(_speculate)
+            speculation.start_next(program_thread.submit)
 
 
 def settle() -> None:
@@ -84,7 +76,7 @@ def settle() -> None:
         cut()
 
 
-@contextlib.contextmanager
+@interrupts.contextmanager
 def holding_back(refuse_read: Callable[[], None]) -> Iterator[None]:
     """No cut falls inside the block, whose caller must hold the lock."""
     global _refuse_read
@@ -117,12 +109,13 @@ def collect() -> bool:
         return True
     run = _run
     try:
-        outcome = run.outcome.result() if isinstance(run.outcome, futures.Future) else run.outcome
+        outcome = run.outcome.result() if isinstance(run.outcome, Future) else run.outcome
         if outcome.instead:
             outcome = outcome.instead()
-    except Exception:
-        _run = None
-        recovery.undo_everything()
+    except Exception as error:
+        if not callers.is_interrupt(error):
+            _run = None
+            recovery.undo_everything()
         raise
     if outcome.error:
         _run = None
@@ -144,24 +137,13 @@ def collect() -> bool:
 
 
 def wait_for_program() -> None:
-    is_elsewhere = threading.get_ident() != lock.program_thread
-    if (run := _run) and isinstance(run.outcome, futures.Future) and is_elsewhere:
-        futures.wait([run.outcome])
+    if (run := _run) and isinstance(run.outcome, Future) and not lock.is_refused:
+        run.outcome.wait()
 
 
 def wait_for_all() -> None:
     """Also for a program that was started on a guess."""
-    wait_for_program()
-    if _speculative and threading.get_ident() != lock.program_thread:
-        _speculative.wait()
-
-
-def _speculate(*call: Any) -> "futures.Future[Any]":
-    global _speculative
-    future, done = _executor.submit(*call), threading.Event()
-    future.add_done_callback(lambda _: done.set())
-    _speculative = done
-    return future
+    program_thread.wait_until_idle()
 
 
 def _launch(may_overlap: bool) -> None:
@@ -180,7 +162,7 @@ def _launch(may_overlap: bool) -> None:
         work = family.prepare(trace, roots, _unchanged_weights(trace))
         heap.note_run(is_replay=not work.is_compiled)
         overlaps = may_overlap and work.may_overlap and _can_overlap()
-        outcome = _executor.submit(work.run) if overlaps else work.run()
+        outcome = program_thread.submit(work.run) if overlaps else work.run()
     except Exception as error:
         if callers.is_interrupt(error):
             raise
@@ -207,15 +189,13 @@ def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
     return {at: storage for at, storage in owners if storage and storage.node is trace.leaves[at]}
 
 
+@interrupts.uninterrupted
 def _before_fork() -> None:
     """The child gets no other thread, so none may be half way through anything."""
-    lock.acquire()
-    wait_for_all()
+    try:
+        lock.acquire()
+    finally:
+        interrupts.finish(wait_for_all)
 
 
-def _in_child() -> None:
-    lock.program_thread = None
-    lock.release()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=lock.release, after_in_child=_in_child)
+os.register_at_fork(before=_before_fork, after_in_parent=lock.release, after_in_child=lock.release)

@@ -10,12 +10,13 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from concurrent import futures
 from typing import Any
 
 import numpy as np
 
 from pyxc import tally
+from pyxc.capture.program_thread import Future
+from pyxc.interrupts import uninterrupted
 from pyxc.program import Runner
 from pyxc.runtime.buffers import Buffer
 
@@ -45,7 +46,7 @@ class Predictor:
         self._streak = self._hits = 0
         self._patience = 1
 
-    def started(self, run: Runner, inputs: Sequence[Buffer]) -> "futures.Future[Result] | None":
+    def started(self, run: Runner, inputs: Sequence[Buffer]) -> Future[Result] | None:
         """Learns from a run that is due. If that very run has been started, this is its result."""
         guess, _State.guess = _State.guess, None
         is_hit = guess is not None and guess.owner is self and guess.matches(run, inputs)
@@ -56,6 +57,7 @@ class Predictor:
         self._learn(run, inputs)
         return guess.future if guess and is_hit else None
 
+    @uninterrupted
     def note_miss(self) -> None:
         self._patience = 1 if self._hits >= _HITS_WORTH_A_MISS else 2 * self._patience
         self._streak = self._hits = 0
@@ -132,7 +134,7 @@ class _Guess:
     """Its results go as soon as one of its inputs does, which shows that the loop has ended."""
 
     def __init__(
-        self, owner: Predictor, run: Runner, inputs: list[Buffer], future: "futures.Future[Result]"
+        self, owner: Predictor, run: Runner, inputs: list[Buffer], future: Future[Result]
     ) -> None:
         self.owner, self._run = owner, weakref.ref(run)
         self.future = future
@@ -156,6 +158,7 @@ class _State:
     guess: _Guess | None = None
 
 
+@uninterrupted
 def _drop_guess(_: object) -> None:
     guess, _State.guess = _State.guess, None
     if guess:
@@ -180,7 +183,7 @@ def start_next(submit: Callable[..., Any]) -> None:
         _State.guess = predictor.guess(_State.recent[0][0], submit)
 
 
-def counted(future: "futures.Future[Result]") -> Result:
+def counted(future: Future[Result]) -> Result:
     result = future.result()
     tally.counts["executions"] += 1
     return result

@@ -2,7 +2,7 @@
 
 import os
 
-from pyxc import pipeline
+from pyxc import interrupts, pipeline
 from pyxc.ir import shape_env
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import to_text
@@ -29,4 +29,5 @@ def save(number: int, recorded: Graph, env: shape_env.ShapeEnv | None = None) ->
             write("stablehlo.mlir", pipeline.portable_stablehlo(optimized))
             write("iree.mlir", pipeline.iree_stablehlo(optimized, config.target))
     except OSError as error:
+        interrupts.pass_on(error)
         cache.warn_once(f"pyxc cannot save graphs in {config.dump_dir}: {error.strerror}")

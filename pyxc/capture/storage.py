@@ -2,9 +2,9 @@
 
 import _thread
 import math
+import operator
 import threading
 import weakref
-from _thread import get_ident
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -24,16 +24,25 @@ Layout = tuple[Sequence[int], tuple[int, ...], torch.dtype]
 class _Lock(_thread.RLock):  # type: ignore[misc]
     """Held while recording and while running, so that threads take turns."""
 
-    __slots__ = ("program_thread",)
+    __slots__ = ("_thread",)
 
     def __init__(self) -> None:
-        # Whoever holds the lock may be waiting for the thread that runs programs.
-        self.program_thread: int | None = None
+        class Thread(threading.local):
+            enter, is_refused = self.acquire, False
 
-    def __enter__(self) -> bool:  # type: ignore[override]
-        if get_ident() == self.program_thread:
-            raise PyxcError("a finalizer that runs beside a compiled program cannot use the device")
-        return self.acquire()
+        self._thread: Any = Thread()
+
+    # In a method written in Python, an interrupt could come just after the lock is taken.
+    __enter__: Any = property(operator.attrgetter("_thread.enter"))
+    is_refused: Any = property(operator.attrgetter("_thread.is_refused"))
+
+    def refuse_this_thread(self) -> None:
+        """For the one that runs programs, which the lock's holder may be waiting for."""
+        self._thread.enter, self._thread.is_refused = _refuse, True
+
+
+def _refuse() -> None:
+    raise PyxcError("a finalizer that runs beside a compiled program cannot use the device")
 
 
 lock = _Lock()
@@ -80,15 +89,16 @@ class Storage:
 
     def restore(self, node: Node | None, layout: Layout | None) -> None:
         """Sets the contents, in a way that a failed check does not undo."""
+        if self.version is not None:
+            if node is not None:
+                node.weight = weakref.ref(self)
+            self.version = Version()
         if node is None or node.buffer is not None:
             self.before = None
         elif self.before is None:
-            self.before = (self.node, self.layout)
             pending.add(self)
-        if self.version is not None:
-            self.version = Version()
-            if node is not None:
-                node.weight = weakref.ref(self)
+            # No call follows, so no interrupt leaves these half set.
+            self.before = (self.node, self.layout)
         if node is not None and layout is not None:
             node.strides = layout[1]
         self.node = node
@@ -148,10 +158,10 @@ class _PendingWork:
         self.backward_passes: list[BackwardPass] = []
 
     def add(self, storage: Storage) -> None:
-        self._storages.append(weakref.ref(storage))
-        if len(self._storages) > self._sweep_at:
+        if len(self._storages) >= self._sweep_at:
             self._storages = [weakref.ref(each) for each in self.storages()]
             self._sweep_at = 4096 + 2 * len(self._storages)
+        self._storages.append(weakref.ref(storage))
 
     def note_overwrite(self, storage: Storage, node: Node, layout: Layout | None) -> None:
         if node.serial < next(reversed(self.checks)).serial:

@@ -6,7 +6,6 @@ it is 0, 1 or -1 stays in the structure, since those change what an op does, and
 
 import functools
 import hashlib
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from pyxc.ir.graph import Attributes, ForeignOp, Graph
 from pyxc.ir.text import to_text
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten import schemas
+from pyxc.weak import WeakKeys, WeakValues
 
 if TYPE_CHECKING:
     from pyxc.capture.nodes import Call
@@ -41,8 +41,8 @@ class Structure:
         return _map_sizes(self.call, lambda n: given() if n in (_POSITIVE, _NEGATIVE) else n)
 
 
-_structures: weakref.WeakValueDictionary[str, Structure] = weakref.WeakValueDictionary()
-_digests: weakref.WeakKeyDictionary[Graph, str] = weakref.WeakKeyDictionary()
+_structures = WeakValues[str, Structure]()
+_digests = WeakKeys[Graph, str]()
 
 
 def split(call: "Call") -> tuple[Structure, tuple[int, ...]]:
@@ -105,6 +105,5 @@ def _order(strides: Sequence[int]) -> list[int]:
 
 
 def _digest(body: Graph) -> str:
-    if body not in _digests:
-        _digests[body] = hashlib.sha256(to_text(body).encode()).hexdigest()
-    return _digests[body]
+    known = _digests.get(body)
+    return known or _digests.setdefault(body, hashlib.sha256(to_text(body).encode()).hexdigest())

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import ctypes
 import dataclasses
 import datetime
 import functools
@@ -16,28 +17,69 @@ import torch._tensor_str
 import torch.utils._python_dispatch
 import torch.utils.backend_registration
 
+from pyxc import interrupts
+
 _C: Any = torch._C
 
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 without_function_modes: Callable[[], Any] = _C.DisableTorchFunction
 DeviceGuard: Any = _C._acc.DeviceGuard
+is_multithreaded: Callable[[], bool] = _C._is_multithreading_enabled
+set_multithreaded: Callable[[bool], None] = _C._set_multithreading_enabled
 PRIVATE_DEVICE_TYPE = _C._autograd.DeviceType.PrivateUse1
 
 create_empty_tensor: Callable[[Any, torch.dtype], torch.Tensor] = _C._acc.create_empty_tensor
 has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_key
-# Together these give a storage an address, which is never read, and a size in bytes.
-memory_at: Callable[[int, torch.device | None, int], Any] = _C._construct_storage_from_data_pointer
-swap_memory: Callable[[Any, Any], None] = _C.StorageBase._swap_data_ptr_
 all_op_names: Callable[[], list[str]] = _C._dispatch_get_all_op_names
 
 _AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
 
+# The virtual functions of `DeviceGuardImplInterface` that would call the guard's `type_`.
+GUARD_SLOTS = {
+    "type": 0,
+    "exchangeDevice": 1,
+    "getDevice": 2,
+    "getStream": 5,
+    "getNewStream": 8,
+    "exchangeStream": 9,
+}
+
+
+def memory_writer() -> Callable[[Any, tuple[int, int]], None]:
+    """A function that writes an address and a size into a storage's `StorageImpl`."""
+    words, marks = ctypes.c_uint64 * 8, (0x5EED << 40, 0xC0FFEE)
+    sample = _C._construct_storage_from_data_pointer(marks[0], torch.device("cpu"), marks[1])
+    address_at, size_at = map(list(words.from_address(sample._cdata)).index, marks)
+
+    def write(memory: Any, place: tuple[int, int]) -> None:
+        fields = words.from_address(memory._cdata)
+        fields[address_at], fields[size_at] = place
+
+    return write
+
+
+# Together these give a storage an address, which is never read, and a size in bytes.
+memory_at: Callable[[int, torch.device | None, int], Any]
+swap_memory: Callable[[Any, Any], None]
+if hasattr(_C.StorageBase, "_swap_data_ptr_"):
+    memory_at, swap_memory = _C._construct_storage_from_data_pointer, _C.StorageBase._swap_data_ptr_
+else:
+    # Before torch 2.12, no call gives a storage another address, or resizes one on this device.
+    memory_at, swap_memory = lambda address, _, size: (address, size), memory_writer()
+
 
 def register_backend(name: str, module: object, guard: object) -> None:
     setup: Any = torch.utils.backend_registration._setup_privateuseone_for_python_backend
     setup(name, backend_module=module, device_guard=guard)
+
+
+def address_of_device_guard() -> int:
+    registry = (ctypes.c_size_t * (int(PRIVATE_DEVICE_TYPE) + 1)).in_dll(
+        ctypes.CDLL(_C.__file__), "_ZN3c104impl26device_guard_impl_registryE"
+    )
+    return int(registry[-1])
 
 
 def backend_name() -> str:
@@ -88,7 +130,7 @@ def uses_flash_attention(*args: Any, **kwargs: Any) -> bool:
     return bool(torch._fused_sdp_choice(*args, **kwargs) == int(_C._SDPBackend.FLASH_ATTENTION))
 
 
-@contextlib.contextmanager
+@interrupts.contextmanager
 def plain_cpu() -> Iterator[None]:
     """Runs CPU kernels as they are: the caller's autocast and modes have had their turn."""
     with (
@@ -256,12 +298,13 @@ def module_tables(module: torch.nn.Module) -> list[dict[Any, Any]]:
     return [vars(module)[name] for name in names if name in vars(module)]
 
 
-def put_back(module: torch.nn.Module, name: str, tensor: Any) -> None:
-    """Sets a buffer or a parameter with no hook or check."""
-    (module._parameters if name in module._parameters else module._buffers)[name] = tensor
+def member_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """The dicts of its parameters, buffers and children, which read as its attributes."""
+    tables = (vars(module).get(name) for name in ("_parameters", "_buffers", "_modules"))
+    return [table for table in tables if isinstance(table, dict)]
 
 
-@contextlib.contextmanager
+@interrupts.contextmanager
 def watching_modules(note: Callable[[Any], None]) -> Iterator[None]:
     """Tells of a module before any of its tensors or children is read or assigned."""
     kind: Any = torch.nn.Module

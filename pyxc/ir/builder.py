@@ -1,10 +1,10 @@
 """Building graphs. Applying a primitive adds a node to the innermost `building` block."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from pyxc.errors import IRError
+from pyxc.interrupts import contextmanager
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType
 
@@ -29,11 +29,12 @@ def building(graph: Graph, sink: Sink | None = None) -> Iterator[None]:
         graph.nodes.append(node)
         return node.results
 
-    token = _sink.set(sink or append)
+    outer = _sink.get()
     try:
+        _sink.set(sink or append)
         yield
     finally:
-        _sink.reset(token)
+        _sink.set(outer)
 
 
 def trace(function: Callable[..., Value | Sequence[Value]], *input_types: TensorType) -> Graph:

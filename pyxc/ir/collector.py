@@ -2,15 +2,16 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+
+from pyxc.interrupts import contextmanager
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Each collection would walk the growing graph again, which makes large graphs slow."""
     was_enabled = gc.isenabled()
-    gc.disable()
     try:
+        gc.disable()
         yield
     finally:
         if was_enabled:

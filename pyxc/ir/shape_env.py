@@ -6,10 +6,10 @@ check before every run.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from pyxc.interrupts import contextmanager
 from pyxc.ir.dims import Dim, resolve, surely_less, symbols_in
 
 # What a symbol is taken to be if nothing is known of it.
@@ -32,11 +32,12 @@ current = _current.get
 
 @contextmanager
 def using(env: ShapeEnv | None) -> Iterator[None]:
-    token = _current.set(env)
+    outer = _current.get()
     try:
+        _current.set(env)
         yield
     finally:
-        _current.reset(token)
+        _current.set(outer)
 
 
 def estimate(size: Dim) -> int:

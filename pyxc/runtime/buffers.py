@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pyxc.interrupts import uninterrupted
 from pyxc.runtime.bindings import rt, typed_view
 
 Array = NDArray[Any]
@@ -63,17 +64,17 @@ class Pool(Generic[Memory]):
         self._run = 0
 
     def take(self, size: int) -> Memory:
-        try:
-            _, block = self._free[size].pop()
-        except IndexError:
-            return self._allocate(size)
-        self._room += size
-        return block
+        if blocks := self._free[size]:
+            self._room += size
+            return blocks.pop()[1]
+        return self._allocate(size)
 
+    @uninterrupted
     def give(self, block: Memory, size: int) -> None:
+        """Finalizers call it, so it calls nothing."""
         if size <= self._room:
             self._room -= size
-            self._free[size].append((self._run, block))
+            self._free[size] += ((self._run, block),)
 
     def age(self) -> None:
         self._run += 1
@@ -83,8 +84,8 @@ class Pool(Generic[Memory]):
     def release(self, freed_before: float = math.inf) -> None:
         for size, blocks in list(self._free.items()):
             while blocks and blocks[0][0] < freed_before:
-                blocks.popleft()
                 self._room += size
+                blocks.popleft()
             if not blocks:
                 del self._free[size]
 
@@ -125,9 +126,15 @@ class Buffer:
             block.bytes = block.whole[:size]
         self._pool = pool
 
+    @uninterrupted
     def __del__(self) -> None:
-        if self._pool is not None:
-            self._pool.give(self.block, len(self.block.whole))
+        try:
+            home = self._pool
+        except AttributeError:
+            # Its constructor was interrupted.
+            return
+        if home is not None:
+            home.give(self.block, self.block.whole.size)
 
     @classmethod
     def copy_of(cls, array: Array) -> "Buffer":

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from pyxc import interrupts
 from pyxc.settings import config
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -32,9 +33,10 @@ def load(key: str, kind: str = "program") -> bytes | None:
     """The stored program, unless it is missing or damaged. IREE may load a truncated one."""
     try:
         entry = _path(key, kind).read_bytes()
-    except OSError:
+    except OSError as error:
+        interrupts.pass_on(error)
         return None
-    with contextlib.suppress(OSError):
+    with interrupts.suppress(OSError):
         os.utime(_path(key, kind))
     digest, program = entry[:_DIGEST_SIZE], entry[_DIGEST_SIZE:]
     return program if hashlib.sha256(program).digest() == digest else None
@@ -50,13 +52,14 @@ def store(key: str, program: bytes, kind: str = "program", warns: bool = True) -
         # Renaming is atomic, so another process sees the whole entry or none.
         draft.replace(path)
     except OSError as error:
-        with contextlib.suppress(OSError):
+        interrupts.pass_on(error)
+        with interrupts.suppress(OSError):
             draft.unlink()
         if warns:
             warn_once(f"pyxc cannot write to its cache in {config.cache_dir}: {error.strerror}")
 
 
-@contextlib.contextmanager
+@interrupts.contextmanager
 def claim(key: str) -> Iterator[None]:
     """Waits for any other process that is making this entry, as the ranks of one job all do."""
     from filelock import FileLock
@@ -64,13 +67,13 @@ def claim(key: str) -> Iterator[None]:
     path = _path(key).with_suffix(".lock")
     with contextlib.ExitStack() as held:
         # Without the lock, the worst is that two do the same work.
-        with contextlib.suppress(OSError, NotImplementedError):
+        with interrupts.suppress(OSError, NotImplementedError):
             path.parent.mkdir(parents=True, exist_ok=True)
             held.enter_context(FileLock(path, timeout=config.compile_timeout))
         try:
             yield
         finally:
-            with contextlib.suppress(OSError):
+            with interrupts.suppress(OSError):
                 path.unlink()
 
 

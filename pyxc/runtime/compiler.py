@@ -5,14 +5,15 @@ import importlib.metadata
 import inspect
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from pyxc import tally
-from pyxc.errors import CompileError
+from pyxc import interrupts, tally
+from pyxc.errors import CompileError, CompileKilled
 from pyxc.runtime import cache, processors
 from pyxc.runtime.binaries import bundled
 from pyxc.runtime.targets import Target, Variant
@@ -34,6 +35,10 @@ class _AttemptFailed(Exception):
     pass
 
 
+class _AttemptKilled(_AttemptFailed):
+    pass
+
+
 def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     """The compiled program, from the disk cache if it is there."""
     given = [*_COMMON_FLAGS, *variant.flags]
@@ -51,6 +56,7 @@ def compile_module(source: str, target: Target, variant: Variant) -> bytes:
 
 def _compile_and_store(key: str, source: str, given: list[str], target: Target) -> bytes:
     failures: list[tuple[list[str], str]] = []
+    kind = CompileError
     linking = _system_linking_flags() if needs_libm(source, target) else []
     for tuning in target.tunings:
         flags = [*given, *tuning, *linking]
@@ -61,11 +67,12 @@ def _compile_and_store(key: str, source: str, given: list[str], target: Target) 
                 program = _compile(source, flags, target)
         except (_AttemptFailed, CompileError) as failure:
             failures.append((flags, str(failure)))
+            kind = CompileKilled if isinstance(failure, _AttemptKilled) else kind
         else:
             cache.store(key, program)
             return program
     reason = failures[-1][1].strip().partition("\n")[0][:300]
-    raise CompileError(
+    raise kind(
         f"IREE could not compile a graph for {target.name}: {reason}\n"
         f"A reproducer is saved at {_save_reproducer(key, source, failures)}"
     )
@@ -91,10 +98,14 @@ def _run_compiler(source: str, flags: list[str]) -> bytes:
     except subprocess.TimeoutExpired:
         raise _AttemptFailed(f"it took more than PYXC_COMPILE_TIMEOUT, {limit:g} s") from None
     except OSError as error:
+        interrupts.pass_on(error)
         raise _AttemptFailed(f"it did not start: {error}") from None
     if done.returncode or not done.stdout:
         log = done.stderr.decode(errors="replace")
-        raise _AttemptFailed(f"exit status {done.returncode}: {log}")
+        was_killed = -done.returncode in (signal.SIGKILL, signal.SIGTERM)
+        raise (_AttemptKilled if was_killed else _AttemptFailed)(
+            f"exit status {done.returncode}: {log}"
+        )
     return done.stdout
 
 

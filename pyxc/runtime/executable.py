@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pyxc import tally
+from pyxc import interrupts, tally
 from pyxc.errors import CompileError
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Buffer
@@ -25,6 +25,7 @@ def _loading() -> Iterator[None]:
             yield
     except (IndexError, RuntimeError, ValueError) as error:
         # These are no fault of the program's.
+        interrupts.pass_on(error)
         if is_loss(error) or (is_exhaustion(error) and "memory" in str(error).lower()):
             raise
         raise CompileError(f"IREE could not load its program: {error}") from None

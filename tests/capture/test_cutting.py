@@ -9,7 +9,7 @@ from torch import nn
 
 import pyxc
 from pyxc import program, tally
-from pyxc.capture import cut_points, families, replay, scheduler
+from pyxc.capture import cut_points, families, program_thread, replay
 from pyxc.program import Program
 from tests.helpers import assert_matches_cpu, assert_same, count, randn
 
@@ -202,7 +202,7 @@ def test_a_warning_that_is_an_error_loses_nothing(auto):
 def test_the_thread_that_runs_programs_cannot_wait_for_itself(auto):
     x = torch.ones(1).to(auto)
     with pytest.raises(pyxc.PyxcError, match="finalizer"):
-        scheduler._executor.submit(x.cpu).result(60)
+        program_thread.submit(x.cpu).result()
 
 
 def test_a_result_that_another_thread_spoiled_raises(auto):

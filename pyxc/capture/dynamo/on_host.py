@@ -1,6 +1,7 @@
 """A segment on CPU tensors, whose program reads and writes their own memory."""
 
 import ctypes
+import functools
 import weakref
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
@@ -112,9 +113,9 @@ class HostCall:
         if frozen is None or frozen.state != state:
             orders = (self._input_orders[at] for at in self._weights)
             kept = [_laid_out(each.detach(), by) for each, by in zip(weights, orders, strict=True)]
-            watchers = [
-                weakref.ref(each, lambda _: self._frozen.pop(key, None)) for each in weights
-            ]
+            # An interrupt would be lost in a callback that is written in Python.
+            drop = functools.partial(self._frozen.pop, key)
+            watchers = [weakref.ref(each, drop) for each in weights]
             run = self._program.bind(list(map(_buffer_over, kept)))
             frozen = self._frozen[key] = _Frozen(run, state, (kept, watchers))
         return frozen.run

@@ -1,6 +1,5 @@
 """Watches one run of a function's body, to learn what it reads and writes, and from where."""
 
-import contextlib
 import random
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +10,7 @@ import torch
 from torch.optim import optimizer as optimizers
 from torch.overrides import TorchFunctionMode
 
+from pyxc import interrupts
 from pyxc.capture import arguments, callers, scheduler, storage, torch_internals
 from pyxc.capture.jit.guards import Guards
 from pyxc.capture.jit.hyperparameters import Tape, Traced
@@ -18,6 +18,7 @@ from pyxc.capture.jit.reaching import Walk
 from pyxc.capture.nodes import Node, next_serial
 from pyxc.capture.storage import Layout, Storage, is_on_device, storage_of
 from pyxc.errors import JitError
+from pyxc.weak import WeakKeys, WeakSet
 
 _GRAD = torch.Tensor.grad
 _DRAWS = "draws random numbers on the host; draw them on the device, or pass them as a tensor"
@@ -35,16 +36,16 @@ class Watch:
         # The storages from outside, with the node and the layout that each had at first.
         self.state: dict[Storage, tuple[Node | None, Layout | None]] = {}
         # The storages made inside, with the line that made each.
-        self.made: weakref.WeakKeyDictionary[Storage, str] = weakref.WeakKeyDictionary()
+        self.made = WeakKeys[Storage, str]()
         # By identity: the leaves from outside that may have gradients, and their first ones.
         self.parameters: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}
         self.uses_gradients = False
         # The serial numbers of the nodes that a call made, and the traced floats that it was given.
         self.traced_calls: list[tuple[range, list[Traced]]] = []
         self._first_address = storage.next_address()
-        self._on_host: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._on_host = WeakSet[Any]()
 
-    @contextlib.contextmanager
+    @interrupts.contextmanager
     def running(self) -> Iterator[None]:
         randomness = _host_random_states()
         with (
@@ -174,7 +175,7 @@ def _refuse(what: str) -> NoReturn:
     raise JitError(f"pyxc.jit cannot skip a function that, at {callers.line()}, {what}")
 
 
-@contextlib.contextmanager
+@interrupts.contextmanager
 def _refusing_schedulers() -> Iterator[None]:
     def refuse(*args: Any, **kwargs: Any) -> None:
         _refuse("steps a scheduler; step it outside, where its new rate is seen")
@@ -183,9 +184,9 @@ def _refusing_schedulers() -> Iterator[None]:
     for kind in kinds:
         kinds += kind.__subclasses__()
     originals = {kind: kind.step for kind in kinds if "step" in vars(kind)}
-    for kind in originals:
-        kind.step = refuse
     try:
+        for kind in originals:
+            kind.step = refuse
         yield
     finally:
         for kind, step in originals.items():

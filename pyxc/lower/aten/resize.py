@@ -202,6 +202,9 @@ _METHODS: dict[str, Method] = {
 }
 
 for _name, _method in _METHODS.items():
+    # Older releases of torch have no Lanczos filter.
+    if not hasattr(aten, _name):
+        continue
     _forward, _backward = getattr(aten, _name), getattr(aten, f"{_name}_backward")
     lowering(_forward.default)(functools.partial(_resize, _method))
     lowering(_forward.vec)(functools.partial(_resize_by_factors, _method))
