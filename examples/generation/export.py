@@ -27,15 +27,8 @@ class Writer(torch.nn.Module):
         heads = config.num_attention_heads
         self.cache = hf.StaticCache(config, max_cache_len=CONTEXT)
         self.cache.early_initialization(1, heads, config.hidden_size // heads, torch.float32, "cpu")
-        for number, layer in enumerate(self.cache.layers):
-            for part in ("keys", "values", "cumulative_length"):
-                self.register_buffer(f"{part}_{number}", getattr(layer, part))
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        # The trace stands in for a module's buffers, so the cache must look them up afresh.
-        for name, buffer in self.named_buffers(recurse=False):
-            part, _, number = name.rpartition("_")
-            setattr(self.cache.layers[int(number)], part, buffer)
         return self.model(ids, past_key_values=self.cache, logits_to_keep=1).logits[0, -1]
 
 

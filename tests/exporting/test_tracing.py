@@ -15,7 +15,7 @@ ONES = torch.ones(2)
 class Stateful(nn.Module):
     def __init__(self, step, start=None):
         super().__init__()
-        self.step, self.count = step, 0
+        self.step = step
         self.register_buffer("total", torch.zeros(2) if start is None else start)
 
     def forward(self, x):
@@ -76,13 +76,6 @@ def test_state_that_keeps_an_argument_or_is_empty(exported):
 def test_a_write_that_state_cannot_follow_is_refused(tmp_path, message, step):
     with pytest.raises(pyxc.PyxcError, match=message):
         pyxc.export(Stateful(step), (ONES,), tmp_path)
-
-
-def test_a_python_counter_gets_a_warning(exported):
-    model = Stateful(lambda m, x: setattr(m, "count", m.count + 1) or x * m.count)
-    with pytest.warns(UserWarning, match="changes count, a Python number"):
-        assert exported(model, ONES)(ONES)[0] == 1
-    assert model.count == 0
 
 
 def test_an_example_may_be_a_weight_or_have_any_layout(exported):

@@ -53,9 +53,7 @@ def export(
 def lower(
     model: Any, args: Any, kwargs: Any = None, shapes: Any = None
 ) -> tuple[dict[str, EntryPoint], tensors.Store]:
-    traces = {
-        name: tracing.trace(*given) for name, given in _by_name(model, args, kwargs, shapes).items()
-    }
+    traces = tracing.trace_all(_by_name(model, args, kwargs, shapes))
     store, refusals = tensors.Store(traces.values()), list[Refusal]()
     points = {name: Builder(each, store, refusals).build() for name, each in traces.items()}
     if refusals:

@@ -1,6 +1,5 @@
 """Gets a `torch.export` program for whatever is to be exported."""
 
-import functools
 import itertools
 import sysconfig
 from collections.abc import Callable, Mapping
@@ -15,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyxc.capture import callers, torch_internals
 from pyxc.capture.exporting import wrapping
-from pyxc.capture.exporting.wrapping import Wrapper
+from pyxc.capture.exporting.wrapping import Tensors, Wrapper
 from pyxc.capture.fx_graphs import lowering_of
 from pyxc.errors import ExportError
 from pyxc.lower.aten import lowering_for
@@ -40,7 +39,23 @@ class Traced(NamedTuple):
     retrace: Callable[[tuple[Any, ...], dict[str, Any]], ExportedProgram]
 
 
-def trace(model: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> Traced:
+def trace_all(entries: Mapping[str, tuple[Any, ...]]) -> dict[str, Traced]:
+    """Each has a model, args, kwargs and dynamic shapes. What one writes is state in all."""
+    plain_state: Tensors = {}
+    traces, known = dict[str, Traced](), dict[str, int]()
+    while stale := [name for name in entries if known.get(name) != len(plain_state)]:
+        name = stale[0]
+        traces[name], known[name] = _trace(plain_state, *entries[name]), len(plain_state)
+    return traces
+
+
+def _trace(
+    plain_state: Tensors,
+    model: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    dynamic_shapes: Any,
+) -> Traced:
     if isinstance(model, ExportedProgram):
         if dynamic_shapes is not None:
             raise ExportError("an ExportedProgram has its dynamic shapes already")
@@ -57,13 +72,21 @@ def trace(model: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shape
     args, kwargs = tree_map_only(torch.Tensor, _plain_copy, (args, kwargs))
     if wrapper is None:
         return Traced(model, _decomposed(model), args, kwargs, lambda *_: model)
-    program = _export(wrapper, args, kwargs, dynamic_shapes)
-    for name in sorted(wrapper.found.changed_numbers):
+    program = _export(wrapper, plain_state, args, kwargs, dynamic_shapes)
+    if wrapper.found.ignored:
         callers.warn(
-            f"the model changes {name}, a Python number, which the module will keep as it was at "
-            "the export; make it a buffer"
+            f"the model changes {wrapper.found.ignored[0]}, which the module will keep as it was "
+            "at the export. If it is set up only once, call the model before the export"
         )
-    return Traced(program, _decomposed(program), args, kwargs, functools.partial(_export, wrapper))
+    written = wrapper.found.written
+
+    def retrace(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
+        program = _export(wrapper, dict(plain_state), args, kwargs)
+        if further := [path for key, path in wrapper.found.written.items() if key not in written]:
+            raise ExportError(f"it changes {further[0]}, which it does not for the example")
+        return program
+
+    return Traced(program, _decomposed(program), args, kwargs, retrace)
 
 
 def is_the_users(file: str) -> bool:
@@ -80,24 +103,28 @@ def _plain_copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().clone(memory_format=layout)
 
 
-def _export(wrapper: Wrapper, args: Any, kwargs: Any, shapes: Any = None) -> ExportedProgram:
-    """It traces again if the model turns out to use further modules."""
-
-    def once() -> ExportedProgram:
-        wrapper.found.strangers = []
-        with torch.no_grad(), torch_internals.tracing_frames(_frames_of_the_model):
-            return torch.export.export(wrapper, args, kwargs, dynamic_shapes=shapes)
-
-    try:
-        program = once()
-    except Exception:
-        if not wrapper.found.strangers:
-            raise
-    if not wrapper.found.strangers:
-        return program
-    for module in wrapper.found.strangers:
-        wrapper.adopt(type(module).__name__.lower(), module)
-    return once()
+def _export(
+    wrapper: Wrapper, plain_state: Tensors, args: Any, kwargs: Any, shapes: Any = None
+) -> ExportedProgram:
+    """It traces again if the model turns out to use further modules, or to have further state."""
+    may_adopt = True
+    while True:
+        outcome: ExportedProgram | Exception
+        with wrapper.tracing(plain_state) as found:
+            try:
+                with torch.no_grad(), torch_internals.tracing_frames(_frames_of_the_model):
+                    outcome = torch.export.export(wrapper, args, kwargs, dynamic_shapes=shapes)
+            except Exception as error:
+                outcome = error
+        has_new_state = not found.new_state.keys() <= plain_state.keys()
+        if not (has_new_state or (may_adopt and found.strangers)):
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+        plain_state |= found.new_state
+        for module in found.strangers:
+            wrapper.adopt(type(module).__name__.lower(), module)
+        may_adopt = has_new_state
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:

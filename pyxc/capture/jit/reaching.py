@@ -4,31 +4,24 @@ The walk starts from the function's variables and arguments. From any object it 
 attributes that the user's code names, and it reads the code of each function that it meets.
 """
 
-import dis
 import functools
 import inspect
 import random
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
-import pyxc
 from pyxc.capture.jit.guards import Guards
+from pyxc.capture.references import contents_of, delegates_of, is_users, names_in
 
 # Python and PyTorch call these without the user's code naming them.
 _IMPLICIT = frozenset({"forward", "__call__", "__getitem__", "__getattr__", "__wrapped__"})
 # Of a longer container only the length is guarded, and of a larger array nothing.
 _MAX_ITEMS = 256
-_LIBRARIES = (
-    *map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")),
-    str(Path(pyxc.__file__).parent),
-)
 _GENERATORS: dict[type, Callable[[Any], str]] = {
     random.Random: lambda each: repr(hash(each.getstate())),
     np.random.Generator: lambda each: repr(each.bit_generator.state),
@@ -68,7 +61,7 @@ class Walk:
             if value.size <= _MAX_ITEMS:
                 self._guards.add_getter(title, value.tobytes)
         elif isinstance(value, functools.partial):
-            self._left += [(title, each) for each in (value.func, value.args, value.keywords)]
+            self._left += [(title, each) for each in delegates_of(value).values()]
         elif type(value) in _GENERATORS:
             self._guards.add_getter(title, functools.partial(_GENERATORS[type(value)], value))
         else:
@@ -84,7 +77,7 @@ class Walk:
     def _visit_object(self, title: str, value: Any) -> None:
         if isinstance(value, ModuleType):
             self.may_draw |= value in (random, np, np.random)
-            if not _is_users(getattr(value, "__file__", None)):
+            if not is_users(getattr(value, "__file__", None)):
                 return
         elif isinstance(value, FunctionType):
             self._visit_function(value)
@@ -93,10 +86,7 @@ class Walk:
         elif isinstance(value, torch.nn.Module):
             self._guards.add_module(value)
             self._left += [(type(each).__name__, each) for each in value.children()]
-        # A method, a property or a static method stands for its function.
-        for name in ("__self__", "__func__", "fget"):
-            if hasattr(type(value), name):
-                self._left.append((title, getattr(value, name)))
+        self._left += [(title, each) for each in delegates_of(value).values()]
         # An optimizer's own code is followed on a tape instead.
         if not isinstance(value, torch.optim.Optimizer | type):
             self._left.append((type(value).__name__, type(value)))
@@ -106,36 +96,12 @@ class Walk:
     def _visit_function(self, function: FunctionType) -> None:
         code = function.__code__
         # The wrapped function is read wherever it lies.
-        if not _is_users(code.co_filename) and function is not self._function:
+        if not is_users(code.co_filename) and function is not self._function:
             return
-        variables, attributes = _names_in(code)
+        variables, attributes = names_in(code)
         self._names |= attributes
         for name in variables:
             self._follow(name, functools.partial(function.__globals__.get, name))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._follow(name, functools.partial(_contents_of, cell))
+            self._follow(name, functools.partial(contents_of, cell))
         self._left += [("a default", each) for each in function.__defaults__ or ()]
-
-
-def _is_users(file: str | None) -> bool:
-    return file is not None and not file.startswith((*_LIBRARIES, "<frozen"))
-
-
-def _contents_of(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return None
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> tuple[list[str], frozenset[str]]:
-    """The globals and the attributes that it, or a function inside it, uses."""
-    used = [each for each in dis.get_instructions(code) if each.opcode in dis.hasname]
-    variables = [each.argval for each in used if each.opname.endswith("GLOBAL")]
-    attributes = frozenset(each.argval for each in used if not each.opname.endswith("GLOBAL"))
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            more, named = _names_in(inner)
-            variables, attributes = variables + more, attributes | named
-    return list(dict.fromkeys(variables)), attributes
