@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from pyxc.errors import IRError
+from pyxc.ir.accesses import check_access
 from pyxc.ir.dims import SymbolicDim, symbols_in
 from pyxc.ir.graph import Graph, Node, OperandRef, Value, attribute_leaves
 from pyxc.ir.locations import blame
@@ -50,6 +51,7 @@ class _Verifier:
         if isinstance(node.op, Primitive):
             operand_types = [operand.type for operand in node.operands]
             node.op.check(operand_types, node.attributes, node.result_types, where)
+        check_access(node, where)
 
     def _define(self, values: Iterable[Value], defined: set[Value], where: str) -> None:
         for value in values:

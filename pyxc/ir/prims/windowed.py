@@ -31,6 +31,7 @@ def _positions(
         len(space), window=window, stride=stride, dilation=dilation, low=low, high=high
     )
     require(min(*stride, *dilation, 1) > 0, "stride and dilation must be positive")
+    require(not any(surely_less(size, 0) for size in window), "the window must not be negative")
     require(min(*low, *high, 0) >= 0, "padding must not be negative")
     counts = []
     for axis, size in enumerate(space):

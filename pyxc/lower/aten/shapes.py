@@ -5,7 +5,7 @@ On the device a view records nothing. The views here serve graphs that PyTorch c
 
 from collections.abc import Sequence
 
-from pyxc.errors import Unsupported
+from pyxc.errors import IRError, Unsupported
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, surely_less
 from pyxc.ir.dtypes import DType
@@ -57,17 +57,22 @@ def transpose(out: Out, x: Value, first: int = 0, second: int = 1) -> Value:
 def slice_(out: Out, x: Value, dim: int, start: Dim | None, end: Dim | None, step: int) -> Value:
     if out.type.is_empty:
         return ops.full(out.type, 0)
-    return ops.narrow(x, dim, _slice_start(start, x.shape[dim]), out.shape[dim], step)
+    first = _slice_start(start, x.shape[dim])
+    _require_inside(first, out.shape[dim], step, x.shape[dim])
+    return ops.narrow(x, dim, first, out.shape[dim], step)
 
 
 @lowering(aten.narrow_copy.default)
 def narrow(out: Out, x: Value, dim: int, start: Dim, length: Dim) -> Value:
+    _require_inside(_position(start, x.shape[dim]), length, 1, x.shape[dim])
     return slice_(out, x, dim, start, None, 1)
 
 
 @lowering(aten.select.int)
 def select(out: Out, x: Value, dim: int, index: Dim) -> Value:
-    return ops.reshape(ops.narrow(x, dim, _position(index, x.shape[dim]), 1), out.shape)
+    place = _position(index, x.shape[dim])
+    _require_inside(place, 1, 1, x.shape[dim])
+    return ops.reshape(ops.narrow(x, dim, place, 1), out.shape)
 
 
 @lowering(aten.split.Tensor, aten.split_with_sizes.default)
@@ -75,6 +80,7 @@ def split(out: Out, x: Value, sizes: object, dim: int) -> list[Value]:
     parts = []
     start: Dim = 0
     for part in out.types:
+        _require_inside(start, part.shape[dim], 1, x.shape[dim])
         parts.append(ops.narrow(x, dim, start, part.shape[dim]))
         start = start + part.shape[dim]
     return parts
@@ -89,11 +95,13 @@ def main_diagonal(x: Value, length: Dim, offset: int = 0) -> Value:
     """A diagonal of the last two axes."""
     if length == 0:
         return ops.full(x.type.with_shape((*x.shape[:-2], 0)), 0)
-    places = _diagonal_places(length, x.shape[-1], offset)
+    places = _diagonal_places(length, x.shape[-2], x.shape[-1], offset)
     return ops.move_axis(prims.gather(ops.move_axis(ops.flatten(x, -2), -1, 0), places), 0, -1)
 
 
-def _diagonal_places(length: Dim, columns: Dim, offset: int) -> Value:
+def _diagonal_places(length: Dim, rows: Dim, columns: Dim, offset: int) -> Value:
+    _require_inside(max(-offset, 0), length, 1, rows)
+    _require_inside(max(offset, 0), length, 1, columns)
     first = offset if offset >= 0 else -offset * columns
     return ops.iota([length], 0) * cast(columns + 1, DType.i64) + cast(first, DType.i64)
 
@@ -110,7 +118,7 @@ def diagonal_scatter(out: Out, x: Value, new: Value, offset: int, first: int, se
     pair = (first % x.rank, second % x.rank)
     order = (*pair, *ops.other_axes(x.rank, pair))
     moved, updates = ops.transpose(x, order), ops.move_axis(cast(new, x.dtype), -1, 0)
-    places = _diagonal_places(new.shape[-1], moved.shape[1], offset)
+    places = _diagonal_places(new.shape[-1], moved.shape[0], moved.shape[1], offset)
     table = put_rows(ops.flatten(moved, 0, 2), places, updates, accumulate=False)
     return ops.transpose(ops.reshape(table, moved.shape), ops.inverse_order(order))
 
@@ -122,6 +130,7 @@ def slice_scatter(
     if new.type.is_empty:
         return x
     new, first = cast(new, x.dtype), _slice_start(start, x.shape[dim])
+    _require_inside(first, new.shape[dim], step, x.shape[dim])
     if step == 1:
         starts = (cast(first if axis == dim % x.rank else 0, DType.i64) for axis in range(x.rank))
         return prims.write_box(x, new, *starts)
@@ -132,6 +141,7 @@ def slice_scatter(
 
 @lowering(aten.select_scatter.default)
 def select_scatter(out: Out, x: Value, new: Value, dim: int, index: Dim) -> Value:
+    _require_inside(_position(index, x.shape[dim]), 1, 1, x.shape[dim])
     return slice_scatter(out, x, ops.unsqueeze(new, dim), dim, index, None, 1)
 
 
@@ -164,6 +174,7 @@ def unfold(out: Out, x: Value, dim: int, size: int, step: int) -> Value:
     if not x.rank:
         return ops.broadcast_to(x, out.shape)
     axis = dim % x.rank
+    _require_inside((out.shape[axis] - 1) * step, size, 1, x.shape[axis])
     windows = prims.gather(ops.move_axis(x, axis, 0), _window_places(out.shape[axis], size, step))
     return ops.move_axis(ops.move_axis(windows, 1, -1), 0, axis)
 
@@ -222,6 +233,14 @@ def constant_pad(out: Out, x: Value, pad: Sequence[Dim], value: Scalar) -> Value
 def _slice_start(start: Dim | None, size: Dim) -> Dim:
     first = _position(start or 0, size)
     return 0 if surely_less(first, 0) else first
+
+
+def _require_inside(first: Dim, count: Dim, step: int, size: Dim) -> None:
+    """PyTorch has checked a recorded call, but not one that was edited by hand."""
+    last = first + (count - 1) * step
+    if count != 0 and (surely_less(first, 0) or surely_less(size - 1, last)):
+        place = first if surely_less(first, 0) else last
+        raise IRError(f"position {place} is outside an axis of size {size}")
 
 
 def _position(index: Dim, size: Dim) -> Dim:

@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pyxc.errors import Unsupported
+from pyxc.errors import IRError, Unsupported
 from pyxc.ir import complexes, ops, prims
-from pyxc.ir.dims import Dim, divides, product
+from pyxc.ir.dims import Dim, divides, product, surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import ForeignOp, Value
 from pyxc.ir.shape_env import assume_less, estimate
@@ -40,7 +40,17 @@ class Box(NamedTuple):
         for size, count, pitch in self._axes():
             turns = 0 if count == size or assume_less(offset, pitch) else offset // pitch
             starts.append(turns if assume_less(turns, size) else turns - turns // size * size)
+        if all(isinstance(size, int) for size in (*self.grid, *self.block)):
+            self._require_fit(offset, starts)
         return tuple(starts)
+
+    def _require_fit(self, offset: int, starts: Sequence[Dim]) -> None:
+        """Hand-written IR may claim `is_box` wrongly, and `write_box` would move the block."""
+        axes = list(zip(starts, self._axes(), strict=True))
+        is_exact = sum(first * pitch for first, (_, _, pitch) in axes) == offset
+        if not is_exact or any(surely_less(size, first + n) for first, (size, n, _) in axes):
+            block, grid = list(self.block), list(self.grid)
+            raise IRError(f"a block of {block} at offset {offset} is not a box inside {grid}")
 
     def runtime_start(self, offset: Value) -> list[Value]:
         starts = []
