@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from pyxc import pipeline, tally
-from pyxc.errors import CompileError
+from pyxc.errors import CompileError, CompileKilled
 from pyxc.ir import shape_env
 from pyxc.ir.dims import Dim
 from pyxc.ir.text import parse
@@ -37,6 +37,7 @@ class Reply(NamedTuple):
     guards: Collection[Dim] = ()
     # Whether a failure came after lowering.
     is_from_iree: bool = True
+    was_killed: bool = False
 
 
 def answer(request: Request) -> Reply:
@@ -48,7 +49,7 @@ def answer(request: Request) -> Reply:
     torch.set_default_dtype(getattr(torch, request.default_dtype))
     tally.counts.clear()
     tally.seconds.clear()
-    is_from_iree = False
+    is_from_iree = was_killed = False
     with warnings.catch_warnings(record=True) as caught, shape_env.using(request.env):
         try:
             with tally.timing("passes"):
@@ -57,6 +58,8 @@ def answer(request: Request) -> Reply:
         except Exception as error:
             result = str(error) or type(error).__name__
             is_from_iree = isinstance(error, CompileError)
+            was_killed = isinstance(error, CompileKilled)
     ours = [str(each.message) for each in caught if str(each.message).startswith("pyxc ")]
     guards = request.env.guards if request.env else ()
-    return Reply(result, dict(tally.counts), dict(tally.seconds), ours, guards, is_from_iree)
+    counts, seconds = dict(tally.counts), dict(tally.seconds)
+    return Reply(result, counts, seconds, ours, guards, is_from_iree, was_killed)

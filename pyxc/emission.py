@@ -5,7 +5,7 @@ import os
 import threading
 
 from pyxc import pipeline
-from pyxc.errors import CompileError
+from pyxc.errors import CompileError, CompileKilled
 from pyxc.ir import shape_env
 from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Graph
@@ -40,7 +40,8 @@ def iree_stablehlo(optimized: Graph, target: str, last_resort: bool) -> str:
             try:
                 reply = _ask(*request)
             except WorkerDied as error:
-                raise CompileError(f"the module for IREE could not be emitted: {error}") from None
+                kind = CompileKilled if error.was_killed else CompileError
+                raise kind(f"the module for IREE could not be emitted: {error}") from None
     if isinstance(reply, Exception):
         raise reply
     source, guards = reply

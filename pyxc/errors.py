@@ -21,6 +21,10 @@ class CompileError(PyxcError):
     """IREE failed to compile a graph."""
 
 
+class CompileKilled(CompileError):
+    """A compile's process was killed, as for want of memory, so a later try may succeed."""
+
+
 class JitError(PyxcError):
     """A function does something that `pyxc.jit` could not do again without running it."""
 

@@ -10,6 +10,8 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -18,7 +20,8 @@ import pyxc
 from pyxc import background, program
 from pyxc.capture import families, races
 from pyxc.program import Program
-from pyxc.runtime import cache
+from pyxc.runtime import cache, compiler
+from pyxc.worker import Worker, WorkerDied
 from tests.helpers import CPU, ROOT, assert_same, count, randn, run_python
 from tests.training import train
 
@@ -133,6 +136,81 @@ def test_a_killed_compile_is_tried_again(victim, auto):
         os.kill(find_process(os.getpid(), victim), signal.SIGKILL)
         waiting.result(120)
     steps(auto)
+    assert count("executions") == 1
+
+
+def test_a_graph_whose_compiles_are_killed_is_tried_again_ever_later(auto, monkeypatch):
+    asked, clock = [], SimpleNamespace(monotonic=lambda: now)
+
+    def killed(request):
+        asked.append(now)
+        raise WorkerDied("its process ended", -signal.SIGKILL)
+
+    monkeypatch.setattr(background, "time", clock)
+    monkeypatch.setattr(background, "_LONGEST_PAUSE_SECONDS", 120)
+    monkeypatch.setattr(background._queue, "_ask", killed)
+    with pytest.warns(UserWarning, match="try again later") as caught:  # noqa: PT031
+        for now in range(0, 340, 10):  # noqa: B007
+            steps(auto, 2)
+            pyxc.sync(wait=True)
+    assert (asked, len(caught)) == ([0, 30, 90, 210, 330], 1)
+
+
+def test_a_graph_that_crashes_its_worker_is_not_tried_again(auto, monkeypatch):
+    def crashed(request):
+        raise WorkerDied("its process ended", -signal.SIGSEGV)
+
+    monkeypatch.setattr(background._queue, "_ask", crashed)
+    steps(auto, 2)
+    pyxc.sync(wait=True)
+    with pytest.warns(UserWarning, match="keeps replaying"):
+        steps(auto)
+    assert "failed to compile" in pyxc.metrics.report()
+
+
+@contextlib.contextmanager
+def killing_workers(monkeypatch):
+    """Each worker that is given work is killed."""
+    call, killed = Worker.call, []
+
+    def call_when_dead(worker, *arguments):
+        killed.append(worker._process.kill())
+        return call(worker, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Worker, "call", call_when_dead)
+        yield killed
+
+
+@pytest.mark.slow
+def test_a_graph_whose_worker_was_killed_twice_compiles_later(auto, monkeypatch):
+    monkeypatch.setattr(background, "_FIRST_PAUSE_SECONDS", 0.5)
+    with killing_workers(monkeypatch) as killed:
+        steps(auto, 2)
+        pyxc.sync(wait=True)
+    assert len(killed) == 2
+    with pytest.warns(UserWarning, match="try again later.*status -9"):
+        steps(auto)
+    time.sleep(0.5)
+    pyxc.sync(wait=True)
+    steps(auto)
+    assert count("executions") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["worker", "compiler"])
+def test_a_killed_compile_that_a_step_waits_for_fails_only_that_step(
+    victim, compiled, monkeypatch, tmp_path
+):
+    (script := tmp_path / "compiler").write_text("#!/bin/sh\nkill -KILL $$\n")
+    script.chmod(0o755)
+    killing = mock.patch.object(compiler, "compiler_path", return_value=str(script))
+    with (
+        killing_workers(monkeypatch) if victim == "worker" else killing,
+        pytest.raises(pyxc.PyxcError, match="status -9"),
+    ):
+        steps(compiled)
+    steps(compiled)
     assert count("executions") == 1
 
 

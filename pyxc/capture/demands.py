@@ -6,7 +6,7 @@ from collections import Counter
 import torch
 
 from pyxc import background
-from pyxc.capture import explaining, stage_files, stored_graphs
+from pyxc.capture import callers, explaining, stage_files, stored_graphs
 from pyxc.capture.drafts import Draft, History, Sample
 from pyxc.capture.races import Standing
 from pyxc.capture.stored_graphs import Stored
@@ -43,6 +43,9 @@ class Demand(background.Job):
         self._settings = values_of(config)
 
     def note(self, sample: Sample) -> None:
+        # The compile thread leaves them, so that they come from the user's line.
+        while self.state == "replayed" and self.warnings:
+            callers.warn(self.warnings.pop())
         runs = {each: self._runs[each] for each in self._history.samples if each in self._runs}
         self._runs = Counter(runs | {sample: self._runs[sample] + 1})
 
@@ -54,7 +57,7 @@ class Demand(background.Job):
         stored_graphs.note_wanted(self._key)
 
     def begin(self) -> Request:
-        history, runs = self._history, self._runs
+        history, runs, self.draft = self._history, self._runs, None
         sample = max(reversed(runs), key=runs.__getitem__)
         if len(history.samples) > 2 or runs[sample] < max(2, _DOMINANT_SHARE * runs.total()):
             self.draft = history.symbolic_draft(sample, self.outputs, self._weights)

@@ -12,7 +12,7 @@ from pyxc.capture.races import Standing
 from pyxc.capture.storage import Storage
 from pyxc.capture.stored_graphs import Stored
 from pyxc.capture.trace import Outcome, Trace
-from pyxc.errors import CompileError, IRError
+from pyxc.errors import CompileError, CompileKilled, IRError
 from pyxc.ir import shape_env
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import bind_symbols
@@ -34,7 +34,7 @@ class Variant:
         self.program: Program | None = None
         self.compile_failure: str | None = None
         self.has_differed = False
-        self._timeout = config.compile_timeout
+        self._timeout, self._was_killed = config.compile_timeout, False
         # The product of the symbols at which the program could not get its memory.
         self._too_large, self._retry_at = math.inf, 0.0
 
@@ -48,7 +48,8 @@ class Variant:
             try:
                 variant.program = Program(optimized, config.target if compiles else None)
             except CompileError as error:
-                if draft.env:
+                variant._was_killed = isinstance(error, CompileKilled)
+                if draft.env and not variant._was_killed:
                     raise
                 # The evaluator does the step, so that the error loses nothing.
                 variant.compile_failure, variant.program = str(error), Program(optimized)
@@ -63,8 +64,9 @@ class Variant:
 
     @property
     def is_outdated(self) -> bool:
-        """A longer time limit gives a graph that failed another try."""
-        return bool(self.compile_failure) and self._timeout != config.compile_timeout
+        """A graph that failed gets another try if its compile was killed, or has longer now."""
+        may_succeed = self._was_killed or self._timeout != config.compile_timeout
+        return bool(self.compile_failure) and may_succeed
 
     @property
     def state(self) -> str:
