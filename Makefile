@@ -4,13 +4,19 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint benchmark install
+.PHONY: demo test test-xla lint benchmark install
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTFLAGS)
+
+# Apart from `test`, since jaxlib is large. The import keeps a broken install from passing as a skip.
+test-xla: $(INSTALLED)
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[xla]'
+	$(BIN)/python -c 'import jax'
+	$(BIN)/python -m pytest tests/exporting/test_portable.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
