@@ -10,6 +10,8 @@ import torch._tensor_str
 import torch.export._remove_effect_tokens_pass
 import torch.utils.backend_registration
 
+from pyxc.capture import torch_internals
+
 
 @pytest.mark.parametrize(
     "name",
@@ -56,9 +58,20 @@ import torch.utils.backend_registration
         "ops.aten.add.Tensor._op_dk",
         "ops.aten.add.Tensor._schema",
         "Tensor._base",
-        "UntypedStorage._swap_data_ptr_",
+        "UntypedStorage._cdata",
+        "_C._is_multithreading_enabled",
+        "_C._set_multithreading_enabled",
         "utils.backend_registration._setup_privateuseone_for_python_backend",
     ],
 )
 def test_torch_still_has(name):
     assert functools.reduce(getattr, name.split("."), torch) is not None
+
+
+def test_a_storage_takes_an_address_without_pytorchs_help(dev):
+    """As it must on torch 2.11."""
+    tensor = torch_internals.create_empty_tensor([3], torch.float32)
+    memory, write = tensor.untyped_storage(), torch_internals.memory_writer()
+    for place in [(1 << 50, 12), (1 << 51, 0), (1 << 52, 1 << 33)]:
+        write(memory, place)
+        assert (tensor.data_ptr(), memory.nbytes(), memory.device) == (*place, dev)
