@@ -298,6 +298,15 @@ def module_tables(module: torch.nn.Module) -> list[dict[Any, Any]]:
     return [vars(module)[name] for name in names if name in vars(module)]
 
 
+def recomputed_tensors(module: torch.nn.Module) -> list[Any]:
+    """What `weight_norm`, `spectral_norm` and pruning compute afresh before each call."""
+    table = vars(module)
+    hooks = table.get("_forward_pre_hooks", {}).values()
+    ours = [each for each in hooks if type(each).__module__.startswith("torch.nn.utils.")]
+    names = [getattr(each, "name", None) or getattr(each, "_tensor_name", None) for each in ours]
+    return [table[name] for name in names if name in table]
+
+
 def member_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
     """The dicts of its parameters, buffers and children, which read as its attributes."""
     tables = (vars(module).get(name) for name in ("_parameters", "_buffers", "_modules"))

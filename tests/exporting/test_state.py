@@ -12,6 +12,7 @@ import pytest
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.nn.utils import prune
 
 import pyxc
 from pyxc.capture.exporting import lower
@@ -160,6 +161,15 @@ def test_what_holds_no_state_gives_none(caplog):
 
     assert_follows_eager(function, [])
     assert len(caplog.records) > len(INPUTS)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm:FutureWarning")
+@pytest.mark.parametrize(
+    "wrap",
+    [nn.utils.weight_norm, nn.utils.spectral_norm, lambda m: prune.l1_unstructured(m, "weight", 1)],
+)
+def test_a_weight_that_a_hook_recomputes_is_no_state(wrap):
+    assert_follows_eager(wrap(nn.Linear(2, 2)).eval(), [])
 
 
 def test_entry_points_share_plain_state(exported):

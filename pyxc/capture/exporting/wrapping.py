@@ -123,6 +123,9 @@ class Wrapper(nn.Module):
         snapshot.substitute(stand_ins)
         try:
             given = self._snapshot()
+            recomputed = {
+                id(each) for m in self.modules() for each in torch_internals.recomputed_tensors(m)
+            }
             marks = {key: _Marks.of(x) for key, (_, x) in given.tensors.items() if is_dense(x)}
             try:
                 with self._noting_strangers(), _tracing_data(given):
@@ -130,7 +133,8 @@ class Wrapper(nn.Module):
             finally:
                 # The trace may have failed for want of a buffer.
                 written = {k for k, each in marks.items() if each.was_written(given.tensors[k][1])}
-                changes = changes_in(given.compare(), written)
+                pairs = (pair for pair in given.compare() if id(pair.old) not in recomputed)
+                changes = changes_in(pairs, written)
                 for key in [*written, *changes.assigned]:
                     path, tensor = given.tensors[key]
                     found.written[originals.get(key, key)] = path
