@@ -48,6 +48,10 @@ COMMANDS = {
     ),
     "python -m tools.gpu_check build": ("mlp_training && ls bundle", "mlp_training"),
     "python -m tools.gpu_check run": ("--target=$GPU --seconds=0.001", r"\| mlp_training \| ok"),
+    "python -m tools.gpu_report": (
+        "mlp_training 'dtypes, rec*' --targets $GPU --output report",
+        r"dtypes, recorded \| ok(?s:.*)mlp_training( \| [\d.]+ ms \(\d+ s\)){2}",
+    ),
     "torchrun": ("--steps=100 --width=32", r"step 100  loss [0-4]\."),
 }
 

@@ -106,7 +106,7 @@ def long_loops(x: torch.Tensor, odd: torch.Tensor) -> list[torch.Tensor]:
     long = x.flatten().repeat(40)
     places = (long.abs() * 10).long()
     sums = [long.abs().sum(), long.argmax(), long.abs().cumsum(0), long[None] @ long[:, None]]
-    counts = torch.zeros(100).index_add(0, places, torch.ones_like(long))
+    counts = x.new_zeros(100).index_add(0, places, torch.ones_like(long))
     return [*sums, counts, *x.flatten().sort(stable=True), x.softmax(1), x[places[:50]]]
 
 
