@@ -52,6 +52,7 @@ COMMANDS = {
         "mlp_training 'dtypes, rec*' --targets $GPU --output report",
         r"dtypes, recorded \| ok(?s:.*)mlp_training( \| [\d.]+ ms \(\d+ s\)){2}",
     ),
+    "python -m tools.fuzz": ("--count=1 --doors device --reference", "cpu device: 1 ok"),
     "torchrun": ("--steps=100 --width=32", r"step 100  loss [0-4]\."),
 }
 
