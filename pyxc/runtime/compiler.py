@@ -42,7 +42,8 @@ class _AttemptKilled(_AttemptFailed):
 def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     """The compiled program, from the disk cache if it is there."""
     given = [*_COMMON_FLAGS, *variant.flags]
-    recipe = repr((given, target.tunings, target.amend and _source_of(target.amend)))
+    edits = [_source_of(each) for each in (target.amend, target.amend_launches) if each]
+    recipe = repr((given, target.tunings, edits))
     key = cache.key_of(source, recipe, identity())
     program = cache.load(key)
     if program is None:
@@ -86,7 +87,12 @@ def _compile(source: str, flags: list[str], target: Target) -> bytes:
     if target.amend is None:
         return _run_compiler(source, flags)
     halfway = _run_compiler(source, [*flags, f"--compile-to={_HALFWAY}"]).decode()
-    return _run_compiler(target.amend(halfway), [*flags, f"--compile-from={_HALFWAY}"])
+    target.check(halfway)
+    module, start = target.amend(halfway), f"--compile-from={_HALFWAY}"
+    if target.amend_launches and "?" in source:
+        launches = _run_compiler(module, [*flags, start, "--compile-to=hal"]).decode()
+        module, start = target.amend_launches(launches), "--compile-from=hal"
+    return _run_compiler(module, [*flags, start])
 
 
 def _run_compiler(source: str, flags: list[str]) -> bytes:

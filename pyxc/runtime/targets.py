@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pyxc.errors import DeviceError, SettingError
 from pyxc.runtime import cache, llvm, processors
 from pyxc.runtime.device import Device, host
-from pyxc.runtime.gpus import cards, cuda, memory, spirv, vulkan
+from pyxc.runtime.gpus import cards, cuda, launches, memory, spirv, vulkan
 
 
 class Variant(NamedTuple):
@@ -31,6 +31,10 @@ class Target(NamedTuple):
     needs: Mapping[str, tuple[str, ...]] = {}
     # Edits the module's text once its kernels are in the target's own dialect, or refuses it.
     amend: Callable[[str], str] | None = None
+    # Raises if that text is of a module that would not load.
+    check: Callable[[str], None] = lambda _: None
+    # Edits the text of a module with symbolic sizes, once the host's code is in IREE's HAL dialect.
+    amend_launches: Callable[[str], str] | None = None
 
     @property
     def driver(self) -> str:
@@ -168,6 +172,7 @@ _VULKAN = Target(
         "complex128": ("shaderFloat64",),
     },
     amend=spirv.make_safe,
+    amend_launches=launches.allow_empty_tensors,
 )
 
 
@@ -188,6 +193,8 @@ _CUDA = Target(
     fitting=_cuda,
     exports={"cuda": (_cuda(cuda.features_of(80)), _cuda(cuda.features_of(60)))},
     amend=llvm.round_square_roots,
+    check=launches.require_loadable,
+    amend_launches=launches.allow_empty_tensors,
 )
 
 TARGETS = {target.name: target for target in (_CPU, _VULKAN, _CUDA)}

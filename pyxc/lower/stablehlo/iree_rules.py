@@ -10,7 +10,7 @@ from pyxc.ir import prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Node, Op, Value
 from pyxc.ir.types import TensorType
-from pyxc.lower.stablehlo import linalg, mlir, rules
+from pyxc.lower.stablehlo import linalg, mlir, reductions, rules
 from pyxc.lower.stablehlo.emitter import RULES, SIZE, Rule, emits
 from pyxc.lower.stablehlo.iree_form import IREE_RULES, IreeEmitter, signless
 from pyxc.lower.stablehlo.mlir import Handle, attribute, integer, integers, ir
@@ -221,6 +221,7 @@ def _with_every_result(e: IreeEmitter, node: Node, *operands: Handle) -> list[Ha
     """On a GPU, IREE would put a result that nothing reads in memory that threads share."""
     if len(node.results) == 1:
         return None
-    results = RULES[node.op](e, node, *operands)
+    would_race = node.op is prims.reduce and e.target == "cuda"
+    results = (reductions.without_fills if would_race else RULES[node.op])(e, node, *operands)
     kept = e.op_with_regions("optimization_barrier", node.result_types, results, ())
     return list(map(e.with_sizes, kept, node.result_types))

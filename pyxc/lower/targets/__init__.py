@@ -15,6 +15,7 @@ from pyxc.lower.targets.crashes import (
     isolate_strided_tables,
     keep_out_of_loading,
     limit_fused_operands,
+    limit_gpu_operands,
 )
 from pyxc.lower.targets.crossed_reads import isolate_crossed_reads
 from pyxc.lower.targets.functions import (
@@ -28,7 +29,7 @@ from pyxc.lower.targets.functions import (
 )
 from pyxc.lower.targets.gpu.angles import reduce_angles_exactly
 from pyxc.lower.targets.gpu.exponentials import expand_exponentials, expand_pow_without_f64
-from pyxc.lower.targets.gpu.races import isolate_every_op, isolate_loop_nests
+from pyxc.lower.targets.gpu.races import isolate_every_op, isolate_loop_nests, scan_along_rows
 from pyxc.lower.targets.gpu.remainders import divide_significands
 from pyxc.lower.targets.gpu.scatters import scatter_by_sorting
 from pyxc.lower.targets.gpu.stages import shorten_loops
@@ -131,10 +132,11 @@ def _for_gpus(functions: tuple[Pass, ...], shapes: tuple[Pass, ...] = ()) -> Rew
         *_CONVERSIONS,
         scatter_by_sorting,
         shorten_loops,
+        scan_along_rows,
         *_LAST,
     )
     fusion = (protect_generated_operands, hide_zero_factors, *shapes, isolate_loop_nests)
-    return Rewrites(forms, (*fusion, *_BARRIERS), (isolate_every_op,))
+    return Rewrites(forms, (*fusion, limit_gpu_operands, *_BARRIERS), (isolate_every_op,))
 
 
 _CPU_FORMS = (

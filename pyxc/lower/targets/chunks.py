@@ -1,13 +1,18 @@
 """Cutting a long axis into chunks, so that it can be reduced in stages."""
 
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import Dim
+from pyxc.ir.dims import Dim, surely_less
 from pyxc.ir.graph import Node, Operand, Value
+
+
+def never_zero(length: Dim) -> Dim:
+    """A length such as `n - 1` may be 0, so it gets one more. Its chunks are then never empty."""
+    return length if surely_less(0, length) else length + 1
 
 
 def in_chunks(x: Value, axis: int, count: Dim, fill: Operand = 0) -> Value:
     """Turns an axis into two, of which the first has this length."""
-    size = (x.shape[axis] + count - 1) // count
+    size = (never_zero(x.shape[axis]) + count - 1) // count
     padded = ops.pad_end(x, axis, count * size - x.shape[axis], fill)
     return ops.reshape(padded, (*x.shape[:axis], count, size, *x.shape[axis + 1 :]))
 

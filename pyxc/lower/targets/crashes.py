@@ -11,6 +11,8 @@ from pyxc.ir.rewrite import Replacement, on, rewrite
 _MOVES = (prims.reshape, prims.transpose, prims.broadcast, prims.slice_, prims.reverse)
 # The rest of the 32 are left for the results, and for a reduction's other side.
 _MOST_FUSED = 20
+# The same, of CUDA's 16.
+_MOST_FUSED_ON_GPUS = 10
 _NOT_AT_LOAD = (prims.if_, prims.scatter, prims.sort)
 
 
@@ -37,6 +39,15 @@ def _has_gaps(cut: Node) -> bool:
 
 def limit_fused_operands(graph: Graph) -> Graph:
     """IREE fuses any number of tensors into one kernel, which cannot load with more than 32."""
+    return _fusing_at_most(_MOST_FUSED, graph)
+
+
+def limit_gpu_operands(graph: Graph) -> Graph:
+    """A CUDA kernel cannot load with more than 16 tensors, so GPUs get a lower limit."""
+    return _fusing_at_most(_MOST_FUSED_ON_GPUS, graph)
+
+
+def _fusing_at_most(most: int, graph: Graph) -> Graph:
     sources: dict[Value, set[Value]] = {}
 
     def read_by(operands: Iterable[Value]) -> set[Value]:
@@ -46,7 +57,7 @@ def limit_fused_operands(graph: Graph) -> Graph:
         if not _fuses(node) and node.op not in (prims.constant, prims.iota):
             return None
         assert isinstance(node.op, Primitive)
-        if len(read := read_by(node.operands)) <= _MOST_FUSED:
+        if len(read := read_by(node.operands)) <= most:
             sources[node.result] = read
             return None
         operands = [prims.barrier(x) if len(read_by([x])) > 1 else x for x in node.operands]

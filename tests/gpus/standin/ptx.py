@@ -36,6 +36,8 @@ class Instruction(NamedTuple):
     operands: list[str]
     # The predicate under which it runs.
     guard: str | None
+    # LLVM may widen a load past a buffer's end. It then says which bytes it needs, a bit for each.
+    used_bytes: int | None = None
 
     @property
     def types(self) -> list[str]:
@@ -98,6 +100,7 @@ def _length(text: str | None) -> int:
 def _function(kind: str, result: str, name: str, parameters: str, body: str) -> Function:
     names = [each for part in (result, parameters) for each, _ in _DECLARED.findall(part)]
     function = Function(name, kind == "entry", names, set(), {}, [])
+    used_bytes = None
     for statement in _statements(body):
         if statement.endswith(":"):
             function.body.append(statement[:-1])
@@ -108,8 +111,11 @@ def _function(kind: str, result: str, name: str, parameters: str, body: str) -> 
         elif statement.startswith((".local", ".param")):
             ((each, size),) = _DECLARED.findall(statement)
             function.arrays[each] = max(int(size or 8), function.arrays.get(each, 0))
+        elif found := re.fullmatch(r'\.pragma "used_bytes_mask (\w+)"', statement):
+            used_bytes = int(found[1], 0)
         elif not statement.startswith(".pragma"):
-            function.body.append(_instruction(statement))
+            function.body.append(_instruction(statement)._replace(used_bytes=used_bytes))
+            used_bytes = None
     return function
 
 

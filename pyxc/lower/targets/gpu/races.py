@@ -1,6 +1,6 @@
 """Keeping apart the ops whose threads would have to wait for each other."""
 
-from pyxc.ir import prims
+from pyxc.ir import ops, prims
 from pyxc.ir.graph import Graph, Node
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
@@ -10,6 +10,19 @@ from pyxc.lower.targets.barriers import REDUCTIONS, finished_first, in_loops_and
 def isolate_loop_nests(graph: Graph) -> Graph:
     """IREE fuses a reduction or a product with its neighbours, whose threads then race."""
     return rewrite(graph, on(*REDUCTIONS)(finished_first), _alone)
+
+
+def scan_along_rows(graph: Graph) -> Graph:
+    """IREE gives every thread of a workgroup the whole of a scan along any axis but the last."""
+    return rewrite(graph, _along_last_axis)
+
+
+@on(prims.cumsum)
+def _along_last_axis(node: Node) -> Replacement:
+    (x,), axis, last = node.operands, node["axis"], node.result.rank - 1
+    if axis == last:
+        return None
+    return ops.move_axis(prims.cumsum(ops.move_axis(x, axis, last), axis=last), last, axis)
 
 
 @on(prims.matmul, prims.cumsum, prims.sort, prims.scatter)

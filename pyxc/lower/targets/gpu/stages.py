@@ -11,7 +11,7 @@ from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
 from pyxc.lower.targets import scans, sorting
 from pyxc.lower.targets.barriers import REDUCTIONS
-from pyxc.lower.targets.chunks import depth_of, in_chunks, sum_of_products
+from pyxc.lower.targets.chunks import depth_of, in_chunks, never_zero, sum_of_products
 
 _LONGEST_REDUCTION = 1024
 _LONGEST_PRODUCT = 8192
@@ -31,7 +31,7 @@ def _fits(length: Dim, most: int) -> bool:
 
 def _chunk_count(length: Dim, most: int) -> Dim:
     """One that needs no padding, if a fair one does."""
-    least = ceil_divide(length, most)
+    least = ceil_divide(never_zero(length), most)
     if isinstance(length, int) and isinstance(least, int):
         return next((count for count in range(least, 8 * least) if length % count == 0), least)
     return least

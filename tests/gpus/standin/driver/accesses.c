@@ -56,6 +56,14 @@ u64 load(Space space, u64 address, int size) {
   return read_bytes(place.bytes, size);
 }
 
+u64 load_some(Space space, u64 address, int size, u64 used_bytes) {
+  require_alignment(address, size);
+  u64 value = 0;
+  for (int at = 0; at < size; at++)
+    value |= (used_bytes >> at & 1 ? load(space, address + at, 1) : 0xff) << 8 * at;
+  return value;
+}
+
 void store(Space space, u64 address, int size, u64 value) {
   Place place = locate(space, address, size);
   // A write that changes nothing cannot change a result. IREE has many threads write one value.

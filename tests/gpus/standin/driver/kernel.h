@@ -51,6 +51,7 @@ typedef enum { PRIVATE, GLOBAL, SHARED, GENERIC } Space;
 extern u8 shared_memory[];
 void require_alignment(u64 address, int size);
 u64 load(Space, u64 address, int size);
+u64 load_some(Space, u64 address, int size, u64 used_bytes);
 void store(Space, u64 address, int size, u64 value);
 void copy_to_shared(u64 to, u64 from, int size, int bytes_read);
 

@@ -41,8 +41,13 @@ def _access(frame: Frame, instruction: Instruction) -> str:
         lines.append(f"require_alignment(at, {size * len(registers)});")
     for number, register in enumerate(registers):
         place = f"{space}, at + {number * size}, {size}"
-        load, store = f"{register} = {extension}load({place});", f"store({place}, {register});"
-        lines.append(load if is_load else store)
+        if not is_load:
+            lines.append(f"store({place}, {register});")
+        elif instruction.used_bytes is None:
+            lines.append(f"{register} = {extension}load({place});")
+        else:
+            mask = instruction.used_bytes >> number * size
+            lines.append(f"{register} = {extension}load_some({place}, {mask});")
     return f"{{ {' '.join(lines)} }}"
 
 

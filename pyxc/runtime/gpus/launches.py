@@ -1,0 +1,66 @@
+"""Keeping a module's kernel launches within what IREE's runtime and a GPU's driver accept."""
+
+import re
+
+from pyxc.errors import CompileError
+
+_MOST_BINDINGS, _MOST_CONSTANTS = 16, 64
+_LAYOUT = re.compile(r"#hal\.pipeline\.layout<(?:constants = (\d+), )?bindings = \[(.*?)\]")
+_LEAST_BYTES = 16
+_ALLOCATION = re.compile(
+    r"(?P<op>%\w+ = hal\.device\.queue\.alloca.* : !hal\.buffer)\{(?P<size>%[\w-]+)\}"
+)
+_BINDING = re.compile(r"!hal\.buffer\)\[(\S+), (\S+)\]")
+_LAUNCH = re.compile(
+    r"hal\.command_buffer\.dispatch<.*?workgroups\(\[(?P<grid>.*?)\]\).*?flags\(.*?\)", re.DOTALL
+)
+
+
+def require_loadable(module: str) -> None:
+    """A CUDA kernel with too many arguments compiles, and fails only where it is loaded."""
+    for constants, bindings in _LAYOUT.findall(module):
+        buffers, numbers = bindings.count("#hal.pipeline.binding"), int(constants or 0)
+        if buffers > _MOST_BINDINGS or numbers > _MOST_CONSTANTS:
+            raise CompileError(
+                f"a kernel takes {buffers} buffers and {numbers} numbers, where IREE loads at "
+                f"most {_MOST_BINDINGS} and {_MOST_CONSTANTS}"
+            )
+
+
+def allow_empty_tensors(module: str) -> str:
+    """A size such as `n - 1` may be 0. A driver refuses that, and IREE then every later call."""
+    return _LAUNCH.sub(_guarded, _ALLOCATION.sub(_padded, module))
+
+
+def _padded(allocation: re.Match[str]) -> str:
+    name = f"%allocation{allocation.start()}"
+    return (
+        f"{name}_least = arith.constant {_LEAST_BYTES} : index\n"
+        f"{name} = arith.maxui {allocation['size']}, {name}_least : index\n"
+        f"{allocation['op']}{{{name}}}"
+    )
+
+
+def _guarded(launch: re.Match[str]) -> str:
+    """It is skipped if its grid is empty. An empty operand, which it never reads, gets a byte."""
+    (x, y, z), name = launch["grid"].split(", "), f"%launch{launch.start()}"
+    lines = [
+        f"{name}_0 = arith.constant 0 : index",
+        f"{name}_1 = arith.constant 1 : index",
+        f"{name}_xy = arith.minsi {x}, {y} : index",
+        f"{name}_xyz = arith.minsi {name}_xy, {z} : index",
+        f"{name}_runs = arith.cmpi sgt, {name}_xyz, {name}_0 : index",
+        f"scf.if {name}_runs {{",
+    ]
+
+    def never_empty(binding: re.Match[str]) -> str:
+        (offset, length), own = binding.groups(), f"{name}_at{binding.start()}"
+        lines.append(
+            f"{own}_is_empty = arith.cmpi eq, {length}, {name}_0 : index\n"
+            f"{own}_offset = arith.select {own}_is_empty, {name}_0, {offset} : index\n"
+            f"{own}_length = arith.select {own}_is_empty, {name}_1, {length} : index"
+        )
+        return f"!hal.buffer)[{own}_offset, {own}_length]"
+
+    dispatch = _BINDING.sub(never_empty, launch[0])
+    return "\n".join([*lines, dispatch, "}"])
