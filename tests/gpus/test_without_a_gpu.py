@@ -49,6 +49,13 @@ def test_the_user_chooses_among_cards():
         cards.pick(found, "3")
 
 
+def test_ranks_share_the_best_cards_in_turn(monkeypatch):
+    found = [cards.Card(*each) for each in [("Intel 620", (), 2), ("A", (), 3), ("B", (), 3)]]
+    for rank, number in [("0", 1), ("1", 2), ("2", 1), ("", 1)]:
+        monkeypatch.setenv("LOCAL_RANK", rank)
+        assert (cards.pick(found, None), cards.pick(found, "Intel")) == (number, 0)
+
+
 @pytest.mark.parametrize(
     ("target", "remedy"), [("vulkan", "libvulkan1"), ("cuda", "NVIDIA's driver")]
 )
