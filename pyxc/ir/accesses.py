@@ -95,8 +95,9 @@ def _require_inside(
 
 def _tensor(node: Node, name: str, where: str) -> Value:
     reference = node.attributes.get(name)
-    require(isinstance(reference, OperandRef), f"{where} needs a tensor as its {name}")
-    return node.operands[node[name].position]
+    if not isinstance(reference, OperandRef):
+        raise IRError(f"{where} needs a tensor as its {name}")
+    return node.operands[reference.position]
 
 
 def _strides(node: Node, name: str, rank: int, where: str) -> Shape:

@@ -69,7 +69,7 @@ def _of_container(value: Any) -> Iterator[Table]:
 
 
 def _of_instance(value: Any) -> Iterator[Table]:
-    kind = type(value)
+    kind: type = type(value)
     if str(kind.__module__).partition(".")[0] in _OPAQUE and not issubclass(kind, _HOLDERS):
         return
     if issubclass(kind, torch.nn.Module):

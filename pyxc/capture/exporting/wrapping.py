@@ -75,7 +75,7 @@ class Wrapper(nn.Module):
             vars(forward)["__signature__"] = inspect.signature(called)
         self.forward = forward
         # In a function, so that it does not become a child.
-        self._model = lambda: model
+        self._model: Callable[[], Any] = lambda: model
 
     def adopt(self, name: str, module: nn.Module) -> None:
         if module not in set(self.modules()):
