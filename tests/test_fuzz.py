@@ -125,6 +125,15 @@ def test_a_fault_of_pytorchs_own_tracing_is_counted_apart():
     assert judge(program, "compile", lambda *_: failure).kind == "pytorch"
 
 
+@pytest.mark.parametrize(
+    ("reason", "kind"),
+    [("it computes in float64, and the GPU lacks fp64", "refused"), ("no lowering", "error")],
+)
+def test_only_a_documented_limit_is_a_refusal(reason, kind):
+    verdict = judge(program_of("v0 = -x0"), "device", lambda *_: Failure("Unsupported", reason))
+    assert verdict.kind == kind
+
+
 @pytest.mark.slow
 def test_the_sweep_outlives_its_worker():
     with closing(Worker({"PYXC_EXECUTION": "reference"}, timeout=300)) as worker:

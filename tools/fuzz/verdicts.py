@@ -14,7 +14,7 @@ from tools.fuzz.worker import Failure
 Attempt = Callable[[Program, str, bool], Results | Failure]
 
 # The messages of the limits that the manual states. Any other refusal is an error.
-_DOCUMENTED = re.compile("(?!)")
+_DOCUMENTED = re.compile(r"it computes in \w+, and the GPU lacks")
 
 
 @dataclass(frozen=True)

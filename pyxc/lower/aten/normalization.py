@@ -21,7 +21,10 @@ def _spread(statistic: Value, like: Value, axes: Sequence[int]) -> Value:
 
 
 def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    mean = ops.mean(x, axes)
+    # A sum of huge values may overflow, where the CPU's mean does not. A power of two is exact.
+    count = product(x.shape[axis] for axis in axes)
+    shrink = 2.0 ** -(count.bit_length() if isinstance(count, int) else 32)
+    mean = ops.sum_(x * shrink, axes) / (ops.scalar(count, x.dtype) * shrink)
     centered = x - _spread(mean, x, axes)
     return mean, ops.mean(centered * centered, axes)
 

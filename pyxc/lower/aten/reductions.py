@@ -154,32 +154,48 @@ lowering(aten.argmax.default)(_index_of_extreme(largest=True))
 lowering(aten.argmin.default)(_index_of_extreme(largest=False))
 
 
-def _variance(x: Value, dim: Dims, correction: float | None) -> Value:
+def _scaled_moments(x: Value, dim: Dims, correction: float | None) -> tuple[Value, Value, Value]:
+    """The variance and the mean of `x` times a power of two, and that factor.
+
+    The CPU computes in `f64`, so its squares of `f32` numbers neither overflow nor vanish.
+    """
     x, axes = widen(x), axes_of(x, dim)
-    squares = complexes.squared_magnitude(x - _mean(x, axes, keep=True))
+    peak = ops.reduce(prims.reduce_max, complexes.magnitude(x), axes, keep=True)
+    one = ops.scalar(1, peak.dtype)
+    factor = ops.where(peak > 2.0**44, 2.0**-80, ops.where(peak < 2.0**-36, 2.0**80, one))
+    x = complexes.scaled(x, factor)
+    center = _mean(x, axes, keep=True)
+    squares = complexes.squared_magnitude(x - center)
     count = cast(product(x.shape[axis] for axis in axes), squares.dtype)
     freedom = ops.maximum(count - (1 if correction is None else correction), 0)
-    return ops.sum_(squares, axes) / freedom
+    return ops.sum_(squares, axes, keep=True) / freedom, center, factor
 
 
 @lowering(aten.var.correction)
 def var(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> Value:
-    return finish(out, _variance(x, dim, correction))
+    variance, _, factor = _scaled_moments(x, dim, correction)
+    return finish(out, variance / factor / factor)
 
 
 @lowering(aten.std.correction)
 def std(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> Value:
-    return finish(out, prims.sqrt(_variance(x, dim, correction)))
+    variance, _, factor = _scaled_moments(x, dim, correction)
+    return finish(out, prims.sqrt(variance) / factor)
+
+
+def _mean_beside(out: Out, x: Value, dim: Dims) -> Value:
+    _, center, factor = _scaled_moments(x, dim, None)
+    return finish(Out(out.types[1:]), complexes.divided(center, factor))
 
 
 @lowering(aten.var_mean.correction)
 def var_mean(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> list[Value]:
-    return [var(out, x, dim, correction, keepdim), mean(Out(out.types[1:]), x, dim, keepdim, None)]
+    return [var(out, x, dim, correction, keepdim), _mean_beside(out, x, dim)]
 
 
 @lowering(aten.std_mean.correction)
 def std_mean(out: Out, x: Value, dim: Dims, correction: float | None, keepdim: bool) -> list[Value]:
-    return [std(out, x, dim, correction, keepdim), mean(Out(out.types[1:]), x, dim, keepdim, None)]
+    return [std(out, x, dim, correction, keepdim), _mean_beside(out, x, dim)]
 
 
 def _sizes(out: Out, x: Value) -> Value:
