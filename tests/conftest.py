@@ -1,4 +1,6 @@
 import os
+import shutil
+import sys
 import warnings
 
 import pytest
@@ -9,6 +11,7 @@ import pyxc
 from pyxc.errors import DeviceError
 from pyxc.runtime.targets import TARGETS
 from tests.gpus import checkers
+from tests.gpus.standin import building
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -50,6 +53,17 @@ def gpu(request):
             raise
         pytest.skip(str(error))
     return request.param
+
+
+@pytest.fixture
+def standin(tmp_path, monkeypatch):
+    """New processes get the stand-in, even beside a real driver. Its reports go to this file."""
+    if sys.platform != "linux" or not shutil.which("gcc"):
+        pytest.skip("the stand-in needs Linux and gcc")
+    (reports := tmp_path / "reports").touch()
+    for name, value in building.environment(reports).items():
+        monkeypatch.setenv(name, value)
+    return reports
 
 
 def _device(monkeypatch, execution):

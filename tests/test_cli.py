@@ -35,7 +35,9 @@ def test_an_unsupported_release_says_what_is_accepted(monkeypatch):
     installed = versions.installed
     monkeypatch.setattr(versions, "installed", lambda p: "2.1.0" if p == "torch" else installed(p))
     versions.require_accepted.cache_clear()
-    with pytest.raises(pyxc.PyxcError, match=r"torch 2.11 or 2.12 or 2.13 or 2.14, but 2.1.0 is installed"):
+    with pytest.raises(
+        pyxc.PyxcError, match=r"torch 2.11 or 2.12 or 2.13 or 2.14, but 2.1.0 is installed"
+    ):
         pyxc.device()
 
 

@@ -53,6 +53,7 @@ COMMANDS = {
         r"dtypes, recorded \| ok(?s:.*)mlp_training( \| [\d.]+ ms \(\d+ s\)){2}",
     ),
     "python -m tools.fuzz": ("--count=1 --doors device --reference", "cpu device: 1 ok"),
+    "python -m tools.accuracy": ("tanh", r"`tanh` \| [\d.]+ "),
     "torchrun": ("--steps=100 --width=32", r"step 100  loss [0-4]\."),
 }
 

@@ -121,6 +121,11 @@ def _parser() -> argparse.ArgumentParser:
             flags = [f"--{name}" for name in registry.spellings_of(transform)]
             help_ = registry.summary_of(transform).replace("%", "%%")
             add(*flags, dest="steps", action="append_const", const=Step((transform,)), help=help_)
+    retired = (f"--{name}" for name in registry.RETIRED)
+    step = Step((registry.retired,))
+    parser.add_argument(
+        *retired, dest="steps", action="append_const", const=step, help=argparse.SUPPRESS
+    )
     return parser
 
 

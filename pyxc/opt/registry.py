@@ -19,6 +19,8 @@ _MLIR_NAMES: dict[str, Pass] = {
 }
 # The flags of earlier releases, with the pass that now does their work.
 _OLD_NAMES: dict[str, Pass] = {"widen-byte-scans": make_bytes_signed}
+# Those whose work is no longer needed.
+RETIRED = ("isolate-fixed-reductions", "isolate-loops", "isolate-scatter-updates")
 
 
 def name_of(transform: Pass) -> str:
@@ -42,7 +44,12 @@ def groups() -> dict[str, list[Pass]]:
 def by_name() -> dict[str, Pass]:
     """Each pass under its own name, and under MLIR's if that differs."""
     own = {name_of(each): each for members in groups().values() for each in members}
-    return own | _MLIR_NAMES | _OLD_NAMES
+    return own | _MLIR_NAMES | _OLD_NAMES | dict.fromkeys(RETIRED, retired)
+
+
+def retired(graph: Graph) -> Graph:
+    """Does nothing."""
+    return graph
 
 
 def spellings_of(transform: Pass) -> list[str]:

@@ -1,4 +1,7 @@
-"""Graphs that IREE got wrong, or could not compile, until a rewrite or an emitter rule helped."""
+"""Graphs that IREE got wrong, or could not compile, until a rewrite or an emitter rule helped.
+
+`test_workarounds.py` shows that each rewrite is needed.
+"""
 
 import random
 
@@ -18,24 +21,7 @@ from tests.ir.agreement import assert_agree, compiled, evaluated
 from tests.ir.random_graphs import N, random_array
 
 GRAPHS = {
-    "isolate_interior_pads": """graph(%x: i32[3, 4, 2]) {
-      %zero = constant 0 : i32[]
-      %squares = mul %x, %x
-      %spread = pad %squares, %zero, low=[0, 1, 0], high=[0, 0, 1], between=[0, 2, 2]
-      %y = pad %spread, %zero, low=[1, 0, 2], high=[1, 1, 0], between=[0, 0, 0]
-      return %y }""",
-    "protect_updated_operands": """graph(%x: i64[9], %update: i64[2]) {
-      %one = constant 1 : i64[]
-      %written = write_box %x, %update, %one
-      %front = slice %written, start=[0], shape=[8], step=[1]
-      %shifted = write_box %written, %front, %one
-      return %shifted }""",
-    "isolate_strided_tables": """graph(%x: i64[3, 1, 1]) {
-      %table = slice %x, start=[0, 0, 0], shape=[2, 1, 1], step=[2, 1, 1]
-      %rows = reshape %table, shape=[2]
-      %y = gather %table, %rows
-      return %y }""",
-    "isolate_scatter_updates": """graph(%x: i16[4], %rows: i64[n], %fill: i16[]) {
+    "scatters of computed updates": """graph(%x: i16[4], %rows: i64[n], %fill: i16[]) {
       %table = mul %x, %x
       %one = slice %table, start=[1], shape=[1], step=[1]
       %row = convert %one, dtype=i64
@@ -43,14 +29,14 @@ GRAPHS = {
       %many = broadcast %fill, shape=[n], axes=[]
       %z = scatter %x, %rows, %many, accumulate=true
       return %y, %z }""",
-    "make_bytes_signed": """graph(%x: u8[3, 4]) {
+    "a scan of bytes": """graph(%x: u8[3, 4]) {
       %zero = constant 0 : u8[]
       %y = scan %x, %zero, axis=1
         body(%a: u8[], %b: u8[]) {
           %larger = max %a, %b
           return %larger }
       return %y }""",
-    "isolate_loops": """graph(%x: i64[n]) {
+    "a loop that counts from a constant": """graph(%x: i64[n]) {
       %zero = constant 0 : i64[]
       %count, %y = while %zero, %x
         condition(%i: i64[], %a: i64[n]) {
@@ -73,11 +59,6 @@ GRAPHS = {
       %first = write_box %x, %squares, %zero, %zero
       %second = write_box %y, %cubes, %zero, %zero
       return %first, %second }""",
-    "a scatter at load": """graph(%x: i64[5], parameter %w: i64[5], parameter %updates: i64[3]) {
-      %rows = constant [0, 3, 0] : i64[3]
-      %sums = scatter %w, %rows, %updates, accumulate=true
-      %y = add %x, %sums
-      return %y }""",
     "a sort at load": """graph(%x: i64[5], parameter %w: i64[5]) {
       %sorted = sort %w, axis=0, descending=false
       %y = add %x, %sorted
@@ -91,13 +72,6 @@ GRAPHS = {
           %negated = neg %b
           return %negated }
       %y = add %x, %chosen
-      return %y }""",
-    "isolate_crossed_reads": """graph(%x: i32[5, 5]) {
-      %squares = mul %x, %x
-      %sums = reduce_sum %squares, axes=[1]
-      %down = broadcast %sums, shape=[5, 5], axes=[0]
-      %across = broadcast %sums, shape=[5, 5], axes=[1]
-      %y = sub %down, %across
       return %y }""",
     "product with a column": """graph(%x: f32[5, 10], %pairs: f32[10, 2]) {
       %column = slice %pairs, start=[0, 1], shape=[10, 1], step=[1, 1]
@@ -140,7 +114,7 @@ def test_iree_agrees_with_the_evaluator(text):
 
 
 @pytest.mark.parametrize("rows", [1, 2])
-def test_isolate_fixed_reductions(rows):
+def test_a_reduction_of_constants_keeps_its_results_apart(rows):
     def best(x, i, y, j):
         wins = (x > y) | (ops.equal(x, y) & (i < j))
         return ops.where(wins, x, y), ops.where(wins, i, j)

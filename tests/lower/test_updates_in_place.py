@@ -1,7 +1,5 @@
 """IREE updates tensors in place, and no other reader or update may see it happen."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -10,7 +8,6 @@ from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dims import symbol
 from pyxc.ir.dtypes import DType
-from pyxc.ir.text import parse
 from pyxc.ir.types import TensorType
 from tests.ir.agreement import assert_agree, compiled, evaluated
 from tests.lower import random_writes
@@ -85,12 +82,6 @@ def test_a_read_between_two_writes(rows):
     row, x = TensorType(DType.i64, (1, 4)), np.arange(12).reshape(3, 4)
     graph, inputs = trace(read_between, row.with_shape((rows, 4)), row, row), [x, x[1:2], x[2:]]
     assert_agree(compiled(pipeline.optimize(graph), inputs), evaluated(graph, inputs))
-
-
-def test_a_read_that_iree_would_put_off():
-    graph = parse(Path(__file__).with_name("overtaken_read.pxir").read_text())
-    inputs = list(np.arange(60).reshape(3, 5, 4))
-    assert_agree(compiled(graph, inputs), evaluated(graph, inputs))
 
 
 @pytest.mark.parametrize("seed", range(4, 8))

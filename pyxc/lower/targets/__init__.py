@@ -10,8 +10,7 @@ from pyxc.lower.targets.bfloat16 import keep_bf16_rounding
 from pyxc.lower.targets.channels_last import sink_transposes
 from pyxc.lower.targets.contractions import split_long_contractions
 from pyxc.lower.targets.crashes import (
-    isolate_loops,
-    isolate_scatter_updates,
+    isolate_dimensions,
     isolate_strided_tables,
     keep_out_of_loading,
     limit_fused_operands,
@@ -51,7 +50,6 @@ from pyxc.lower.targets.numerics import (
     accumulate_in_f32,
     convert_bytes_through_integers,
     expand_pow,
-    isolate_fixed_reductions,
     isolate_interior_pads,
     split_long_sums,
 )
@@ -96,10 +94,8 @@ _LAST: tuple[Pass, ...] = (
 )
 # These keep IREE from fusing what it cannot, so they come after all else.
 _BARRIERS: tuple[Pass, ...] = (
-    isolate_fixed_reductions,
     isolate_strided_tables,
-    isolate_scatter_updates,
-    isolate_loops,
+    isolate_dimensions,
     keep_out_of_loading,
     isolate_region_results,
     isolate_shared_writes,

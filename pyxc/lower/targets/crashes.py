@@ -7,6 +7,7 @@ from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.lower.targets.barriers import finished_first, in_loops_and_branches
 
 _MOVES = (prims.reshape, prims.transpose, prims.broadcast, prims.slice_, prims.reverse)
 # The rest of the 32 are left for the results, and for a reduction's other side.
@@ -72,14 +73,16 @@ def _fuses(node: Node) -> bool:
     return node.op in _MOVES or (isinstance(node.op, Primitive) and node.op.is_elementwise)
 
 
-def isolate_scatter_updates(graph: Graph) -> Graph:
-    """IREE cannot fuse into a scatter the work that makes one update, or a symbolic number."""
-    return rewrite(graph, _compute_updates_first)
+def isolate_dimensions(graph: Graph) -> Graph:
+    """IREE never schedules the making of a size's tensor if only a later block reads it."""
+    if not any(node.op in (prims.while_, prims.if_) for node in graph.nodes):
+        return graph
+    return _with_dimensions_hidden(graph)
 
 
-def isolate_loops(graph: Graph) -> Graph:
-    """IREE's optimizer never settles on a loop that counts from a constant."""
-    return rewrite(graph, _hide_loop_state)
+def _with_dimensions_hidden(graph: Graph) -> Graph:
+    hide = on(prims.dimension)(finished_first)
+    return rewrite(graph, hide, in_regions=in_loops_and_branches(_with_dimensions_hidden))
 
 
 def keep_out_of_loading(graph: Graph) -> Graph:
@@ -101,17 +104,3 @@ def keep_out_of_loading(graph: Graph) -> Graph:
         return node.op.apply(*operands, **node.attributes)
 
     return rewrite(graph, hide_an_operand, in_regions=lambda region: region)
-
-
-@on(prims.scatter)
-def _compute_updates_first(node: Node) -> Replacement:
-    table, rows, updates = node.operands
-    if updates.type.is_static and rows.size != 1:
-        return None
-    return prims.scatter(table, prims.barrier(rows), prims.barrier(updates), **node.attributes)
-
-
-@on(prims.while_)
-def _hide_loop_state(node: Node) -> Replacement:
-    state = prims.while_.apply(*map(prims.barrier, node.operands), **node.attributes)
-    return list(map(prims.barrier, state))

@@ -116,7 +116,7 @@ def _erf_below_its_chord(node: Node) -> Replacement:
         return None
     # In `x * x`, this line passes the last floats below 1 just after `erf` does. Elsewhere it lies
     # above `erf`, which is concave.
-    limit = (1 - 14 * 2**-24) + x * x * (0.875 * 2**-24)
+    limit = (1 - 14 * 2**-24) + x * x * (0.87 * 2**-24)
     y = prims.erf(x)
     y = ops.where(limit < y, limit, y)
     return ops.where(y < -limit, -limit, y)

@@ -3,7 +3,6 @@
 import math
 
 from pyxc.ir import floats, ops, prims
-from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.dims import product, surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
@@ -37,21 +36,6 @@ def isolate_interior_pads(graph: Graph) -> Graph:
 def accumulate_in_f32(graph: Graph) -> Graph:
     """IREE keeps a running total of f16 or bf16 in that type, where it soon stops growing."""
     return rewrite(graph, _widen_total)
-
-
-def isolate_fixed_reductions(graph: Graph) -> Graph:
-    """IREE mixes up the results of an op that has several, if it moves that op to load time."""
-    sources = Dependence(graph)
-
-    @on(prims.reduce, prims.sort)
-    def keep_at_run_time(node: Node) -> Replacement:
-        assert isinstance(node.op, Primitive)
-        first, *rest = node.operands
-        if len(node.results) == 1 or Source.INPUTS in (sources[each] for each in node.operands):
-            return None
-        return node.op.apply(prims.barrier(first), *rest, **node.attributes)
-
-    return rewrite(graph, keep_at_run_time)
 
 
 @on(prims.pad)

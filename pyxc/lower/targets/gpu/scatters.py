@@ -1,11 +1,12 @@
 """A scatter that many threads share. IREE gives all of one to a single thread."""
 
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import surely_less
+from pyxc.ir.counting import repeat
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.primitive import PRIMITIVES
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.ir.shape_env import assume_less
 from pyxc.lower.targets.scans import running_totals
 
 _MOST_FOR_ONE_THREAD = 4096
@@ -21,7 +22,7 @@ def scatter_by_sorting(graph: Graph) -> Graph:
 def _as_gather(node: Node) -> Replacement:
     table, rows, updates = node.operands
     # One row is better as a `select`.
-    if rows.size == 1 or surely_less(updates.size, _MOST_FOR_ONE_THREAD):
+    if rows.size == 1 or assume_less(updates.size, _MOST_FOR_ONE_THREAD):
         return None
     combine = PRIMITIVES[node.attributes.get("combine", "add")]
     numbers = prims.iota(size=rows.size, dtype=DType.i64)
@@ -39,11 +40,22 @@ def _as_gather(node: Node) -> Replacement:
 
 def _count_up_to(ordered: Value, limits: Value) -> Value:
     """For each limit, how many of the sorted numbers are not above it, by bisection."""
-    length, counts = ops.scalar(ordered.size, DType.i64), ops.full(limits.type, 0)
-    bits = ordered.size.bit_length() if isinstance(ordered.size, int) else _INDEX_BITS
-    for bit in reversed(range(bits)):
+    length = ordered.size
+
+    def advance(step: Value, counts: Value, ordered: Value, limits: Value) -> Value:
+        more, last = counts + step, ops.scalar(length, DType.i64)
+        probed = prims.gather(ordered, ops.minimum(more, last) - 1)
+        return ops.where((more <= last) & (probed <= limits), more, counts)
+
+    def turn(number: Value, *tensors: Value) -> list[Value]:
+        return [advance(ops.scalar(1 << (_INDEX_BITS - 1), DType.i64) >> number, *tensors)]
+
+    counts = ops.full(limits.type, 0)
+    if not isinstance(length, int):
+        # Unrolled for every bit that a size may have, this would take minutes to compile.
+        return repeat(_INDEX_BITS, turn, [counts], [ordered, limits])[0]
+    for bit in reversed(range(length.bit_length())):
         # The step is hidden, so that every turn is the same kernel.
-        more = counts + prims.barrier(ops.scalar(1 << bit, DType.i64))
-        probed = prims.gather(ordered, ops.minimum(more, length) - 1)
-        counts = prims.barrier(ops.where((more <= length) & (probed <= limits), more, counts))
+        step = prims.barrier(ops.scalar(1 << bit, DType.i64))
+        counts = prims.barrier(advance(step, counts, ordered, limits))
     return counts

@@ -5,10 +5,11 @@ driver silently ends a thread's loops after 65,535 turns.
 """
 
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import Dim, ceil_divide, product, surely_less
+from pyxc.ir.dims import Dim, ceil_divide, product
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.ir.shape_env import assume_less
 from pyxc.lower.targets import scans, sorting
 from pyxc.lower.targets.barriers import REDUCTIONS
 from pyxc.lower.targets.chunks import depth_of, in_chunks, never_zero, sum_of_products
@@ -26,7 +27,7 @@ def shorten_loops(graph: Graph) -> Graph:
 
 
 def _fits(length: Dim, most: int) -> bool:
-    return surely_less(length, most + 1)
+    return assume_less(length, most + 1)
 
 
 def _chunk_count(length: Dim, most: int) -> Dim:
