@@ -16,7 +16,7 @@ test: $(INSTALLED)
 test-xla: $(INSTALLED)
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[xla]'
 	$(BIN)/python -c 'import jax'
-	$(BIN)/python -m pytest tests/exporting/test_portable.py
+	$(BIN)/python -m pytest tests/capture/fx/exporting/test_portable.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -26,7 +26,7 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[benchmark]'
-	$(BIN)/python -m tools.benchmark
+	$(BIN)/python -m tools.benchmarks.fixed_shapes
 
 install: $(INSTALLED)
 

@@ -32,7 +32,7 @@ def device(target: str | None = None) -> "torch.device":
 
     # Before anything imports the private names that another release may lack.
     versions.require_accepted()
-    from pyxc.capture import registration
+    from pyxc.capture.device import registration
 
     return registration.device(target)
 
@@ -42,10 +42,10 @@ def sync(wait: bool = False) -> None:
 
     With `wait`, it returns only when all work is done, compiles under way included.
     """
-    from pyxc import background
-    from pyxc.capture import scheduler
+    from pyxc.capture.execution import scheduler
+    from pyxc.compiler import background
 
-    scheduler.cut(wait)
+    scheduler.flush(wait)
     if wait:
         scheduler.wait_for_all()
         background.finish()
@@ -66,7 +66,7 @@ def dump(
     *tensors: "torch.Tensor", stage: Literal["recorded", "optimized", "stablehlo"] = "optimized"
 ) -> str:
     """The text of the graph that would compute `tensors`. Nothing is run."""
-    from pyxc.capture import dumping
+    from pyxc.capture.recording import dumping
 
     return dumping.dump(tensors, stage)
 
@@ -90,7 +90,7 @@ def export(
     from pyxc import versions
 
     versions.require_accepted()
-    from pyxc.capture import exporting
+    from pyxc.capture.fx import exporting
 
     exporting.export(model, args, kwargs, dynamic_shapes, Path(path), targets, check)
 

@@ -22,6 +22,6 @@ def compile_graph(
             )
     # Before anything imports the private names that another release may lack.
     versions.require_accepted()
-    from pyxc.capture import dynamo
+    from pyxc.capture.fx import dynamo
 
     return dynamo.compile_module(module, example_inputs, bool(options and options["freeze"]))

@@ -1,6 +1,6 @@
 """What pyxc has done since the process began, or since `reset`."""
 
-from pyxc import tally
+from pyxc.support import stats
 
 __all__ = ["counters", "report", "reset"]
 
@@ -15,26 +15,26 @@ _ALWAYS_PRESENT = (
     "downloads",
 )
 _PHASES = ("recording", "passes", "compiling", "loading", "running", "replaying", "transfers")
-_MOST_ROWS = 40
+_MAX_ROWS = 40
 
 
 def counters() -> dict[str, int]:
     """Each counter by name. There is an `aten::<op>` one for each op that fell back to the CPU."""
-    tally.Hooks.wait()
-    return dict.fromkeys(_ALWAYS_PRESENT, 0) | dict(sorted(tally.counts.items()))
+    stats.Hooks.wait()
+    return dict.fromkeys(_ALWAYS_PRESENT, 0) | dict(sorted(stats.counts.items()))
 
 
 def report() -> str:
     """The counters, the time in each phase, each graph, and where the host had to step in."""
     sections = {
         "Counters": [(name, f"{count:,}", "") for name, count in counters().items()],
-        "Seconds": [(phase, f"{tally.seconds.get(phase, 0):.3f}", "") for phase in _PHASES],
+        "Seconds": [(phase, f"{stats.seconds.get(phase, 0):.3f}", "") for phase in _PHASES],
         "Graphs, by hits": [
             (f"graph {each.number}", f"{each.hits:,}", f"{each.state}, {each.ops} ops, {each.line}")
-            for each in sorted(tally.graphs.values(), key=lambda each: -each.hits)
+            for each in sorted(stats.graphs.values(), key=lambda each: -each.hits)
         ],
         "Fallbacks and host reads": [
-            (name, f"{count:,}", line) for (name, line), count in tally.counts_by_line.most_common()
+            (name, f"{count:,}", line) for (name, line), count in stats.counts_by_line.most_common()
         ],
     }
     width = max(len(name) for rows in sections.values() for name, _, _ in rows)
@@ -42,16 +42,16 @@ def report() -> str:
     for title, rows in sections.items():
         lines += [title] if rows else []
         lines += [
-            f"  {name:<{width}} {n:>10}  {more}".rstrip() for name, n, more in rows[:_MOST_ROWS]
+            f"  {name:<{width}} {n:>10}  {more}".rstrip() for name, n, more in rows[:_MAX_ROWS]
         ]
-        lines += [f"  and {len(rows) - _MOST_ROWS} more"] if len(rows) > _MOST_ROWS else []
+        lines += [f"  and {len(rows) - _MAX_ROWS} more"] if len(rows) > _MAX_ROWS else []
     return "\n".join(lines)
 
 
 def reset() -> None:
     """Sets every counter and time to zero."""
-    tally.Hooks.wait()
-    for record in list(tally.graphs.values()):
+    stats.Hooks.wait()
+    for record in list(stats.graphs.values()):
         record.hits = 0
-    for table in (tally.counts, tally.seconds, tally.graphs, tally.counts_by_line):
+    for table in (stats.counts, stats.seconds, stats.graphs, stats.counts_by_line):
         table.clear()

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, overload
 
-from pyxc import interrupts
 from pyxc.errors import SettingError
+from pyxc.support import interrupts
 
 T = TypeVar("T")
 

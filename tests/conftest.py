@@ -46,7 +46,7 @@ def gpu(request):
     """The name of each GPU target that runs here."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            TARGETS[request.param].here()
+            TARGETS[request.param].local_variant()
     except DeviceError as error:
         is_required = request.param == "vulkan" and request.config.getoption("require_vulkan")
         if is_required or request.param == request.config.getoption("target"):
@@ -86,9 +86,9 @@ def dev(monkeypatch):
 @pytest.fixture
 def compiled(monkeypatch, tmp_path):
     """The device in `compiled` mode, with empty caches."""
-    from pyxc.capture import families
+    from pyxc.capture.execution import graph_cache
 
-    families.forget_all()
+    graph_cache.forget_all()
     monkeypatch.setenv("PYXC_CACHE_DIR", str(tmp_path / "cache"))
     yield from _device(monkeypatch, "compiled")
 

@@ -8,8 +8,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import pyxc
-from pyxc.capture.exporting import lower
-from pyxc.capture.exporting.tensors import array_of, tensor_of
+from pyxc.capture.fx.exporting import lower
+from pyxc.capture.fx.exporting.tensors import array_of, tensor_of
 from pyxc.runtime.buffers import Buffer
 
 ROOT = Path(__file__).parent.parent

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pyxc
-from pyxc import emission
+from pyxc.compiler import emission
 from pyxc.ir.text import parse
 from tests.helpers import assert_same, randn
 

@@ -27,33 +27,36 @@ COMMANDS = {
     "pyxc-opt step.pxir -O --target=cpu": ("", "kernel"),
     "pyxc-opt": ("", r"graph\("),
     "pyxc profile": ("", "Kernel"),
-    "python -m tools.benchmark ": (
+    "python -m tools.benchmarks.fixed_shapes ": (
         "--rounds=2 --sides lazy -- mlp_training",
         rf"MLP training.* {SPEED_UP} (?s:.*)Recording an op takes",
     ),
-    "python -m tools.benchmark_auto": ("expressions", r"the first takes [\d.]+ s; 11 more"),
-    "python -m tools.benchmark_scripts": ("--help", "q_learning_jit"),
-    "python -m tools.benchmark_ir": ("--ops=100 --rounds=1", "(?i)pars"),
+    "python -m tools.benchmarks.auto": ("expressions", r"the first takes [\d.]+ s; 11 more"),
+    "python -m tools.benchmarks.whole_scripts": ("--help", "q_learning_jit"),
+    "python -m tools.benchmarks.ir": ("--ops=100 --rounds=1", "(?i)pars"),
     "pip install .": (f"{OFFLINE} --dry-run", "Would install pyxc"),
     "pip install 'iree": (f"{OFFLINE} --dry-run", "already satisfied: iree-base-runtime"),
     "pip install --no-deps": (
         f"{OFFLINE} --target=slim && cd slim && python -m pyxc.opt --list-passes",
         "fold-constants",
     ),
-    "PYXC_EXECUTION=compiled python -m tools.conformance": ("-k abs", "1 native"),
-    "python -m tools.benchmark_distributed": ("--rounds=2 mlp_training", rf"\({SPEED_UP}\)"),
-    "python -m tools.benchmark_export": (
+    "PYXC_EXECUTION=compiled python -m tools.checks.conformance": ("-k abs", "1 native"),
+    "python -m tools.benchmarks.distributed": ("--rounds=2 mlp_training", rf"\({SPEED_UP}\)"),
+    "python -m tools.benchmarks.export": (
         "--rounds=2 minilm",
         r"MiniLM.*( \| [\d.]+){3} (?s:.*)first result: [\d.]+ s",
     ),
-    "python -m tools.gpu_check build": ("mlp_training && ls bundle", "mlp_training"),
-    "python -m tools.gpu_check run": ("--target=$GPU --seconds=0.001", r"\| mlp_training \| ok"),
-    "python -m tools.gpu_report": (
+    "python -m tools.checks.gpu.check build": ("mlp_training && ls bundle", "mlp_training"),
+    "python -m tools.checks.gpu.check run": (
+        "--target=$GPU --seconds=0.001",
+        r"\| mlp_training \| ok",
+    ),
+    "python -m tools.checks.gpu.report": (
         "mlp_training 'dtypes, rec*' --targets $GPU --output report",
         r"dtypes, recorded \| ok(?s:.*)mlp_training( \| [\d.]+ ms \(\d+ s\)){2}",
     ),
     "python -m tools.fuzz": ("--count=1 --doors device --reference", "cpu device: 1 ok"),
-    "python -m tools.accuracy": ("tanh", r"`tanh` \| [\d.]+ "),
+    "python -m tools.checks.accuracy": ("tanh", r"`tanh` \| [\d.]+ "),
     "torchrun": ("--steps=100 --width=32", r"step 100  loss [0-4]\."),
 }
 

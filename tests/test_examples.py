@@ -4,8 +4,8 @@ import pytest
 
 from examples import pretrained
 from tests.helpers import run_python
-from tests.test_models import bert
-from tools import benchmark, benchmark_export, benchmark_scripts
+from tests.models.test_models import bert
+from tools.benchmarks import export, fixed_shapes, whole_scripts
 
 
 @pytest.mark.slow
@@ -25,8 +25,8 @@ def test_the_pretrained_example_reports_each_model(dev, monkeypatch, capsys):
 def test_the_export_benchmark_prints_a_row(monkeypatch):
     rounds = {"eager": [4], "on_device": [2], "on_cpu_tensors": [3], "static": [1], "dynamic": [4]}
     results = {side: {"rounds": each} for side, each in rounds.items()}
-    monkeypatch.setattr(benchmark, "measure", lambda *_: results)
-    assert benchmark_export.speed_row("minilm", 1).endswith("| 4.00 | 2.00 | 0.50 |")
+    monkeypatch.setattr(fixed_shapes, "measure", lambda *_: results)
+    assert export.speed_row("minilm", 1).endswith("| 4.00 | 2.00 | 0.50 |")
 
 
 def test_the_script_benchmark_warms_its_cache_and_compares_results(monkeypatch):
@@ -34,11 +34,11 @@ def test_the_script_benchmark_warms_its_cache_and_compares_results(monkeypatch):
         counters = {"executions": 9, "replays": 1}
         times = [(10, False), (20, True), (8, True), (5, False), (10, False)]
         made = (
-            benchmark_scripts.Run(t, {"loss": [x]}, counters, c)
+            whole_scripts.Run(t, {"loss": [x]}, counters, c)
             for (t, c), x in zip(times, results, strict=True)
         )
-        monkeypatch.setattr(benchmark_scripts, "run", lambda *_: next(made))
-        return benchmark_scripts.row(benchmark_scripts.SCRIPTS["gnn"])
+        monkeypatch.setattr(whole_scripts, "run", lambda *_: next(made))
+        return whole_scripts.row(whole_scripts.SCRIPTS["gnn"])
 
     assert runs(1, 1, 1, 1, 1)[1:] == ["10, 10", "0.50", "2.00", "90%"]
     with pytest.raises(SystemExit, match="loss differ"):

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tools.workloads import WORKLOADS
+from tools.benchmarks.workloads import WORKLOADS
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

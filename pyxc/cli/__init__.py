@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pyxc.cli import caches, doctor, modules, profile, run
-from pyxc.exits import status_of
+from pyxc.support.exits import status_of
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

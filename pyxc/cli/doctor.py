@@ -51,7 +51,7 @@ def _driver(target: str) -> str:
 
     described = TARGETS[target]
     try:
-        variant = described.here()
+        variant = described.local_variant()
     except DeviceError as error:
         if target == config.target:
             raise

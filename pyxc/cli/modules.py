@@ -40,9 +40,9 @@ def rebuild(module: Path, target: Sequence[str]) -> int:
 
     if complaint := versions.complaint("iree-base-compiler"):
         raise ModuleError(complaint)
-    from pyxc import building
+    from pyxc.compiler import aot
 
-    for build in building.rebuild(module, target):
+    for build in aot.rebuild(module, target):
         print(f"Built {choosing.title_of(build)}")
     return 0
 

@@ -12,11 +12,12 @@ _PRODUCT = re.compile(r"matmul_(\d+)x(\d+)x(\d+)_\d+")
 def run(file: str) -> int:
     """Compiles a saved graph, and shows the time that each of its kernels takes."""
     # The other commands must work, or say what is wrong, without these.
-    from pyxc import pipeline, versions
+    from pyxc import versions
+    from pyxc.compiler.program import compile_graph
     from pyxc.ir.text import parse
     from pyxc.ir.types import TensorType, static
+    from pyxc.lower import pipeline
     from pyxc.opt.files import read_text
-    from pyxc.program import compile_graph
     from pyxc.runtime import profiler
     from pyxc.runtime.targets import TARGETS
     from pyxc.settings import config

@@ -16,7 +16,7 @@ from pyxc.runtime.modules.manifest import Slot
 from pyxc.runtime.modules.module import default_entry
 
 _BENCHMARK_SECONDS = 2
-_FEWEST_CALLS, _MOST_CALLS = 5, 10_000
+_MIN_CALLS, _MAX_CALLS = 5, 10_000
 
 
 def run(
@@ -54,7 +54,7 @@ def run(
         print(f"{key}: {result.dtype}{list(result.shape)}\n{result}")
     times = list[float]()
     while benchmark and len(times) < (
-        _MOST_CALLS if sum(times) < _BENCHMARK_SECONDS else _FEWEST_CALLS
+        _MAX_CALLS if sum(times) < _BENCHMARK_SECONDS else _MIN_CALLS
     ):
         engine.reset()
         start = time.perf_counter()

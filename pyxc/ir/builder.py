@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
 from pyxc.errors import IRError
-from pyxc.interrupts import contextmanager
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType
+from pyxc.support.interrupts import contextmanager
 
 Sink = Callable[[Node], Sequence[Value]]
 

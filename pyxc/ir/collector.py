@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterator
 
-from pyxc.interrupts import contextmanager
+from pyxc.support.interrupts import contextmanager
 
 
 @contextmanager

@@ -50,11 +50,18 @@ class Op:
     is_sealed = False
 
 
+# Applies the elementwise primitive of a name. `ops`, which is built on this module, provides it.
+_apply_elementwise: Callable[..., "Value"]
+
+
+def define_operators(apply_elementwise: Callable[..., "Value"]) -> None:
+    global _apply_elementwise
+    _apply_elementwise = apply_elementwise
+
+
 def _operator(name: str, *, reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
     def apply(self: "Value", other: Operand) -> "Value":
-        from pyxc.ir import ops  # It is built on this module.
-
-        return ops.elementwise(name, *((other, self) if reflected else (self, other)))
+        return _apply_elementwise(name, *((other, self) if reflected else (self, other)))
 
     return apply
 
@@ -105,14 +112,10 @@ class Value:
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
 
     def __neg__(self) -> "Value":
-        from pyxc.ir import prims
-
-        return prims.neg(self)
+        return _apply_elementwise("neg", self)
 
     def __invert__(self) -> "Value":
-        from pyxc.ir import prims
-
-        return prims.not_(self)
+        return _apply_elementwise("not", self)
 
     def __bool__(self) -> bool:
         raise TypeError("an IR value has no truth value until it runs; use ops.where")

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from pyxc.interrupts import contextmanager
 from pyxc.ir.dims import Dim, resolve, surely_less, symbols_in
+from pyxc.support.interrupts import contextmanager
 
 # What a symbol is taken to be if nothing is known of it.
 _DEFAULT_SIZE = 64

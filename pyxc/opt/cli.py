@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 
 from pyxc.errors import PyxcError
-from pyxc.exits import status_of
 from pyxc.ir.collector import collector_paused
 from pyxc.ir.graph import Graph
 from pyxc.ir.locations import TextPosition
@@ -15,6 +14,7 @@ from pyxc.opt import files, reports
 from pyxc.opt.diagnostics import Diagnostic, unmet_expectations
 from pyxc.opt.manager import PassManager
 from pyxc.opt.options import parse_options
+from pyxc.support.exits import status_of
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -85,8 +85,8 @@ def _emit(graph: Graph, options: argparse.Namespace) -> bytes:
     if options.emit == "iree":
         return source.encode()
 
-    from pyxc.runtime.compiler import compile_module
+    from pyxc.runtime.iree_compile import compile_module
     from pyxc.runtime.targets import TARGETS
 
     target = TARGETS[options.target]
-    return compile_module(source, target, target.anywhere())
+    return compile_module(source, target, target.default_variant())

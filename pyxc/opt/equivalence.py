@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyxc import pipeline
 from pyxc.errors import PyxcError
 from pyxc.ir import prims
 from pyxc.ir.dtypes import Array, DType
@@ -16,6 +15,7 @@ from pyxc.ir.graph import Graph, Node
 from pyxc.ir.passes.checks import checks_in, report_checks
 from pyxc.ir.rewrite import Replacement, on, rewrite
 from pyxc.ir.types import TensorType
+from pyxc.lower import pipeline
 from pyxc.opt.random_inputs import TRIALS, draw_inputs, nudged
 
 MAX_ITERATIONS = 1000

@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
-from pyxc import pipeline
 from pyxc.errors import SettingError
 from pyxc.ir.rewrite import Pass
-from pyxc.lower import targets
+from pyxc.lower import pipeline, targets
 from pyxc.opt import registry
 from pyxc.settings import config
 

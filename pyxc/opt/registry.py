@@ -3,13 +3,12 @@
 import functools
 import inspect
 
-from pyxc import pipeline
 from pyxc.ir import passes
 from pyxc.ir.graph import Graph
 from pyxc.ir.inference import infer_types
 from pyxc.ir.rewrite import Pass
-from pyxc.lower import targets
-from pyxc.lower.targets.unsigned import make_bytes_signed
+from pyxc.lower import pipeline, targets
+from pyxc.lower.workarounds.unsigned import make_bytes_signed
 
 _MLIR_NAMES: dict[str, Pass] = {
     "cse": passes.eliminate_common_subexpressions,

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from pyxc import pipeline
 from pyxc.ir.graph import Graph
-from pyxc.lower import targets
+from pyxc.lower import pipeline, targets
 from pyxc.opt import registry
 
 

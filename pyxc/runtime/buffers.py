@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pyxc.interrupts import uninterrupted
 from pyxc.runtime.bindings import rt, typed_view
+from pyxc.support.interrupts import uninterrupted
 
 Array = NDArray[Any]
 Memory = TypeVar("Memory")

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pyxc import interrupts
 from pyxc.settings import config
+from pyxc.support import interrupts
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 # Nothing else in the cache's folder is pyxc's to delete.

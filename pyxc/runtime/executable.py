@@ -9,19 +9,19 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pyxc import interrupts, tally
 from pyxc.errors import CompileError
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.device import Host
 from pyxc.runtime.gpus.memory import is_exhaustion, is_loss
 from pyxc.runtime.targets import Target
+from pyxc.support import interrupts, stats
 
 
 @contextlib.contextmanager
 def _loading() -> Iterator[None]:
     try:
-        with tally.timing("loading"):
+        with stats.timing("loading"):
             yield
     except (IndexError, RuntimeError, ValueError) as error:
         # These are no fault of the program's.
@@ -113,4 +113,4 @@ class Instance:
                 if is_exhaustion(error) and isinstance(device, Host):
                     raise MemoryError("a compiled program cannot get its memory") from error
                 raise
-        tally.counts["executions"] += 1
+        stats.counts["executions"] += 1

@@ -22,7 +22,7 @@ class Target(NamedTuple):
     # How its devices are found. The CPU needs none.
     api: cards.Api | None
     # The variant for a device with these features.
-    fitting: Callable[[frozenset[str]], Variant]
+    variant_for: Callable[[frozenset[str]], Variant]
     # What an export builds, by the name that `targets=` takes. The fastest comes first.
     exports: Mapping[str, tuple[Variant, ...]]
     # Further flags, tried in order until one set compiles.
@@ -30,11 +30,11 @@ class Target(NamedTuple):
     # The features that each dtype needs, beyond a variant's own.
     needs: Mapping[str, tuple[str, ...]] = {}
     # Edits the module's text once its kernels are in the target's own dialect, or refuses it.
-    amend: Callable[[str], str] | None = None
+    postprocess: Callable[[str], str] | None = None
     # Raises if that text is of a module that would not load.
     check: Callable[[str], None] = lambda _: None
     # Edits the text of a module with symbolic sizes, once the host's code is in IREE's HAL dialect.
-    amend_launches: Callable[[str], str] | None = None
+    postprocess_launches: Callable[[str], str] | None = None
 
     @property
     def driver(self) -> str:
@@ -53,21 +53,21 @@ class Target(NamedTuple):
         card = cards.chosen(self.api).card
         return [each for each in features if each not in card.features]
 
-    def here(self) -> Variant:
+    def local_variant(self) -> Variant:
         """The variant for this machine's device."""
         if self.api is None:
-            return self.fitting(frozenset())
+            return self.variant_for(frozenset())
         card = cards.chosen(self.api).card
-        variant = self.fitting(card.features)
+        variant = self.variant_for(card.features)
         if missing := self.lacking(variant.features):
             raise DeviceError(f"pyxc cannot use {card.name}, which lacks {', '.join(missing)}")
         if card.caveat:
             cache.warn_once(f"pyxc runs on {card.name}, which {card.caveat}")
         return variant
 
-    def anywhere(self) -> Variant:
+    def default_variant(self) -> Variant:
         """A variant that can be compiled for with no such device at hand."""
-        return next(iter(self.exports.values()))[0] if self.api else self.here()
+        return next(iter(self.exports.values()))[0] if self.api else self.local_variant()
 
 
 def _cpu(name: str, *choices: str, features: str = "") -> Variant:
@@ -89,7 +89,7 @@ _UNSEEN = "cpu-features=-bmi,-bmi2,-lzcnt,-movbe"
 _CPU = Target(
     "cpu",
     api=None,
-    fitting=lambda _: _cpu("host", "cpu=host"),
+    variant_for=lambda _: _cpu("host", "cpu=host"),
     exports={
         "cpu-x86_64": (
             _cpu("avx2", _X86, "cpu=x86-64-v3", _UNSEEN, features=f"{_SSE} avx avx2 fma f16c"),
@@ -105,7 +105,7 @@ _CPU = Target(
             "--iree-llvmcpu-fail-on-large-vector=false",
         ),
     ),
-    amend=llvm.forbid_contraction,
+    postprocess=llvm.forbid_contraction,
 )
 
 # A command buffer that is used again goes on copying between the buffers of its first call.
@@ -162,7 +162,7 @@ _SHORTS = ("shaderInt16", "storageBuffer16BitAccess")
 _VULKAN = Target(
     "vulkan",
     api=vulkan.API,
-    fitting=_vulkan,
+    variant_for=_vulkan,
     exports={"vulkan": (_vulkan(frozenset(_SPIRV)),)},
     needs={
         "int16": _SHORTS,
@@ -171,8 +171,8 @@ _VULKAN = Target(
         "float64": ("shaderFloat64",),
         "complex128": ("shaderFloat64",),
     },
-    amend=spirv.make_safe,
-    amend_launches=launches.allow_empty_tensors,
+    postprocess=spirv.make_safe,
+    postprocess_launches=launches.allow_empty_tensors,
 )
 
 
@@ -190,11 +190,11 @@ def _cuda(features: frozenset[str]) -> Variant:
 _CUDA = Target(
     "cuda",
     api=cuda.API,
-    fitting=_cuda,
+    variant_for=_cuda,
     exports={"cuda": (_cuda(cuda.features_of(80)), _cuda(cuda.features_of(60)))},
-    amend=llvm.round_square_roots,
+    postprocess=llvm.round_square_roots,
     check=launches.require_loadable,
-    amend_launches=launches.allow_empty_tensors,
+    postprocess_launches=launches.allow_empty_tensors,
 )
 
 TARGETS = {target.name: target for target in (_CPU, _VULKAN, _CUDA)}

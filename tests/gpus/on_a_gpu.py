@@ -9,9 +9,9 @@ import torch
 import pyxc
 from pyxc.runtime.gpus import cards
 from pyxc.runtime.targets import TARGETS
-from tests import training
-from tests.capture.test_changing_sizes import check_random_program
+from tests.capture.graphs.test_changing_sizes import check_random_program
 from tests.helpers import CPU, assert_same, count, randn
+from tests.models import training
 
 
 def trains(dev):

@@ -26,7 +26,7 @@ def test_good():
 """
 # IREE marks a module for SPIR-V 1.6 as one for 1.0.
 INVALID_SHADER = """
-from pyxc.runtime import compiler, executable, targets
+from pyxc.runtime import iree_compile, executable, targets
 
 SOURCE = '''func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
   %y = stablehlo.multiply %x, %x : tensor<64xf32>
@@ -34,9 +34,9 @@ SOURCE = '''func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
 
 def load(old="", new=""):
     target = targets.TARGETS["vulkan"]
-    variant = target.here()
+    variant = target.local_variant()
     variant = variant._replace(flags=tuple(each.replace(old, new) for each in variant.flags))
-    program = executable.Executable(compiler.compile_module(SOURCE, target, variant), target)
+    program = executable.Executable(iree_compile.compile_module(SOURCE, target, variant), target)
     executable.Instance(program, executable.index_of({}))
 
 def test_bad():

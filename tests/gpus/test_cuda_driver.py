@@ -10,7 +10,7 @@ from pyxc.errors import DeviceError
 from pyxc.runtime.targets import TARGETS
 
 try:
-    print(TARGETS["cuda"].here().name, "on", TARGETS["cuda"].device().card.name)
+    print(TARGETS["cuda"].local_variant().name, "on", TARGETS["cuda"].device().card.name)
 except DeviceError as error:
     print(error)
 """

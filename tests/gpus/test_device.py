@@ -9,7 +9,7 @@ import pyxc
 from pyxc.runtime import executable
 from pyxc.runtime.targets import TARGETS
 from tests.helpers import as_tensors, assert_same, count, randn, run_python
-from tools import gpu_check
+from tools.checks.gpu import check
 
 CHECKS = [
     "keeps_tensors_on_the_gpu",
@@ -49,10 +49,10 @@ def test_an_exported_module_keeps_its_state_on_the_gpu(gpu, tmp_path):
 
 @pytest.mark.slow
 def test_the_gpu_check_finds_a_wrong_result(gpu, tmp_path, capsys):
-    assert gpu_check.main(["build", str(tmp_path), "mlp_training", "--targets", gpu]) == 0
+    assert check.main(["build", str(tmp_path), "mlp_training", "--targets", gpu]) == 0
     command = ["run", str(tmp_path), "--target", gpu, "--seconds", "0.001"]
-    assert not gpu_check.main(command)
+    assert not check.main(command)
     data = dict(np.load(path := tmp_path / "mlp_training/data.npz"))
     np.savez(path, **data | {"result2": data["result1"]})
-    assert gpu_check.main(command)
+    assert check.main(command)
     assert "| mlp_training | WRONG: results [2] |" in capsys.readouterr().out

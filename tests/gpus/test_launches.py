@@ -6,15 +6,15 @@ import operator
 import numpy as np
 import pytest
 
-from pyxc import pipeline
 from pyxc.errors import CompileError
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import TensorType
+from pyxc.lower import pipeline
 from pyxc.lower.aten.reductions import extreme_and_place
 from pyxc.lower.stablehlo import emit_for_iree
-from pyxc.runtime.compiler import compile_module
+from pyxc.runtime.iree_compile import compile_module
 from pyxc.runtime.targets import TARGETS
 from tests.helpers import count
 from tests.ir.agreement import assert_agree, compiled, evaluated
@@ -88,7 +88,7 @@ def test_a_fusion_of_many_tensors_loads(gpu, body):
 def test_a_kernel_that_cuda_would_not_load_is_refused():
     source = emit_for_iree(trace(total, *floats(*[(8,)] * 16)), "cuda")
     with pytest.raises(CompileError, match="takes 17 buffers"):
-        compile_module(source, TARGETS["cuda"], TARGETS["cuda"].anywhere())
+        compile_module(source, TARGETS["cuda"], TARGETS["cuda"].default_variant())
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""`tools.gpu_report`: its pool of processes, its verdicts, and a whole run."""
+"""`tools.checks.gpu.report`: its pool of processes, its verdicts, and a whole run."""
 
 import textwrap
 import time
@@ -6,8 +6,8 @@ import time
 import psutil
 import pytest
 
-from tools import gpu_report, gpu_tables
-from tools.gpu_pool import MARK, Job, Pool
+from tools.checks.gpu import report, tables
+from tools.checks.gpu.pool import MARK, Job, Pool
 
 PRELUDE = f"""
 import json, os, subprocess, sys, time
@@ -46,7 +46,7 @@ def test_the_deadline_ends_a_job_and_what_it_started():
 
     pool = Pool(1, time.monotonic() + 60, run_out)
     pool.run([stuck, later])
-    states = [gpu_tables.verdict_of(each).state for each in (stuck, later)]
+    states = [tables.verdict_of(each).state for each in (stuck, later)]
     assert states == ["not finished", "not started"]
     limit = time.monotonic() + 30
     while not all(map(is_gone, stuck.last("pids")["pids"])):
@@ -77,13 +77,13 @@ def test_the_others_are_paused_while_a_job_is_timed(tmp_path):
 def test_a_job_that_dies_in_its_turn_lets_the_others_go_on():
     jobs = [job_of("tell('ready'); input(); sys.exit('broken')"), job_of("time.sleep(0.2)")]
     Pool(2, time.monotonic() + 60, lambda _: None).run(jobs)
-    assert [str(gpu_tables.verdict_of(each)) for each in jobs] == ["FAILED: status 1, broken", "ok"]
+    assert [str(tables.verdict_of(each)) for each in jobs] == ["FAILED: status 1, broken", "ok"]
 
 
 @pytest.mark.parametrize(("module", "state"), [("transformers", "skipped"), ("iree", "FAILED")])
 def test_only_an_optional_package_may_be_missing(module, state):
     job = ended(status=1, log=[f"ModuleNotFoundError: No module named '{module}'"])
-    assert gpu_tables.verdict_of(job).state == state
+    assert tables.verdict_of(job).state == state
 
 
 @pytest.mark.parametrize(
@@ -94,8 +94,8 @@ def test_a_time_counts_only_with_eagers_results(last, state):
         ready = {"event": "ready", "samples": [[1.0], [value]], "warm_up": 3}
         return ended(ready, {"event": "timed", "milliseconds": 1.5})
 
-    assert gpu_tables.timing_of(side(last), side(2.0)).state == state
-    assert gpu_tables.timing_of(side(last), ended(status=None)).state == "not compared"
+    assert tables.timing_of(side(last), side(2.0)).state == state
+    assert tables.timing_of(side(last), ended(status=None)).state == "not compared"
 
 
 def test_a_crash_costs_one_entry_of_opinfo(tmp_path, monkeypatch):
@@ -110,8 +110,8 @@ def test_a_crash_costs_one_entry_of_opinfo(tmp_path, monkeypatch):
     """
     (tmp_path / "fake_jobs.py").write_text(PRELUDE + textwrap.dedent(code))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setitem(gpu_report.Report._job.__kwdefaults__, "module", "fake_jobs")
-    assert gpu_report.main(["OpInfo*", "--targets=cuda", f"--output={tmp_path}"])
-    report = (tmp_path / "report.md").read_text()
-    assert "3 of 3 checked: 2 native, 0 fallback, 1 failed" in report
-    assert "| OpInfo's add | FAILED: status 9" in report
+    monkeypatch.setitem(report.Report._job.__kwdefaults__, "module", "fake_jobs")
+    assert report.main(["OpInfo*", "--targets=cuda", f"--output={tmp_path}"])
+    text = (tmp_path / "report.md").read_text()
+    assert "3 of 3 checked: 2 native, 0 fallback, 1 failed" in text
+    assert "| OpInfo's add | FAILED: status 9" in text

@@ -6,12 +6,12 @@ import math
 import numpy as np
 import pytest
 
-from pyxc import pipeline
+from pyxc.compiler.program import Program
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import TensorType
-from pyxc.program import Program
+from pyxc.lower import pipeline
 from pyxc.runtime.buffers import Buffer
 from tests.ir import random_graphs
 from tests.ir.agreement import assert_agree, compiled, evaluated

@@ -8,17 +8,17 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import pyxc
-from pyxc import pipeline
 from pyxc.errors import CompileError
 from pyxc.ir.text import parse
-from pyxc.runtime.compiler import compile_module
+from pyxc.lower import pipeline
 from pyxc.runtime.gpus import cards, cuda, spirv
+from pyxc.runtime.iree_compile import compile_module
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.targets import TARGETS
 from tests.helpers import lowered_export, moved, randn
-from tests.lower.cases import core, networks
+from tests.lower.aten.cases import core, networks
+from tests.models.training import TASKS
 from tests.opt.commands import pyxc_opt
-from tests.training import TASKS
 from tools import models
 
 SQUARE = "graph(%x: f32[3]) {\n  %y = mul %x, %x\n  return %y\n}"
@@ -63,7 +63,7 @@ def test_a_missing_driver_says_what_to_install(target, remedy, monkeypatch):
     monkeypatch.setenv("VK_ICD_FILENAMES", "/absent.json")
     monkeypatch.setenv("VK_DRIVER_FILES", "/absent.json")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    code = f"from pyxc.runtime.targets import TARGETS; TARGETS[{target!r}].here()"
+    code = f"from pyxc.runtime.targets import TARGETS; TARGETS[{target!r}].local_variant()"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert "DeviceError" in done.stderr
     assert remedy in done.stderr
@@ -111,12 +111,12 @@ def test_a_product_of_symbolic_sizes_compiles_for_cuda():
     sizes = ({0: torch.export.Dim("batch"), 1: torch.export.Dim("length")},)
     graph, _ = lowered_export(lambda x: x @ x.mT, randn(2, 3, 8), dynamic_shapes=sizes)
     source = pipeline.iree_stablehlo(graph, "cuda")
-    assert b".entry" in compile_module(source, TARGETS["cuda"], TARGETS["cuda"].anywhere())
+    assert b".entry" in compile_module(source, TARGETS["cuda"], TARGETS["cuda"].default_variant())
 
 
 def ptx_for(*tensors):
     source = pipeline.iree_stablehlo(parse(pyxc.dump(*tensors)), "cuda")
-    return compile_module(source, TARGETS["cuda"], TARGETS["cuda"].anywhere())
+    return compile_module(source, TARGETS["cuda"], TARGETS["cuda"].default_variant())
 
 
 @pytest.mark.parametrize("task", ["cnn", "gpt"])

@@ -18,7 +18,7 @@ def evaluated(graph, inputs):
 
 def compiled(graph, inputs, target="cpu"):
     """The same, from IREE. It must leave its inputs as they were."""
-    from pyxc.program import Program
+    from pyxc.compiler.program import Program
     from pyxc.runtime.buffers import Buffer
 
     buffers = [Buffer.copy_of(array) for array in inputs]

@@ -4,10 +4,9 @@ import functools
 
 import pytest
 
-from pyxc import pipeline
 from pyxc.ir import passes
 from pyxc.ir.verifier import verify
-from pyxc.lower import targets
+from pyxc.lower import pipeline, targets
 from tests.ir import random_graphs as graphs
 from tests.ir.agreement import assert_agree, compiled, evaluated
 

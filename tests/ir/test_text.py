@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pyxc import pipeline
 from pyxc.errors import IRError
 from pyxc.ir import prims
 from pyxc.ir.builder import trace
@@ -19,6 +18,7 @@ from pyxc.ir.passes import report_checks
 from pyxc.ir.passes.subexpressions import exact_key
 from pyxc.ir.text import ParseError, parse, reference, to_text
 from pyxc.ir.types import TensorType
+from pyxc.lower import pipeline
 from tests.ir import random_graphs
 
 VERSION_1 = (Path(__file__).parent / "version_1.pxir").read_text(encoding="utf-8")

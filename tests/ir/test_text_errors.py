@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from pyxc import pipeline
 from pyxc.ir.text import ParseError, parse, to_text
 from pyxc.ir.text.lexer import MAX_NESTING, split_lines
 from pyxc.ir.text.terms import MAX_CONSTANT_ELEMENTS, MAX_RANK
+from pyxc.lower import pipeline
 from tests.ir import random_graphs
 
 SYNTAX = Path(__file__).parents[1] / "filecheck" / "text" / "syntax.pxir"

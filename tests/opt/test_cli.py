@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from pyxc import pipeline
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import parse, to_text
+from pyxc.lower import pipeline
 from pyxc.opt import registry
 from tests.opt.commands import pyxc_opt
 

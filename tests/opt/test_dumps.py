@@ -8,8 +8,8 @@ import torch
 
 import pyxc
 from pyxc.runtime.buffers import Buffer
-from pyxc.runtime.compiler import compiler_path
 from pyxc.runtime.executable import Executable, Instance, index_of
+from pyxc.runtime.iree_compile import compiler_path
 from pyxc.runtime.targets import TARGETS
 from tests.opt.commands import pyxc_opt
 from tools import models
@@ -59,7 +59,12 @@ def test_pyxc_opt_takes_a_dump_to_the_next_stage(step, request):
 def test_iree_compiles_a_gpts_training_step(gpt_step):
     status, stablehlo, err = pyxc_opt("-O", "--emit=stablehlo", stdin=gpt_step["recorded"])
     assert (status, stablehlo, err) == (0, gpt_step["stablehlo"], "")
-    command = [compiler_path(), "-", "--iree-input-type=stablehlo", *TARGETS["cpu"].here().flags]
+    command = [
+        compiler_path(),
+        "-",
+        "--iree-input-type=stablehlo",
+        *TARGETS["cpu"].local_variant().flags,
+    ]
     done = subprocess.run(command, input=stablehlo.encode(), capture_output=True, check=False)
     assert done.returncode == 0, done.stderr.decode()
     assert done.stdout

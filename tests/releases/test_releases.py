@@ -11,10 +11,11 @@ import pytest
 import torch
 
 import pyxc
-from pyxc import cli, pipeline
+from pyxc import cli
+from pyxc.compiler.program import Program
 from pyxc.ir.evaluator import evaluate
 from pyxc.ir.text import parse, to_text
-from pyxc.program import Program
+from pyxc.lower import pipeline
 from pyxc.runtime.buffers import Buffer
 from tests.helpers import as_tensors, assert_same
 from tests.opt.commands import pyxc_opt

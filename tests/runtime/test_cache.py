@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pyxc import pipeline
 from pyxc.ir.text import parse
+from pyxc.lower import pipeline
 from pyxc.runtime import cache
-from pyxc.runtime.compiler import compile_module
+from pyxc.runtime.iree_compile import compile_module
 from pyxc.runtime.targets import TARGETS
 from tests.helpers import count
 
@@ -68,6 +68,7 @@ def test_a_graph_that_is_being_compiled_is_waited_for(compiled):
     )
     with ThreadPoolExecutor(3) as pool:
         programs = pool.map(
-            lambda _: compile_module(source, TARGETS["cpu"], TARGETS["cpu"].here()), range(3)
+            lambda _: compile_module(source, TARGETS["cpu"], TARGETS["cpu"].local_variant()),
+            range(3),
         )
     assert len(set(programs)) == count("compiles") == 1

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import pyxc
-from pyxc.capture.exporting.tensors import array_of, tensor_of
+from pyxc.capture.fx.exporting.tensors import array_of, tensor_of
 from tools.fuzz.programs import Program, Results, call
 
 

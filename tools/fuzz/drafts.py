@@ -15,7 +15,7 @@ T = TypeVar("T")
 FLOATS = (torch.float32,) * 5 + (torch.float64, torch.float16, torch.bfloat16)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 DTYPES = FLOATS * 2 + INTEGERS + (torch.bool, torch.bool, torch.complex64, torch.complex128)
-MOST_ELEMENTS = 300_000
+MAX_ELEMENTS = 300_000
 
 _SMALL = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8)
 # Around the widths of vectors, tiles and workgroups, and the length at which long sums are split.
@@ -75,7 +75,7 @@ class Draft:
             sizes = [self.size() for _ in range(rank)]
             if sizes and self.chance(0.2):
                 sizes[self.rng.randrange(rank)] = self.rng.choice(_LARGE)
-            if math.prod(sizes) <= MOST_ELEMENTS:
+            if math.prod(sizes) <= MAX_ELEMENTS:
                 return tuple(sizes)
 
     def axis(self, x: Variable) -> int:
@@ -114,7 +114,7 @@ class Draft:
         return self.operand(shape, dtype or x.dtype)
 
     def data(self, shape: Sequence[int], dtype: torch.dtype) -> Variable:
-        if math.prod(shape) > MOST_ELEMENTS:
+        if math.prod(shape) > MAX_ELEMENTS:
             raise Rejected
         sized = f"{tuple(shape)}, {self._generator()}"
         if dtype == torch.bool:
@@ -138,7 +138,7 @@ class Draft:
 
     def indices(self, size: int, shape: Sequence[int], negative: bool = False) -> Variable:
         """They stay out of the pool, where a write could put them out of range."""
-        if not size or math.prod(shape) > MOST_ELEMENTS:
+        if not size or math.prod(shape) > MAX_ELEMENTS:
             raise Rejected
         low = -size if negative else 0
         return self._input(f"torch.randint({low}, {size}, {tuple(shape)}, {self._generator()})")
@@ -151,7 +151,7 @@ class Draft:
     def let(self, expression: str) -> Variable:
         name = f"v{len(self.body)}"
         value = self._evaluate(expression)
-        if value.numel() > MOST_ELEMENTS or value.dtype not in DTYPES:
+        if value.numel() > MAX_ELEMENTS or value.dtype not in DTYPES:
             raise Rejected
         # NaN spreads, and would hide what later lines do.
         if value.numel() and value.isnan().sum() > value.numel() / 4 and self.chance(0.9):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 
-from tools.fuzz.drafts import DTYPES, FLOATS, INTEGERS, MOST_ELEMENTS, Draft, Rejected, Variable
+from tools.fuzz.drafts import DTYPES, FLOATS, INTEGERS, MAX_ELEMENTS, Draft, Rejected, Variable
 
 Op = Callable[[Draft], None]
 WEIGHTS: dict[Op, int] = {}
@@ -20,7 +20,7 @@ _ACTIVATIONS = "gelu silu softplus elu leaky_relu hardtanh hardswish logsigmoid 
 _OPERATORS = "+ + + - - * * * / / // % < <= == != > & | ^".split()
 _BINARY = "maximum minimum fmax fmod atan2 hypot logaddexp logical_and logical_xor".split()
 _REDUCTIONS = "sum sum sum mean mean amax amin any all var std logsumexp nansum".split()
-_MOST_MULTIPLIES = 20_000_000
+_MAX_MULTIPLIES = 20_000_000
 
 
 def op(weight: int) -> Callable[[Op], Op]:
@@ -308,7 +308,7 @@ def normalize(d: Draft) -> None:
 def matmul(d: Draft) -> None:
     x = d.pick(lambda x: x.rank and x.dtype != torch.bool)
     inner, (columns,) = x.shape[-1], d.shape(1)
-    if x.value.numel() * columns > _MOST_MULTIPLIES:
+    if x.value.numel() * columns > _MAX_MULTIPLIES:
         raise Rejected
     match d.rng.randrange(6):
         case 0:
@@ -316,7 +316,7 @@ def matmul(d: Draft) -> None:
         case 1:
             weight, bias = d.operand((columns, inner), x.dtype), d.operand((columns,), x.dtype)
             d.let(f"F.linear({x}, {weight}, {bias})")
-        case 2 if x.rank > 1 and x.value.numel() * max(x.shape[-2:]) < _MOST_MULTIPLIES:
+        case 2 if x.rank > 1 and x.value.numel() * max(x.shape[-2:]) < _MAX_MULTIPLIES:
             d.let(d.one_of(f"{x} @ {x}.mT", f"{x}.mT @ {x}"))
         case 3:
             d.let(f"{x} @ {d.operand((*x.shape[:-2], inner, columns), x.dtype)}")
@@ -337,7 +337,7 @@ def convolution(d: Draft) -> None:
     groups = d.one_of(1, 1, channels or 1, math.gcd(channels, 2))
     each = d.one_of(1, 2, 3, 8, 17) if groups < 3 else d.one_of(1, 2)
     window = [d.one_of(1, 2, 3, 3, 5 if rank < 3 else 1) for _ in range(rank)]
-    if x.value.numel() * each * math.prod(window) > _MOST_MULTIPLIES:
+    if x.value.numel() * each * math.prod(window) > _MAX_MULTIPLIES:
         raise Rejected
     if d.chance(0.25):
         name, shape = "conv_transpose", (channels, each, *window)
@@ -401,7 +401,7 @@ def mask(d: Draft) -> None:
 def attention(d: Draft) -> None:
     q = d.pick(lambda x: 2 <= x.rank <= 4 and _is_float(x) and x.shape[-1])
     length = d.one_of(q.shape[-2], d.size())
-    if math.prod(q.shape[:-1]) * length > MOST_ELEMENTS:
+    if math.prod(q.shape[:-1]) * length > MAX_ELEMENTS:
         raise Rejected
     k, v = (d.operand(_resized(q, -2, length), q.dtype) for _ in range(2))
     # A column of flags hides whole rows, as padding does.

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from pyxc.capture import callers, checking, layouts, plain_copies, rng, scheduler
+from pyxc.capture.core import callers, layouts, rng
+from pyxc.capture.core.nodes import Node
+from pyxc.capture.core.storage import NAME, Storage, is_on_device, lock, new_tensor, storage_of
+from pyxc.capture.execution import checking, scheduler
 from pyxc.capture.jit.captures import Capture, Entry, tensor_with
 from pyxc.capture.jit.guards import is_same
 from pyxc.capture.jit.watching import Watch
-from pyxc.capture.nodes import Node
-from pyxc.capture.storage import NAME, Storage, is_on_device, lock, new_tensor, storage_of
+from pyxc.capture.recording import plain_copies
 from pyxc.errors import JitError
 from pyxc.ir.passes.subexpressions import exact_key
 from pyxc.runtime.buffers import Buffer
@@ -130,7 +132,7 @@ class Function:
         tensors = [each for each in leaves if _is_input(each)]
         known, outputs, copies = self._captured(leaves, tree, inputs)
         capture = known.capture
-        scheduler.cut()
+        scheduler.flush()
         self._require_apart(capture, capture.storages(), tensors)
         for at in capture.written_arguments:
             tensors[at].detach().copy_(copies[at])

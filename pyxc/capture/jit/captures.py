@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pyxc.capture import explaining, layouts, scheduler
-from pyxc.capture.drafts import changed_scalars
-from pyxc.capture.families import family_of
+from pyxc.capture.core import layouts
+from pyxc.capture.core.nodes import Node
+from pyxc.capture.core.storage import Layout, Storage, new_tensor, pending, storage_of
+from pyxc.capture.core.trace import Trace
+from pyxc.capture.execution import scheduler
+from pyxc.capture.execution.graph_cache import entry_for
+from pyxc.capture.graphs import explaining
+from pyxc.capture.graphs.drafts import changed_scalars
 from pyxc.capture.jit.guards import Guards
 from pyxc.capture.jit.scalars import Scalars
 from pyxc.capture.jit.watching import Watch
-from pyxc.capture.nodes import Node
-from pyxc.capture.storage import Layout, Storage, new_tensor, pending, storage_of
-from pyxc.capture.trace import Trace
 from pyxc.errors import CompileError
 from pyxc.ir.dtypes import Number
 from pyxc.runtime.buffers import Buffer
@@ -177,8 +179,8 @@ class Capture:
                 return buffers
             self._scalars.use(entry.scalars)
             weights = {at: storages[s] for at, s in self._may_be_weights if storages[s].version}
-            family = family_of(trace, (), self._where)
-            outcome = scheduler.run_now(family.prepare(trace, self._roots, weights))
+            cached = entry_for(trace, (), self._where)
+            outcome = scheduler.run_now(cached.prepare(trace, self._roots, weights))
         finally:
             self._forget_inputs()
         if outcome.error:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture import torch_internals
+from pyxc.capture.core import torch_internals
 from pyxc.ir.passes.subexpressions import exact_key
 
 _PLAIN = (bool, int, float, str, bytes)

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from pyxc.capture.core.references import contents_of, delegates_of, is_users, names_in
 from pyxc.capture.jit.guards import Guards
-from pyxc.capture.references import contents_of, delegates_of, is_users, names_in
 
 # Python and PyTorch call these without the user's code naming them.
 _IMPLICIT = frozenset({"forward", "__call__", "__getitem__", "__getattr__", "__wrapped__"})

@@ -3,10 +3,10 @@
 import itertools
 import operator
 
-from pyxc.capture import rng
+from pyxc.capture.core import rng
+from pyxc.capture.core.nodes import Node
+from pyxc.capture.core.trace import Trace
 from pyxc.capture.jit.watching import Watch
-from pyxc.capture.nodes import Node
-from pyxc.capture.trace import Trace
 from pyxc.ir.dtypes import Number
 
 

@@ -10,15 +10,16 @@ import torch
 from torch.optim import optimizer as optimizers
 from torch.overrides import TorchFunctionMode
 
-from pyxc import interrupts
-from pyxc.capture import arguments, callers, scheduler, storage, torch_internals
+from pyxc.capture.core import arguments, callers, storage, torch_internals
+from pyxc.capture.core.nodes import Node, next_serial
+from pyxc.capture.core.storage import Layout, Storage, is_on_device, storage_of
+from pyxc.capture.execution import scheduler
 from pyxc.capture.jit.guards import Guards
 from pyxc.capture.jit.hyperparameters import Tape, Traced
 from pyxc.capture.jit.reaching import Walk
-from pyxc.capture.nodes import Node, next_serial
-from pyxc.capture.storage import Layout, Storage, is_on_device, storage_of
 from pyxc.errors import JitError
-from pyxc.weak import WeakKeys, WeakSet
+from pyxc.support import interrupts
+from pyxc.support.weak import WeakKeys, WeakSet
 
 _GRAD = torch.Tensor.grad
 _DRAWS = "draws random numbers on the host; draw them on the device, or pass them as a tensor"

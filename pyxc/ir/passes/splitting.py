@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
-from pyxc.ir.complexes import join, parts, real
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.library.complexes import join, parts, real
 from pyxc.ir.passes.dead_code import eliminate_dead_code
 from pyxc.ir.passes.editing import splice
 from pyxc.ir.primitive import Primitive

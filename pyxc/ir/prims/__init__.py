@@ -37,9 +37,9 @@ from pyxc.ir.prims.functions import atan2, bitcast, expm1, log1p, rem, round_, s
 from pyxc.ir.prims.indexing import gather, read_box, scatter, write_box
 from pyxc.ir.prims.kernels import kernel, view
 from pyxc.ir.prims.layout import broadcast, concatenate, pad, reshape, reverse, slice_, transpose
+from pyxc.ir.prims.matmuls import attention, matmul, panel_matmul
 from pyxc.ir.prims.ordering import scan, sort
 from pyxc.ir.prims.parts import complex_, imag, real
-from pyxc.ir.prims.products import attention, matmul, panel_matmul
 from pyxc.ir.prims.reduction import Reduction, cumsum, reduce, reduce_max, reduce_min, reduce_sum
 from pyxc.ir.prims.sources import constant, dimension, iota
 from pyxc.ir.prims.windowed import convolution, filter_gradient, max_pool, patches

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from pyxc.errors import Unsupported
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.lower.aten.iteration import iterate
 from pyxc.lower.aten.promotion import Operand, cast, pointwise
 from pyxc.lower.aten.registry import Out, aten, lowering
@@ -29,49 +30,49 @@ for _op, _formula in _UNARY.items():
     lowering(_op)(pointwise(_formula))
 
 
-@lowering(aten.add.Tensor, inputs="self other alpha")
+@lowering(aten.add.Tensor, dynamic_scalars="self other alpha")
 @pointwise
 def add(x: Value, y: Value, alpha: Value) -> Value:
     return x | (y & alpha) if x.dtype is DType.i1 else x + y * alpha
 
 
-@lowering(aten.sub.Tensor, inputs="self other alpha")
+@lowering(aten.sub.Tensor, dynamic_scalars="self other alpha")
 @pointwise
 def sub(x: Value, y: Value, alpha: Value) -> Value:
     return x - y * alpha
 
 
-@lowering(aten.rsub.Tensor, inputs="other alpha")
+@lowering(aten.rsub.Tensor, dynamic_scalars="other alpha")
 @pointwise
 def rsub(x: Value, y: Value, alpha: Value) -> Value:
     return y - x * alpha
 
 
-@lowering(aten.mul.Tensor, inputs="self other")
+@lowering(aten.mul.Tensor, dynamic_scalars="self other")
 @pointwise
 def mul(x: Value, y: Value) -> Value:
     return x & y if x.dtype is DType.i1 else x * y
 
 
-@lowering(aten.div.Tensor, inputs="self other")
+@lowering(aten.div.Tensor, dynamic_scalars="self other")
 @pointwise
 def div(x: Value, y: Value) -> Value:
     return x / y
 
 
-@lowering(aten.addcmul.default, inputs="value")
+@lowering(aten.addcmul.default, dynamic_scalars="value")
 @pointwise
 def addcmul(x: Value, first: Value, second: Value, value: Value) -> Value:
     return x + value * first * second
 
 
-@lowering(aten.addcdiv.default, inputs="value")
+@lowering(aten.addcdiv.default, dynamic_scalars="value")
 @pointwise
 def addcdiv(x: Value, top: Value, bottom: Value, value: Value) -> Value:
     return x + value * top / bottom
 
 
-@lowering(aten.lerp.Tensor, inputs="weight")
+@lowering(aten.lerp.Tensor, dynamic_scalars="weight")
 @pointwise
 def lerp(start: Value, end: Value, weight: Value) -> Value:
     # Stepping from the nearer end makes both ends exact.
@@ -125,13 +126,17 @@ def _clamp(x: Value, low: Value | None, high: Value | None) -> Value:
     return x if high is None else ops.minimum(x, high)
 
 
-lowering(aten.clamp.Tensor, inputs="min max")(pointwise(_clamp))
-lowering(aten.clamp_min.Tensor, inputs="min")(pointwise(lambda x, low: _clamp(x, low, None)))
-lowering(aten.clamp_max.Tensor, inputs="max")(pointwise(lambda x, high: _clamp(x, None, high)))
+lowering(aten.clamp.Tensor, dynamic_scalars="min max")(pointwise(_clamp))
+lowering(aten.clamp_min.Tensor, dynamic_scalars="min")(
+    pointwise(lambda x, low: _clamp(x, low, None))
+)
+lowering(aten.clamp_max.Tensor, dynamic_scalars="max")(
+    pointwise(lambda x, high: _clamp(x, None, high))
+)
 
 
 # The exponent may not become an input: some values have their own formula, as in PyTorch.
-@lowering(aten.pow.Tensor_Tensor, inputs="self")
+@lowering(aten.pow.Tensor_Tensor, dynamic_scalars="self")
 def pow_(out: Out, base: Operand, exponent: Operand) -> Value:
     x = cast(base, out.math)
     if isinstance(exponent, int | float) and out.dtype is not DType.i1:

@@ -9,7 +9,7 @@ from pyxc.lower.aten.promotion import Operand, Scalar, cast
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 
-@lowering(aten.fill.Tensor, inputs="value")
+@lowering(aten.fill.Tensor, dynamic_scalars="value")
 @lowering(aten.copy.default)
 def fill(out: Out, old: Value, new: Operand) -> Value:
     return ops.broadcast_to(cast(new, out.dtype), out.shape)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 
-from pyxc.ir import ops, prims, threefry
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import threefry
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.iteration import iterate
 from pyxc.lower.aten.promotion import cast
@@ -22,18 +23,18 @@ def _open_unit(out: Out, seed: Counter, offset: Counter) -> Value:
     return ops.maximum(threefry.uniform(out.shape, DType.f64, seed.value, offset.value), 2.0**-54)
 
 
-@lowering(aten.exponential.default, draws=True)
+@lowering(aten.exponential.default, uses_rng=True)
 def exponential(out: Out, like: Value, rate: float, **counter: Counter) -> Value:
     return cast(-prims.log(_open_unit(out, **counter)) / rate, out.dtype)
 
 
-@lowering(aten.geometric.default, draws=True)
+@lowering(aten.geometric.default, uses_rng=True)
 def geometric(out: Out, like: Value, chance: float, **counter: Counter) -> Value:
     failures = prims.floor(prims.log(_open_unit(out, **counter)) / math.log1p(-chance))
     return cast(failures + 1, out.dtype)
 
 
-@lowering(aten.cauchy.default, draws=True)
+@lowering(aten.cauchy.default, uses_rng=True)
 def cauchy(out: Out, like: Value, median: float, scale: float, **counter: Counter) -> Value:
     # Angles near 0 are finely spaced, so the cotangent has both tails in full.
     centred = _open_unit(out, **counter) - 0.5 + 2.0**-54
@@ -41,7 +42,7 @@ def cauchy(out: Out, like: Value, median: float, scale: float, **counter: Counte
     return cast(median + scale * prims.cos(angle) / prims.sin(angle), out.dtype)
 
 
-@lowering(aten.log_normal.default, draws=True)
+@lowering(aten.log_normal.default, uses_rng=True)
 def log_normal(out: Out, like: Value, mean: float, std: float, **counter: Counter) -> Value:
     return cast(prims.exp(standard_normal(out, **counter) * std + mean), out.dtype)
 
@@ -90,7 +91,7 @@ def _invert_poisson(unit: Value, rate: Value) -> Value:
     return iterate(is_beyond, step, ops.scalar(0, DType.f64), prims.exp(-rate), unit, rate)[0]
 
 
-@lowering(aten.poisson.default, draws=True)
+@lowering(aten.poisson.default, uses_rng=True)
 def poisson(out: Out, rate: Value, seed: Counter, offset: Counter) -> Value:
     rate = cast(rate, DType.f64)
     check_all(rate >= 0, "RuntimeError", "invalid Poisson rate, expected rate to be non-negative")
@@ -118,13 +119,13 @@ def _draw_gamma(out: Out, shape: Value, seed: Counter, offset: Counter) -> Value
     return ops.where(is_ordinary, drawn, shape)
 
 
-@lowering(aten._standard_gamma.default, draws=True)
+@lowering(aten._standard_gamma.default, uses_rng=True)
 def standard_gamma(out: Out, shape: Value, **counter: Counter) -> Value:
     drawn = _draw_gamma(out, shape, **counter)
     return cast(ops.maximum(drawn, out.dtype.least_normal), out.dtype)
 
 
-@lowering(aten._sample_dirichlet.default, draws=True)
+@lowering(aten._sample_dirichlet.default, uses_rng=True)
 def dirichlet(out: Out, concentration: Value, **counter: Counter) -> Value:
     drawn = ops.maximum(_draw_gamma(out, concentration, **counter), DType.f64.least_normal)
     shares = drawn / ops.sum_(drawn, [-1] if drawn.rank else [], keep=True)

@@ -3,9 +3,10 @@
 These jump at whole quotients, so half types must round exactly where the CPU kernels do.
 """
 
-from pyxc.ir import floats, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import floats
 from pyxc.lower.aten.arithmetic import div
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.iteration import iterate

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 
-from pyxc.ir import floats, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import floats
 from pyxc.lower.aten.promotion import cast, pointwise, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 

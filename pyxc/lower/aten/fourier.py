@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.ir.types import static
 from pyxc.lower.aten.promotion import cast
 from pyxc.lower.aten.registry import Out, aten, holds_for_complex, lowering

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import torch
 
 from pyxc.errors import Unsupported
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten.axes import at_least_1d
 from pyxc.lower.aten.promotion import TORCH_DTYPES, Operand, cast, math_dtype
@@ -122,7 +123,7 @@ def _scatter(x: Value, dim: int, index: Value, source: Operand, accumulate: bool
     return ops.reshape(put_rows(ops.flatten(x), places, updates, accumulate), x.shape)
 
 
-@lowering(aten.scatter.src, inputs="src")
+@lowering(aten.scatter.src, dynamic_scalars="src")
 def scatter(out: Out, x: Value, dim: int, index: Value, source: Operand) -> Value:
     return _scatter(x, dim, index, source, accumulate=False)
 

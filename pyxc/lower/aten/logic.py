@@ -28,7 +28,7 @@ for _op, _compare in {
     aten.gt.Tensor: operator.gt,
     aten.ge.Tensor: operator.ge,
 }.items():
-    lowering(_op, inputs="other")(_comparison(_compare))
+    lowering(_op, dynamic_scalars="other")(_comparison(_compare))
 
 # A logical op is the bitwise op with a bool result, to which `pointwise` converts the operands.
 lowering(aten.logical_and.default, aten.bitwise_and.Tensor)(pointwise(operator.and_))
@@ -65,7 +65,7 @@ def where(out: Out, condition: Value, x: Operand, y: Operand) -> Value:
     return ops.where(cast(condition, DType.i1), cast(x, out.dtype), cast(y, out.dtype))
 
 
-@lowering(aten.masked_fill.Tensor, inputs="value")
+@lowering(aten.masked_fill.Tensor, dynamic_scalars="value")
 def masked_fill(out: Out, x: Value, mask: Value, value: Operand) -> Value:
     return where(out, mask, fitted(value, out.dtype), x)
 

@@ -14,7 +14,7 @@ from pyxc.lower.aten.schemas import Overload, argument_names
 
 _NONE, _MEAN, _SUM = range(3)
 # The CPU kernel holds this as a float32 for every dtype.
-_LEAST_VARIANCE = float(DType.f32.cast(1e-12))
+_MIN_VARIANCE = float(DType.f32.cast(1e-12))
 
 
 def reduced(out: Out, losses: Value, reduction: int) -> Value:
@@ -34,12 +34,12 @@ def _elementwise(
     """Registers a loss and its derivative, as functions of an element, its target and settings."""
     inputs = " ".join(argument_names(forward)[3:])
 
-    @lowering(forward, inputs=inputs)
+    @lowering(forward, dynamic_scalars=inputs)
     def lower(out: Out, x: Value, target: Value, reduction: int, *settings: Scalar) -> Value:
         losses = loss(*(cast(each, out.math) for each in (x, target, *settings)))
         return reduced(out, losses, reduction)
 
-    @lowering(backward, inputs=inputs)
+    @lowering(backward, dynamic_scalars=inputs)
     def lower_backward(
         out: Out, grad: Value, x: Value, target: Value, reduction: int, *settings: Scalar
     ) -> Value:
@@ -122,7 +122,7 @@ def binary_cross_entropy_backward(
     out: Out, grad: Value, x: Value, target: Value, weight: Value | None, reduction: int
 ) -> Value:
     x, target = _probabilities(out, x, target)
-    slopes = (x - target) / ops.maximum((1 - x) * x, _LEAST_VARIANCE)
+    slopes = (x - target) / ops.maximum((1 - x) * x, _MIN_VARIANCE)
     return cast(_weighted(slopes, weight) * per_loss(out, grad, x.size, reduction), out.dtype)
 
 

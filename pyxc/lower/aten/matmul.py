@@ -1,8 +1,9 @@
 """Matrix products."""
 
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.lower.aten.promotion import Scalar, cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -55,7 +56,7 @@ def addbmm(out: Out, bias: Value, x: Value, y: Value, beta: Scalar, alpha: Scala
     )
 
 
-@lowering(aten.addr.default, inputs="alpha")
+@lowering(aten.addr.default, dynamic_scalars="alpha")
 def addr(out: Out, bias: Value, x: Value, y: Value, beta: Scalar, alpha: Scalar) -> Value:
     # Booleans count their true terms, and any count but 0 is true.
     dtype = DType.i32 if out.dtype is DType.i1 else out.math

@@ -153,7 +153,7 @@ def batch_norm(
     return [cast(y, out.dtype), *(ops.full(unused, 0) for unused in out.types[1:])]
 
 
-@lowering(aten._native_batch_norm_legit_functional.default, inputs="momentum")
+@lowering(aten._native_batch_norm_legit_functional.default, dynamic_scalars="momentum")
 def batch_norm_and_update(
     out: Out,
     x: Value,
@@ -221,7 +221,7 @@ def batch_norm_in_inference(out: Out, *arguments: Any) -> list[Value]:
     return batch_norm(out, *_with_mode(arguments, training=False))
 
 
-@lowering(aten._batch_norm_with_update_functional.default, inputs="momentum")
+@lowering(aten._batch_norm_with_update_functional.default, dynamic_scalars="momentum")
 def batch_norm_in_training(out: Out, *arguments: Any) -> list[Value]:
     """Its fourth result is an empty workspace."""
     others = Out(out.types[:3] + out.types[4:])

@@ -1,9 +1,10 @@
 """Random draws and dropout."""
 
 from pyxc.errors import Unsupported
-from pyxc.ir import ops, prims, threefry
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import threefry
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.promotion import Operand, RuntimeScalar, Scalar, cast, pointwise, widen
 from pyxc.lower.aten.rectifiers import leaky_relu
@@ -16,7 +17,7 @@ def _unit(out: Out, dtype: DType, seed: Counter, offset: Counter) -> Value:
     return threefry.uniform(out.shape, dtype, seed.value, offset.value)
 
 
-@lowering(aten.uniform.default, inputs="from to", draws=True)
+@lowering(aten.uniform.default, dynamic_scalars="from to", uses_rng=True)
 def uniform(out: Out, like: Value, low: Scalar, high: Scalar, **counter: Counter) -> Value:
     start, end = (widen(cast(bound, out.dtype)) for bound in (low, high))
     drawn = cast(widen(_unit(out, out.dtype, **counter)) * (end - start) + start, out.dtype)
@@ -32,8 +33,8 @@ def standard_normal(out: Out, seed: Counter, offset: Counter) -> Value:
     aten.normal.Tensor_float,
     aten.normal.float_Tensor,
     aten.normal.Tensor_Tensor,
-    inputs="mean std",
-    draws=True,
+    dynamic_scalars="mean std",
+    uses_rng=True,
 )
 def normal(out: Out, mean: Operand, std: Operand, **counter: Counter) -> Value:
     spread = cast(std, out.math)
@@ -42,12 +43,12 @@ def normal(out: Out, mean: Operand, std: Operand, **counter: Counter) -> Value:
     return cast(standard_normal(out, **counter) * spread + cast(mean, out.math), out.dtype)
 
 
-@lowering(aten.normal_functional.default, inputs="mean std", draws=True)
+@lowering(aten.normal_functional.default, dynamic_scalars="mean std", uses_rng=True)
 def normal_like(out: Out, like: Value, mean: Scalar, std: Scalar, **counter: Counter) -> Value:
     return normal(out, mean, std, **counter)
 
 
-@lowering(aten.normal.float_float, inputs="mean std", draws=True)
+@lowering(aten.normal.float_float, dynamic_scalars="mean std", uses_rng=True)
 def normal_of_size(
     out: Out, mean: Scalar, std: Scalar, *in_out: object, **counter: Counter
 ) -> Value:
@@ -55,22 +56,22 @@ def normal_of_size(
 
 
 # The device builds these factories from `empty` and an in-place draw. They serve exported graphs.
-@lowering(aten.rand.default, aten.rand_like.default, draws=True)
+@lowering(aten.rand.default, aten.rand_like.default, uses_rng=True)
 def rand(out: Out, *how: object, **counter: Counter) -> Value:
     return _unit(out, out.dtype, **counter)
 
 
-@lowering(aten.randn.default, aten.randn_like.default, draws=True)
+@lowering(aten.randn.default, aten.randn_like.default, uses_rng=True)
 def randn(out: Out, *how: object, **counter: Counter) -> Value:
     return normal(out, 0.0, 1.0, **counter)
 
 
-@lowering(aten.bernoulli.p, inputs="p", draws=True)
+@lowering(aten.bernoulli.p, dynamic_scalars="p", uses_rng=True)
 def bernoulli(out: Out, like: Value, chance: Scalar, **counter: Counter) -> Value:
     return cast(_unit(out, DType.f32, **counter) < cast(chance, DType.f32), out.dtype)
 
 
-@lowering(aten.bernoulli.Tensor, draws=True)
+@lowering(aten.bernoulli.Tensor, uses_rng=True)
 def bernoulli_each(out: Out, like: Value, chances: Value, **counter: Counter) -> Value:
     chances = cast(chances, DType.f32)
     valid = (chances >= 0) & (chances <= 1)
@@ -78,12 +79,12 @@ def bernoulli_each(out: Out, like: Value, chances: Value, **counter: Counter) ->
     return cast(_unit(out, DType.f32, **counter) < chances, out.dtype)
 
 
-@lowering(aten.bernoulli.default, draws=True)
+@lowering(aten.bernoulli.default, uses_rng=True)
 def bernoulli_of_itself(out: Out, chances: Value, **counter: Counter) -> Value:
     return bernoulli_each(out, chances, chances, **counter)
 
 
-@lowering(getattr(aten.random, "from"), draws=True)
+@lowering(getattr(aten.random, "from"), uses_rng=True)
 def random_between(
     out: Out, like: Value, low: int, high: int | None, seed: Counter, offset: Counter
 ) -> Value:
@@ -105,12 +106,12 @@ def _below(bits: Value, count: int) -> Value:
     return ops.where(doubled - count < 0, doubled, doubled - count)
 
 
-@lowering(aten.random.to, aten.random.default, draws=True)
+@lowering(aten.random.to, aten.random.default, uses_rng=True)
 def random_below(out: Out, like: Value, high: int | None = None, **counter: Counter) -> Value:
     return random_between(out, like, 0, high, **counter)
 
 
-@lowering(aten.rrelu_with_noise_functional.default, draws=True)
+@lowering(aten.rrelu_with_noise_functional.default, uses_rng=True)
 def rrelu(
     out: Out, x: Value, noise: Value, low: float, high: float, training: bool, **counter: Counter
 ) -> list[Value]:
@@ -121,7 +122,7 @@ def rrelu(
     return [cast(widen(x) * widen(slopes), out.dtype), slopes]
 
 
-@lowering(aten.native_dropout.default, inputs="p", draws=True)
+@lowering(aten.native_dropout.default, dynamic_scalars="p", uses_rng=True)
 def dropout(
     out: Out, x: Value, chance: Scalar, train: bool | None, **counter: Counter
 ) -> list[Value]:
@@ -132,7 +133,7 @@ def dropout(
     return [dropout_backward(out, x, kept, ops.where(ops.equal(rest, 0), 0, 1 / rest)), kept]
 
 
-@lowering(aten.native_dropout_backward.default, inputs="scale")
+@lowering(aten.native_dropout_backward.default, dynamic_scalars="scale")
 @pointwise
 def dropout_backward(grad: Value, kept: Value, scale: Value) -> Value:
     return grad * kept * scale

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dims import product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.ir.types import static
 from pyxc.lower.aten.axes import at_least_1d, axes_of
 from pyxc.lower.aten.promotion import cast, fixed, widen

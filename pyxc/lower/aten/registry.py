@@ -50,16 +50,16 @@ class Out(NamedTuple):
 class Lowering:
     """A function from an op's arguments, in the schema's order, to its results.
 
-    `inputs` holds the positions of the arguments whose Python scalars may become run-time inputs.
-    A lowering that `draws` random numbers also gets `seed` and `offset`. To learn a call's result
+    `dynamic_scalars` holds the positions of the arguments that may become run-time inputs.
+    A lowering that `uses_rng` also gets `seed` and `offset`. To learn a call's result
     types, the device runs the CPU kernel on tensors filled with `probe_value`, or on identity
     matrices.
     """
 
     key: Hashable
     function: Callable[..., Results]
-    inputs: frozenset[int] = frozenset()
-    draws: bool = False
+    dynamic_scalars: frozenset[int] = frozenset()
+    uses_rng: bool = False
     probe_value: ProbeValue = 0
 
     def apply(self, out: Out, *arguments: Any, **named: Any) -> list[Value]:
@@ -80,19 +80,19 @@ _FOR_COMPLEX: dict[Hashable, Callable[..., Results] | None] = {}
 
 def lowering(
     *overloads: Overload | ForeignOp,
-    inputs: str = "",
-    draws: bool = False,
+    dynamic_scalars: str = "",
+    uses_rng: bool = False,
     probe_value: ProbeValue = 0,
 ) -> Callable[[Function], Function]:
     """Registers a lowering for ATen ops, and with them for their in-place, `out=` and scalar forms.
 
-    `inputs` names, with spaces between, the arguments whose scalars may change from run to run.
+    `dynamic_scalars` names the scalar arguments that may change between runs, separated by spaces.
     """
 
     def register(function: Function) -> Function:
         for op in overloads:
-            positions = (schemas.argument_names(op).index(name) for name in inputs.split())
-            found = Lowering(_key(op), function, frozenset(positions), draws, probe_value)
+            positions = (schemas.argument_names(op).index(name) for name in dynamic_scalars.split())
+            found = Lowering(_key(op), function, frozenset(positions), uses_rng, probe_value)
             _register(_LOWERINGS, op, found)
         return function
 
@@ -156,7 +156,7 @@ def _lower_call(node: Node) -> Replacement:
         raise Unsupported(f"{node.op.name} has no lowering")
     bind = functools.partial(_bound, operands=node.operands)
     named = {name: bind(attribute) for name, attribute in node.attributes.items()}
-    if found.draws and isinstance(named.get("offset"), int):
+    if found.uses_rng and isinstance(named.get("offset"), int):
         named["offset"] = RuntimeScalar(cast(named["offset"], DType.i64))
     ordered = [] if op is None else schemas.take_arguments(op, named)
     return found.apply(Out(node.result_types), *ordered, **named)

@@ -4,9 +4,10 @@ import math
 
 import torch
 
-from pyxc.ir import floats, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import floats
 from pyxc.lower.aten.elementary import times_power_of_two
 from pyxc.lower.aten.promotion import TORCH_DTYPES, Operand, cast, pointwise, widen
 from pyxc.lower.aten.registry import Out, aten, lowering

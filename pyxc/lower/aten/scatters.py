@@ -52,7 +52,7 @@ def _from_either_end(index: Value, size: Dim, op: str) -> Value:
     return checked(ops.where(index < 0, index + cast(size, DType.i64), index), size, op)
 
 
-@lowering(aten.index_fill.int_Tensor, inputs="value")
+@lowering(aten.index_fill.int_Tensor, dynamic_scalars="value")
 def index_fill(out: Out, x: Value, dim: int, index: Value, value: Operand) -> Value:
     if x.type.is_empty:
         return x

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 
-from pyxc.ir import ops, prims, threefry
-from pyxc.ir.counting import repeat
+from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import threefry
+from pyxc.ir.library.counting import repeat
 from pyxc.ir.types import static
 from pyxc.lower.aten.indexing import check_all, checked
 from pyxc.lower.aten.promotion import Operand, RuntimeScalar, cast, common_dtype
@@ -113,7 +114,7 @@ def nonzero_static(out: Out, x: Value, size: Dim, fill: int) -> Value:
     return coordinates_of_true(cast(x, DType.i1), size, fill)
 
 
-@lowering(aten.multinomial.default, draws=True, probe_value=1)
+@lowering(aten.multinomial.default, uses_rng=True, probe_value=1)
 def multinomial(
     out: Out,
     weights: Value,

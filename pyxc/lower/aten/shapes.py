@@ -223,7 +223,7 @@ def flip(out: Out, x: Value, dims: Sequence[int]) -> Value:
     return prims.reverse(x, axes=axes_of(x, dims)) if dims and x.rank else x
 
 
-@lowering(aten.constant_pad_nd.default, inputs="value")
+@lowering(aten.constant_pad_nd.default, dynamic_scalars="value")
 def constant_pad(out: Out, x: Value, pad: Sequence[Dim], value: Scalar) -> Value:
     untouched: list[Dim] = [0] * (x.rank - len(pad) // 2)
     low, high = untouched + list(pad[-2::-2]), untouched + list(pad[::-2])

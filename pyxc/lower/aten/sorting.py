@@ -4,9 +4,10 @@ import functools
 import math
 
 from pyxc.errors import Unsupported
-from pyxc.ir import ops, prims, threefry
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import threefry
 from pyxc.lower.aten.axes import at_least_1d
 from pyxc.lower.aten.promotion import RuntimeScalar, cast
 from pyxc.lower.aten.reductions import as_number, extreme_and_place, finish
@@ -97,7 +98,7 @@ def mode(out: Out, x: Value, dim: int, keepdim: bool) -> list[Value]:
     return _values_and_places(out, *(ops.take_along(each, dim, end) for each in (values, places)))
 
 
-@lowering(aten.randperm.default, draws=True)
+@lowering(aten.randperm.default, uses_rng=True)
 def randperm(
     out: Out, count: int, dtype: DType | None, seed: RuntimeScalar, offset: RuntimeScalar
 ) -> Value:

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pyxc.errors import IRError, Unsupported
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, divides, product, surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import ForeignOp, Value
+from pyxc.ir.library import complexes
 from pyxc.ir.shape_env import assume_less, estimate
 from pyxc.lower.aten.promotion import RuntimeScalar, cast
 from pyxc.lower.aten.registry import Out, holds_for_complex, lowering

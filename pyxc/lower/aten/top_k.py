@@ -4,10 +4,11 @@ The largest `k` lie in the `k` chunks with the largest maxima. Once few candidat
 one's rank is the number of those that come before it.
 """
 
-from pyxc.ir import floats, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, ceil_divide
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import floats
 from pyxc.ir.shape_env import assume_less
 
 _MAX_K = 64

@@ -13,8 +13,8 @@ from pyxc.lower.fusion.access import Access, inner_stride
 from pyxc.lower.fusion.support import REDUCTIONS
 
 # A kernel with more than 32 buffers compiles, but does not load.
-_MOST_BUFFERS = 28
-_MOST_NODES = 800
+_MAX_BUFFERS = 28
+_MAX_NODES = 800
 _NARROWEST_VECTOR = 8
 # A reduction keeps its row on one core, so few long rows would leave the others idle.
 _LONGEST_LONE_ROW = 1 << 14
@@ -69,7 +69,7 @@ class Group:
         size, wanted = _loops_for(member)
         columns, reads = self.columns or wanted, formulas.reads_of(member)
         buffers = self._buffers.union(view.operands[0] for view in reads)
-        if len(buffers) >= _MOST_BUFFERS or len(self._nodes) >= _MOST_NODES:
+        if len(buffers) >= _MAX_BUFFERS or len(self._nodes) >= _MAX_NODES:
             return False
         if size != self.size:
             fits = wanted is None and columns is not None and size * columns == self.size

@@ -8,18 +8,18 @@ from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.builder import building
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.primitive import Primitive
-from pyxc.lower.fusion import formulas, products, selections
+from pyxc.lower.fusion import formulas, matmuls, selections
 from pyxc.lower.fusion.access import Access
 from pyxc.lower.fusion.schedule import Schedule
 from pyxc.lower.fusion.storing import Store
 from pyxc.lower.fusion.support import MOVES, REDUCTIONS, can_fuse
 
-_MOST_WORK = 96
-_MOST_BUFFERS = 8
+_MAX_WORK = 96
+_MAX_BUFFERS = 8
 # Arithmetic is cheaper than memory, so a value with several users is computed for each of them.
-_MOST_REPEATED_WORK = 40
+_MAX_REPEATED_WORK = 40
 # The parts of a concatenation are all computed for each element of the result.
-_MOST_WORK_IN_A_PART = 2
+_MAX_WORK_IN_A_PART = 2
 
 
 class Planner:
@@ -78,9 +78,9 @@ class Planner:
         if value in self._needed_in_order:
             return self._store.contiguous(formula)
         reads = list(filter(formulas.is_read, nodes))
-        is_large = work > _MOST_WORK or len({view.operands[0] for view in reads}) > _MOST_BUFFERS
+        is_large = work > _MAX_WORK or len({view.operands[0] for view in reads}) > _MAX_BUFFERS
         streams = {view.operands[0] for view in reads if Access.of(view).footprint == value.size}
-        is_costly = work > _MOST_REPEATED_WORK or (len(streams) > 1 and value.size != 1)
+        is_costly = work > _MAX_REPEATED_WORK or (len(streams) > 1 and value.size != 1)
         if value in self._needed or is_large or (is_costly and self._uses[value] > 1):
             return self._store.computed(formula, value.shape)
         return formula
@@ -98,7 +98,7 @@ class Planner:
         if op is prims.iota:
             return formulas.load(op(**node.attributes))
         if op is prims.matmul:
-            return products.multiplied(store, node, *operands)
+            return matmuls.multiplied(store, node, *operands)
         if op in REDUCTIONS:
             assert isinstance(op, prims.Reduction)
             return store.reduced(op, operands[0], node.operands[0].shape, node["axes"])
@@ -137,7 +137,7 @@ class Planner:
         return x
 
     def _light(self, value: Value) -> Value:
-        if formulas.work_in(self._of(value)) > _MOST_WORK_IN_A_PART:
+        if formulas.work_in(self._of(value)) > _MAX_WORK_IN_A_PART:
             self._formulas[value] = self._store.computed(self._of(value), value.shape)
         return self._of(value)
 

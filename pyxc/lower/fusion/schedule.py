@@ -13,7 +13,7 @@ from pyxc.lower.fusion import formulas
 from pyxc.lower.fusion.groups import Group
 
 # A kernel that this many others follow is too far back to be worth joining.
-_MOST_FOLLOWERS = 64
+_MAX_FOLLOWERS = 64
 # Reading a buffer of up to this many elements a second time costs little.
 _LARGEST_CACHED = 1 << 15
 
@@ -160,7 +160,7 @@ def _may_lead_to(step: _Step, others: set[_Step]) -> bool:
     followers, stack = set[_Step](), [step]
     while stack:
         for user in stack.pop().users:
-            if user in others or len(followers) > _MOST_FOLLOWERS:
+            if user in others or len(followers) > _MAX_FOLLOWERS:
                 return True
             if user not in followers:
                 followers.add(user)

@@ -23,7 +23,7 @@ _ON_ANY_NUMBER = frozenset(
 )
 _COPIES = MOVES | {prims.select, prims.bitcast, prims.gather, prims.read_box}
 # Each element of a concatenation reads from every part.
-_MOST_PARTS = 4
+_MAX_PARTS = 4
 
 
 def can_fuse(node: Node) -> bool:
@@ -38,7 +38,7 @@ def can_fuse(node: Node) -> bool:
     if op is prims.pad:
         return not any(node["between"])
     if op is prims.concatenate:
-        return len(node.operands) <= _MOST_PARTS
+        return len(node.operands) <= _MAX_PARTS
     if op in (prims.constant, prims.dimension):
         return node.result.size == 1
     if op is prims.matmul and not all(each.type.is_static for each in values):

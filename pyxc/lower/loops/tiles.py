@@ -12,14 +12,14 @@ from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import static
 from pyxc.lower import machines
 from pyxc.lower.fusion.access import Access, Runs, inner_stride
-from pyxc.lower.fusion.products import may_drift
+from pyxc.lower.fusion.matmuls import may_drift
 from pyxc.lower.loops.code import Index, Register
 from pyxc.lower.loops.memory import Memory, on_stack, place_of
 from pyxc.lower.loops.rows import Rows
 from pyxc.lower.loops.tasks import Blocks
 
-_MOST_PANELS = 64
-_FEWEST_TASKS = 16
+_MAX_PANELS = 64
+_MIN_TASKS = 16
 # A sum that may be very long moves to f64 this often. Every unrolling divides it.
 _STEPS_IN_STAGE = 1536
 
@@ -53,14 +53,14 @@ def _task_shape(rows: Rows, product: Node, height: int) -> tuple[int, int]:
     batch, count, depth, width = map(estimate, product.operands[1].shape)
     tiles = -(-estimate(product.operands[0].shape[1]) // height)
     cached = max(1, machine.panel_bytes_in_task // (4 * depth * width))
-    panels = count if rows.reduces else min(count, cached, _MOST_PANELS)
+    panels = count if rows.reduces else min(count, cached, _MAX_PANELS)
     tile_work = height * depth * width
     total = batch * count * tiles * tile_work
-    work = max(1, min(machine.multiplications_in_task, total // _FEWEST_TASKS))
+    work = max(1, min(machine.multiplications_in_task, total // _MIN_TASKS))
     if not rows.reduces and count * width > tiles * height:
         # The panels are the larger operand, so each should go to only one core.
         panels = max(1, min(panels, work // (tiles * tile_work)))
-        if batch * count >= _FEWEST_TASKS:
+        if batch * count >= _MIN_TASKS:
             work = max(work, tiles * tile_work)
     groups = -(-count // panels)
     panels = -(-count // groups)

@@ -12,7 +12,7 @@ from pyxc.ir.passes.editing import splice
 Functions = Mapping[str, tuple[Graph, Sequence[str]]]
 
 
-class Plan(NamedTuple):
+class ModuleLayout(NamedTuple):
     """`at_load` maps the parameters to further globals. `names` has each input that is a global."""
 
     parameters: dict[str, Value]
@@ -21,7 +21,7 @@ class Plan(NamedTuple):
     names: dict[Value, str]
 
 
-def share_globals(functions: Functions) -> Plan:
+def share_globals(functions: Functions) -> ModuleLayout:
     """So a prompt's pass and a token's hold one packed copy of each weight between them."""
     parameters: dict[str, Value] = {}
     names: dict[Value, str] = {}
@@ -48,4 +48,4 @@ def share_globals(functions: Functions) -> Plan:
     for value, stored in zip(hoisted, at_load.outputs, strict=True):
         names[value] = names.setdefault(stored, f"_fixed{len(names)}")
     at_load.outputs = [each for each in dict.fromkeys(at_load.outputs) if each.node]
-    return Plan(parameters, at_load, bodies, names)
+    return ModuleLayout(parameters, at_load, bodies, names)

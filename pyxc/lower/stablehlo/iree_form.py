@@ -9,7 +9,7 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType
 from pyxc.lower.stablehlo import mlir
 from pyxc.lower.stablehlo.emitter import Emitter, Rules
-from pyxc.lower.stablehlo.globals import Plan
+from pyxc.lower.stablehlo.globals import ModuleLayout
 from pyxc.lower.stablehlo.mlir import Handle, attribute, ir
 
 # `iree_rules` fills this in. A rule there may return None, to leave a node to the portable rule.
@@ -53,7 +53,7 @@ class IreeEmitter(Emitter):
         tied = self.op("flow.tensor.tie_shape", signless(type_), self.to_signless(x, type_), *sizes)
         return self.from_signless(tied, type_)
 
-    def program(self, plan: Plan) -> None:
+    def program(self, plan: ModuleLayout) -> None:
         for key, value in plan.parameters.items():
             source = f'#flow.parameter.named<"weights"::{ir.StringAttr.get(key)}>'
             _declare_global(plan.names[value], value.type, source)

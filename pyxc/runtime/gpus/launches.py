@@ -4,9 +4,9 @@ import re
 
 from pyxc.errors import CompileError
 
-_MOST_BINDINGS, _MOST_CONSTANTS = 16, 64
+_MAX_BINDINGS, _MAX_CONSTANTS = 16, 64
 _LAYOUT = re.compile(r"#hal\.pipeline\.layout<(?:constants = (\d+), )?bindings = \[(.*?)\]")
-_LEAST_BYTES = 16
+_MIN_BYTES = 16
 _ALLOCATION = re.compile(
     r"(?P<op>%\w+ = hal\.device\.queue\.alloca.* : !hal\.buffer)\{(?P<size>%[\w-]+)\}"
 )
@@ -20,10 +20,10 @@ def require_loadable(module: str) -> None:
     """A CUDA kernel with too many arguments compiles, and fails only where it is loaded."""
     for constants, bindings in _LAYOUT.findall(module):
         buffers, numbers = bindings.count("#hal.pipeline.binding"), int(constants or 0)
-        if buffers > _MOST_BINDINGS or numbers > _MOST_CONSTANTS:
+        if buffers > _MAX_BINDINGS or numbers > _MAX_CONSTANTS:
             raise CompileError(
                 f"a kernel takes {buffers} buffers and {numbers} numbers, where IREE loads at "
-                f"most {_MOST_BINDINGS} and {_MOST_CONSTANTS}"
+                f"most {_MAX_BINDINGS} and {_MAX_CONSTANTS}"
             )
 
 
@@ -35,7 +35,7 @@ def allow_empty_tensors(module: str) -> str:
 def _padded(allocation: re.Match[str]) -> str:
     name = f"%allocation{allocation.start()}"
     return (
-        f"{name}_least = arith.constant {_LEAST_BYTES} : index\n"
+        f"{name}_least = arith.constant {_MIN_BYTES} : index\n"
         f"{name} = arith.maxui {allocation['size']}, {name}_least : index\n"
         f"{allocation['op']}{{{name}}}"
     )

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pyxc import interrupts, tally
 from pyxc.errors import DeviceError, OutOfDeviceMemory
 from pyxc.runtime.bindings import rt, typed_view
 from pyxc.runtime.buffers import Array, Block, Buffer, Pool
 from pyxc.runtime.device import Device
 from pyxc.runtime.gpus import cards
+from pyxc.support import interrupts, stats
 
 _STAGING_BYTES = 16 << 20
 # A kernel may read and write whole words at a narrow tensor's end.
@@ -119,12 +119,12 @@ class Gpu(Device):
         return self._workspace
 
     def download(self, memory: Any, target: Array) -> None:
-        with self.turn(), tally.timing("transfers"):
+        with self.turn(), stats.timing("transfers"):
             for start in range(0, len(target), _STAGING_BYTES):
                 part = target[start : start + _STAGING_BYTES]
                 self._copy([(memory, self._staging, start, 0, _rounded(len(part)))])
                 part[:] = self._staged()[: len(part)]
-        tally.counts["downloads"] += 1
+        stats.counts["downloads"] += 1
 
     def _upload(self, buffers: Sequence[Buffer]) -> None:
         """As many as fit cross together, since an optimizer's step has many scalars."""
@@ -132,7 +132,7 @@ class Gpu(Device):
             return
         regions = [_Region(self._pool, each.shape, each.dtype) for each in buffers]
         copies, used = list[tuple[Any, ...]](), 0
-        with tally.timing("transfers"):
+        with stats.timing("transfers"):
             for buffer, region in zip(buffers, regions, strict=True):
                 source = buffer.block.bytes
                 for start in range(0, len(source), _STAGING_BYTES):
@@ -146,7 +146,7 @@ class Gpu(Device):
             self._copy(copies)
         for buffer, region in zip(buffers, regions, strict=True):
             buffer.on_gpu = region
-        tally.counts["uploads"] += len(buffers)
+        stats.counts["uploads"] += len(buffers)
 
     def _new_staging(self) -> Any:
         allocate = functools.partial(

@@ -15,9 +15,9 @@ _MERITS = {"discrete": 3, "integrated": 2, "cpu": 0}
 _CORE_FEATURES = {"shaderFloat64": 39, "shaderInt64": 40, "shaderInt16": 41}
 # Offsets in `VkPhysicalDeviceProperties`.
 _VENDOR_AND_DEVICE, _MAX_STORAGE_BUFFER_RANGE, _MAX_WORKGROUPS = 8, 324, 516
-_MOST_DEVICES = 64
+_MAX_DEVICES = 64
 # IREE's kernels index with 32 bits.
-_MOST_BYTES = 2**31 - 1
+_MAX_BYTES = 2**31 - 1
 _FEW_WORKGROUPS = (
     "promises only 65,535 workgroups in a kernel. IREE asks for more with tensors of over two "
     "million elements, so check such work with PYXC_CHECK=1"
@@ -41,9 +41,9 @@ def _describe(driver: Any, entry: dict[str, Any]) -> Card:
     name = facts["name"]
     if not merit:
         # It reports the least limits that Vulkan allows, and has none.
-        return Card(name, features, merit, _MOST_BYTES, "is a software driver and no GPU")
+        return Card(name, features, merit, _MAX_BYTES, "is a software driver and no GPU")
     caveat = _FEW_WORKGROUPS if workgroups <= 65535 else None
-    return Card(name, features, merit, min(largest, _MOST_BYTES), caveat)
+    return Card(name, features, merit, min(largest, _MAX_BYTES), caveat)
 
 
 def _ask_vulkan(vendor: int, model: int) -> tuple[set[str], int, int]:
@@ -52,11 +52,11 @@ def _ask_vulkan(vendor: int, model: int) -> tuple[set[str], int, int]:
         if sys.platform == "linux"
         else ctypes.util.find_library("vulkan") or "vulkan-1"
     )
-    instance, count = ctypes.c_void_p(), ctypes.c_uint32(_MOST_DEVICES)
+    instance, count = ctypes.c_void_p(), ctypes.c_uint32(_MAX_DEVICES)
     if library.vkCreateInstance(ctypes.byref(_InstanceRequest(1)), None, ctypes.byref(instance)):
         raise DeviceError("Vulkan could not be started")
     try:
-        handles = (ctypes.c_void_p * _MOST_DEVICES)()
+        handles = (ctypes.c_void_p * _MAX_DEVICES)()
         library.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles)
         for handle in map(ctypes.c_void_p, handles[: count.value]):
             properties, flags = (ctypes.c_uint64 * 256)(), (ctypes.c_uint32 * 55)()

@@ -5,11 +5,11 @@ import sys
 import numpy as np
 import pytest
 
-from pyxc import pipeline
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import TensorType
+from pyxc.lower import pipeline
 from tests.ir.agreement import assert_agree, evaluated
 
 LINKS = {

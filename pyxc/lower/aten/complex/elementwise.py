@@ -1,10 +1,11 @@
 """Elementwise ops that treat a complex number's parts, size or conjugate."""
 
 from pyxc.errors import Unsupported
-from pyxc.ir import complexes, floats, prims
-from pyxc.ir.complexes import conjugate, join, parts
+from pyxc.ir import prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes, floats
+from pyxc.ir.library.complexes import conjugate, join, parts
 from pyxc.lower.aten import random, rounding, sequences
 from pyxc.lower.aten.complex import functions
 from pyxc.lower.aten.promotion import Operand, RuntimeScalar, Scalar, cast, pointwise

@@ -7,9 +7,10 @@ follow Kahan's "Branch Cuts for Complex Elementary Functions".
 import math
 from collections.abc import Callable
 
-from pyxc.ir import complexes, floats, ops, prims
-from pyxc.ir.complexes import join, parts
+from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes, floats
+from pyxc.ir.library.complexes import join, parts
 from pyxc.lower.aten import elementary
 from pyxc.lower.aten.promotion import Operand, cast, pointwise
 from pyxc.lower.aten.registry import Out, aten, complex_lowering

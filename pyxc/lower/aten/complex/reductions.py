@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.ir.types import static
 from pyxc.lower.aten.axes import at_least_1d, axes_of
 from pyxc.lower.aten.complex import functions

@@ -1,8 +1,9 @@
 """Cholesky's factorization, and the solves that use it."""
 
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.lower.aten.linalg import stacks
 from pyxc.lower.aten.linalg.failures import check_info
 from pyxc.lower.aten.linalg.loops import for_each

@@ -2,8 +2,9 @@
 
 import math
 
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.lower.aten.complex import functions
 from pyxc.lower.aten.linalg import stacks
 from pyxc.lower.aten.linalg.loops import for_each, loop_while

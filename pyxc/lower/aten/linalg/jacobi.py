@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
-from pyxc.ir.complexes import conjugate, divided, magnitude, real, scaled, squared_magnitude
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library.complexes import conjugate, divided, magnitude, real, scaled, squared_magnitude
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.linalg import qr, stacks
 from pyxc.lower.aten.linalg.loops import loop_while
@@ -25,7 +25,7 @@ from pyxc.lower.aten.linalg.stacks import (
 )
 
 # Convergence is quadratic, and about ten sweeps are usual.
-_MOST_SWEEPS = 100
+_MAX_SWEEPS = 100
 
 # Beyond this order the rotations take seconds, where LAPACK takes milliseconds.
 _LARGEST_ORDER = 256
@@ -130,7 +130,7 @@ def _sweep(caller: str, rotate: Callable[..., Sequence[Value]], *state: Value) -
         raise Unsupported(f"Jacobi's method is too slow beyond order {_LARGEST_ORDER}")
 
     def is_unfinished(done: Value, idle: Value, *_: Value) -> Value:
-        return (idle < count) & (done < _MOST_SWEEPS * count)
+        return (idle < count) & (done < _MAX_SWEEPS * count)
 
     def one_round(done: Value, idle: Value, *current: Value) -> list[Value]:
         partners = done - done / count * count - row_numbers(current[0])

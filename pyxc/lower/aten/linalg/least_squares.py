@@ -1,9 +1,10 @@
 """Least squares: by QR where the driver assumes full rank, and otherwise by singular values."""
 
 from pyxc.errors import Unsupported
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.lower.aten.linalg import qr, stacks
 from pyxc.lower.aten.linalg.failures import check_info
 from pyxc.lower.aten.linalg.spectral import checked_singular

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from pyxc.errors import Unsupported
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.linalg import stacks
 from pyxc.lower.aten.linalg.failures import check_info

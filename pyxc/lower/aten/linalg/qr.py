@@ -1,7 +1,8 @@
 """QR factorization by Householder reflections, with LAPACK's signs and packed form."""
 
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.lower.aten.linalg import stacks
 from pyxc.lower.aten.linalg.loops import for_each
 from pyxc.lower.aten.linalg.stacks import adjoint, row_numbers, sizes, stacked, unstacked

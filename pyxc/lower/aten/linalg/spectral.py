@@ -1,8 +1,9 @@
 """Eigenvalues of Hermitian matrices, singular values, and the pseudoinverse."""
 
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.linalg import jacobi, stacks
 from pyxc.lower.aten.linalg.stacks import adjoint, sizes, stacked, unstacked

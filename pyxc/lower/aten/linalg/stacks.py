@@ -8,11 +8,12 @@ import math
 from collections.abc import Sequence
 
 from pyxc.errors import Unsupported
-from pyxc.ir import complexes, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import complexes
 from pyxc.ir.types import TensorType, static
 from pyxc.lower.aten.registry import Out
 

@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from pyxc.ir import floats, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import floats
 from pyxc.lower.aten.promotion import cast, pointwise
 
 _SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(11)]

@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pyxc.ir import floats, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import floats
 from pyxc.lower.aten.promotion import cast, pointwise
 from pyxc.lower.aten.registry import aten, lowering
 from pyxc.lower.aten.special.approximation import fitted, in_double

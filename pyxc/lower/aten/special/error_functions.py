@@ -3,8 +3,9 @@
 import math
 from statistics import NormalDist
 
-from pyxc.ir import floats, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
+from pyxc.ir.library import floats
 from pyxc.lower.aten.registry import aten, lowering
 from pyxc.lower.aten.special.approximation import fitted, in_double
 

@@ -5,9 +5,10 @@ import math
 import operator
 
 from pyxc.errors import Unsupported
-from pyxc.ir import floats, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import floats
 from pyxc.lower.aten.iteration import iterate
 from pyxc.lower.aten.promotion import cast
 from pyxc.lower.aten.registry import Out, aten, lowering

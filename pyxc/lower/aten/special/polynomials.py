@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Callable
 
-from pyxc.ir import floats, ops, prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library import floats
 from pyxc.lower.aten.iteration import iterate
 from pyxc.lower.aten.promotion import pointwise
 from pyxc.lower.aten.registry import aten, lowering

@@ -1,0 +1,1 @@
+"""The device's data structures, and what it needs to know about PyTorch's."""

@@ -1,0 +1,70 @@
+"""The device's random state: a seed, and an offset that counts the calls that drew from it."""
+
+import hashlib
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from pyxc.lower.aten.schemas import Overload
+from pyxc.support import interrupts
+
+_STATE = struct.Struct("<qq")
+
+
+class _State:
+    seed = 0
+    offset = 0
+
+
+def manual_seed(seed: int) -> None:
+    _State.seed, _State.offset = (int(seed) + 2**63) % 2**64 - 2**63, 0
+
+
+def initial_seed() -> int:
+    return _State.seed % 2**64
+
+
+def get_state() -> torch.Tensor:
+    return torch.tensor(
+        list(_STATE.pack(_State.seed, _State.offset)), dtype=torch.uint8, device="cpu"
+    )
+
+
+def set_state(state: torch.Tensor) -> None:
+    if state.dtype is not torch.uint8 or state.shape != (_STATE.size,):
+        raise RuntimeError(f"the pyxc device's random state must be {_STATE.size} uint8 values")
+    _State.seed, _State.offset = _STATE.unpack(bytes(state.tolist()))
+
+
+def counter() -> tuple[int, int]:
+    return _State.seed, _State.offset
+
+
+def skip(draws: int) -> None:
+    _State.offset += draws
+
+
+def next_counter(values: Sequence[Any]) -> tuple[int, int]:
+    """The seed and offset for one call. A CPU generator among its arguments supplies the seed."""
+    for value in values:
+        if isinstance(value, torch.Generator):
+            return int(torch.randint(2**63 - 1, (), generator=value, device="cpu")), 0
+    _State.offset += 1
+    return _State.seed, _State.offset - 1
+
+
+@interrupts.contextmanager
+def seeding_the_cpu(op: Overload) -> Iterator[None]:
+    """Makes a random op that falls back draw from the device's state, and not the CPU's."""
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        yield
+        return
+    saved = torch.default_generator.get_state()
+    mixed = hashlib.sha256(_STATE.pack(*next_counter(()))).digest()
+    try:
+        torch.default_generator.manual_seed(int.from_bytes(mixed[:8]))
+        yield
+    finally:
+        torch.default_generator.set_state(saved)

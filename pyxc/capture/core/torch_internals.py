@@ -1,0 +1,376 @@
+"""Every private PyTorch name that pyxc uses, so that a new release breaks in one place."""
+
+import contextlib
+import copy
+import ctypes
+import dataclasses
+import datetime
+import functools
+import traceback
+import types
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+import torch._tensor_str
+import torch.utils._python_dispatch
+import torch.utils.backend_registration
+
+from pyxc.support import interrupts
+
+_C: Any = torch._C
+
+DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+without_function_modes: Callable[[], Any] = _C.DisableTorchFunction
+DeviceGuard: Any = _C._acc.DeviceGuard
+is_multithreaded: Callable[[], bool] = _C._is_multithreading_enabled
+set_multithreaded: Callable[[bool], None] = _C._set_multithreading_enabled
+PRIVATE_DEVICE_TYPE = _C._autograd.DeviceType.PrivateUse1
+
+create_empty_tensor: Callable[[Any, torch.dtype], torch.Tensor] = _C._acc.create_empty_tensor
+has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_key
+all_op_names: Callable[[], list[str]] = _C._dispatch_get_all_op_names
+
+_AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
+
+# The virtual functions of `DeviceGuardImplInterface` that would call the guard's `type_`.
+GUARD_SLOTS = {
+    "type": 0,
+    "exchangeDevice": 1,
+    "getDevice": 2,
+    "getStream": 5,
+    "getNewStream": 8,
+    "exchangeStream": 9,
+}
+
+
+def memory_writer() -> Callable[[Any, tuple[int, int]], None]:
+    """A function that writes an address and a size into a storage's `StorageImpl`."""
+    words, marks = ctypes.c_uint64 * 8, (0x5EED << 40, 0xC0FFEE)
+    sample = _C._construct_storage_from_data_pointer(marks[0], torch.device("cpu"), marks[1])
+    address_at, size_at = map(list(words.from_address(sample._cdata)).index, marks)
+
+    def write(memory: Any, place: tuple[int, int]) -> None:
+        fields = words.from_address(memory._cdata)
+        fields[address_at], fields[size_at] = place
+
+    return write
+
+
+# Together these give a storage an address, which is never read, and a size in bytes.
+memory_at: Callable[[int, torch.device | None, int], Any]
+swap_memory: Callable[[Any, Any], None]
+if hasattr(_C.StorageBase, "_swap_data_ptr_"):
+    memory_at, swap_memory = _C._construct_storage_from_data_pointer, _C.StorageBase._swap_data_ptr_
+else:
+    # Before torch 2.12, no call gives a storage another address, or resizes one on this device.
+    memory_at, swap_memory = lambda address, _, size: (address, size), memory_writer()
+
+
+def register_backend(name: str, module: object, guard: object) -> None:
+    setup: Any = torch.utils.backend_registration._setup_privateuseone_for_python_backend
+    setup(name, backend_module=module, device_guard=guard)
+
+
+def address_of_device_guard() -> int:
+    registry = (ctypes.c_size_t * (int(PRIVATE_DEVICE_TYPE) + 1)).in_dll(
+        ctypes.CDLL(_C.__file__), "_ZN3c104impl26device_guard_impl_registryE"
+    )
+    return int(registry[-1])
+
+
+def backend_name() -> str:
+    return str(_C._get_privateuse1_backend_name())
+
+
+def cpu_kernel(op: Any) -> Callable[..., Any]:
+    """The CPU's kernel, callable on device tensors. Only for ops that touch no data."""
+    kernel: Any = torch.library.get_kernel(op, "CPU")
+    return functools.partial(kernel.call_boxed, _CPU_KEYS)
+
+
+def composite_kernel(op: Any, key: str = "CompositeExplicitAutograd") -> Callable[..., Any]:
+    """PyTorch's own implementation of `op` in terms of other ops."""
+    return functools.partial(op._op_dk, getattr(_C.DispatchKey, key))
+
+
+def copy_lazy_bits(source: torch.Tensor, target: torch.Tensor) -> None:
+    """Makes `target` a conjugated or negated view exactly if `source` is one."""
+    set_lazy_bits(target, source.is_conj(), source.is_neg())
+
+
+def set_lazy_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
+    _C._set_conj(tensor, is_conj)
+    _C._set_neg(tensor, is_neg)
+
+
+def is_weight(tensor: torch.Tensor) -> bool:
+    """Whether it is an `nn.Parameter`, or a view of one."""
+    base = tensor._base
+    kind = type(tensor if base is None else base)
+    return kind is not torch.Tensor and issubclass(kind, torch.nn.Parameter)
+
+
+def goes_straight_to_device(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether no autograd, transform, mode or subclass has a part in a call on these tensors."""
+    if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active():
+        return False
+    wants_grad = torch.is_grad_enabled()
+    for each in tensors:
+        if type(each) not in _PLAIN_TYPES or (wants_grad and each.requires_grad):
+            return False
+    return torch.autograd.forward_ad._current_level < 0
+
+
+def uses_flash_attention(*args: Any, **kwargs: Any) -> bool:
+    """Whether `scaled_dot_product_attention` takes the fused path for these CPU tensors."""
+    return bool(torch._fused_sdp_choice(*args, **kwargs) == int(_C._SDPBackend.FLASH_ATTENTION))
+
+
+@interrupts.contextmanager
+def plain_cpu() -> Iterator[None]:
+    """Runs CPU kernels as they are: the caller's autocast and modes have had their turn."""
+    with (
+        _C._DisableAutocast(),
+        _C.DisableTorchFunction(),
+        _C._DisableTorchDispatch(),
+        _C._DisableFuncTorch(),
+    ):
+        yield
+
+
+def below_autocast() -> contextlib.AbstractContextManager[None]:
+    guard: contextlib.AbstractContextManager[None] = _C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS)
+    return guard
+
+
+def serve_accelerator_calls(device_module: Any) -> None:
+    """`torch.accelerator` asks for a stream and an allocator that a Python device cannot have."""
+    _C._accelerator_synchronizeDevice = device_module.synchronize
+    _C._accelerator_getStream = device_module.current_stream
+    _C._accelerator_isAllocatorInitialized = lambda: False
+
+
+def wrap_backward_engine(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    autograd: Any = torch.autograd
+    wrapped = wrap(autograd.graph._engine_run_backward)
+    autograd._engine_run_backward = autograd.graph._engine_run_backward = wrapped
+
+
+def wrap_tensor_formatter(wrap: Callable[[Callable[..., str]], Callable[..., str]]) -> None:
+    module: Any = torch._tensor_str
+    module._tensor_str = wrap(module._tensor_str)
+
+
+def is_profiling() -> bool:
+    return bool(torch.autograd.profiler._is_profiler_enabled)
+
+
+def is_only_view(tensor: torch.Tensor) -> bool:
+    """Whether no other tensor lies in its memory. The storage's Python object counts as a user."""
+    return bool(_C._storage_Use_Count(tensor.untyped_storage()._cdata) == 2)
+
+
+def unwrapped(op: Any) -> Callable[..., Any]:
+    """The function that calling an overload calls."""
+    return op._op  # type: ignore[no-any-return]
+
+
+def version_of(tensor: torch.Tensor) -> object:
+    """Changes at each write that autograd sees. It sees none to an inference tensor."""
+    return object() if tensor.is_inference() else tensor._version
+
+
+def core_decompositions() -> dict[Any, Callable[..., Any]]:
+    from torch._decomp import _core_aten_decompositions_post_autograd
+    from torch._inductor.inductor_prims import fma
+
+    # Dynamo writes some of an optimizer's updates with this op of Inductor's.
+    return {**_core_aten_decompositions_post_autograd(), fma: lambda x, y, z: x * y + z}
+
+
+def aot_backend(training: Any, inference: Any, decompositions: dict[Any, Any]) -> Any:
+    """A backend that has these compile its graphs, which are pure but for writes to inputs."""
+    from torch._dynamo.backends.common import aot_autograd
+
+    return aot_autograd(
+        fw_compiler=training,
+        inference_compiler=inference,
+        decompositions=decompositions,
+        keep_inference_input_mutations=True,
+    )
+
+
+def hide_from_dynamo(function: Any) -> None:
+    """Between its graphs, `torch.compile` would try to compile whatever Python code runs."""
+    frames = _C._dynamo.eval_frame
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not isinstance(function, types.FunctionType):
+        function = type(function).__call__
+    if getattr(function, "__module__", "").startswith("pyxc"):
+        function._torchdynamo_disable = True
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+def example_layout(tensor: torch.Tensor) -> Any:
+    """Sizes, strides and dtype. While `torch.compile` traces, a symbol gives its present value."""
+    if type(tensor) in _PLAIN_TYPES:
+        return tensor.shape, tensor.stride(), tensor.dtype
+    parts = (
+        (n if isinstance(n, int) else n.node.hint or 2 for n in each)
+        for each in (tensor.shape, tensor.stride())
+    )
+    return *map(tuple, parts), tensor.dtype
+
+
+@contextlib.contextmanager
+def tracing_frames(keep: Callable[[Any], Any]) -> Iterator[None]:
+    """Has a traced call remember the frames that `keep` picks, and not only `forward`s."""
+    tracer: Any = torch.fx.proxy.TracerBase
+    original = tracer._filter_traceback_frames
+    tracer._filter_traceback_frames = lambda _, frames: traceback.StackSummary.from_list(
+        keep(frames)
+    )
+    try:
+        yield
+    finally:
+        tracer._filter_traceback_frames = original
+
+
+def size_facts(program: Any, inputs: list[Any]) -> tuple[dict[str, str], list[Any]]:
+    """What the user called an exported program's symbols, and what its trace assumed of them."""
+    sizes = [n for each in inputs for n in getattr(each, "shape", ()) if not isinstance(n, int)]
+    if not sizes:
+        return {}, []
+    facts = sizes[0].node.shape_env
+    if program._guards_code and not facts.guards:
+        # One that was loaded from a file has them only as code.
+        program.module()._guards_fn(*inputs)
+    names = {
+        symbol.name: name
+        for symbol, sources in facts.var_to_sources.items()
+        for source in sources
+        if (name := facts.source_name_to_debug_name.get(source.name, source.name)).isidentifier()
+    }
+    return names, [facts.replace(guard.expr) for guard in facts.guards]
+
+
+def children_of(container: Any) -> list[tuple[Any, Any]] | None:
+    """Each part of a container that `torch.export` takes apart, with its index, key or name."""
+    trees: Any = torch.utils._pytree
+    kind = trees.SUPPORTED_NODES.get(trees._get_node_type(container))
+    if kind is None:
+        return None
+    if kind.flatten_with_keys_fn is None:
+        return list(enumerate(kind.flatten_fn(container)[0]))
+    parts, _ = kind.flatten_with_keys_fn(container)
+    return [(dataclasses.astuple(key)[0], part) for key, part in parts]
+
+
+def editable_copy(program: Any) -> Any:
+    """An exported program with a graph and tables of its own, over the same tensors."""
+    clone = copy.copy(program)
+    clone._graph_module = copy.deepcopy(program.graph_module)
+    clone._state_dict, clone._constants = dict(program.state_dict), dict(program.constants)
+    return clone
+
+
+def without_effect_tokens(program: Any) -> Any:
+    """Tokens keep calls such as a check for a singular matrix in order, as the IR does itself."""
+    from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
+
+    return _remove_effect_tokens(program)
+
+
+def own_tensors(module: torch.nn.Module) -> dict[str, Any]:
+    """Its buffers and parameters, those that are None or tied included."""
+    return {**vars(module).get("_buffers", {}), **vars(module).get("_parameters", {})}
+
+
+def module_tables(module: torch.nn.Module) -> list[dict[Any, Any]]:
+    """The dicts whose contents decide what calling it does."""
+    names = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+    return [vars(module)[name] for name in names if name in vars(module)]
+
+
+def recomputed_tensors(module: torch.nn.Module) -> list[Any]:
+    """What `weight_norm`, `spectral_norm` and pruning compute afresh before each call."""
+    table = vars(module)
+    hooks = table.get("_forward_pre_hooks", {}).values()
+    ours = [each for each in hooks if type(each).__module__.startswith("torch.nn.utils.")]
+    names = [getattr(each, "name", None) or getattr(each, "_tensor_name", None) for each in ours]
+    return [table[name] for name in names if name in table]
+
+
+def member_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """The dicts of its parameters, buffers and children, which read as its attributes."""
+    tables = (vars(module).get(name) for name in ("_parameters", "_buffers", "_modules"))
+    return [table for table in tables if isinstance(table, dict)]
+
+
+@interrupts.contextmanager
+def watching_modules(note: Callable[[Any], None]) -> Iterator[None]:
+    """Tells of a module before any of its tensors or children is read or assigned."""
+    kind: Any = torch.nn.Module
+    read, assign = kind.__getattr__, kind.__setattr__
+
+    def watched(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(module: Any, *rest: Any) -> Any:
+            note(module)
+            return method(module, *rest)
+
+        return call
+
+    kind.__getattr__, kind.__setattr__ = watched(read), watched(assign)
+    try:
+        yield
+    finally:
+        kind.__getattr__, kind.__setattr__ = read, assign
+
+
+def any_decomposition(op: Any) -> Callable[..., Any] | None:
+    """PyTorch's, even where an export would keep the op."""
+    from torch._decomp import decomposition_table
+
+    return decomposition_table.get(op)
+
+
+def is_called_by_backward_engine(caller: types.FrameType) -> bool:
+    """Whether a C++ hook, such as DDP's, made the call in the middle of a backward pass."""
+    return caller.f_code.co_name == "_engine_run_backward" and bool(_C._current_autograd_node())
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    engine: Any = torch.autograd.Variable._execution_engine
+    engine.queue_callback(callback)
+
+
+def serve_cpu_tensors(group: Any) -> None:
+    """A group that was made with no backend named serves only the accelerator."""
+    cpu = torch.device("cpu")
+    if cpu not in (devices := group._device_types):
+        group._register_backend(cpu, group.BackendType.GLOO, group._get_backend(devices[0]))
+
+
+def cpu_barrier(
+    tensor: torch.Tensor, group: Any, device_ids: list[int], async_op: bool, milliseconds: int
+) -> Any:
+    """`c10d::barrier`. Its `cpu_kernel` would hold the GIL, and so deadlock with Gloo's threads."""
+    c10d = _C._distributed_c10d
+    options = c10d.BarrierOptions()
+    options.device_ids, options.asyncOp = device_ids, async_op
+    options.timeout = datetime.timedelta(milliseconds=milliseconds)
+    return c10d.ProcessGroup.unbox(group)._get_backend(tensor.device).barrier(options).boxed()
+
+
+def override(library: torch.library.Library, op: Any, kernel: Any, key: str) -> None:
+    """Replaces a kernel of PyTorch's own."""
+    hide_from_dynamo(kernel)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        library.impl(op, kernel, key)

@@ -1,0 +1,1 @@
+"""Registers the device with PyTorch, and provides `torch.pyxc`."""

@@ -1,0 +1,1 @@
+"""Runs pending work: the scheduler, the graph cache, replay and recovery from errors."""

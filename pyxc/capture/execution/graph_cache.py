@@ -1,0 +1,340 @@
+"""The cache in memory. A family holds the programs for all traces of one structure.
+
+It learns from run to run which scalars and sizes change, and so must be inputs, and which weights
+stay, and so can be parameters.
+"""
+
+import functools
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+
+from pyxc.capture.core import callers
+from pyxc.capture.core.nodes import Node
+from pyxc.capture.core.storage import Storage
+from pyxc.capture.core.trace import Outcome, Trace
+from pyxc.capture.execution import checking
+from pyxc.capture.execution.replay import replay
+from pyxc.capture.execution.specializations import Specialization
+from pyxc.capture.graphs import explaining, stage_files, stored_graphs
+from pyxc.capture.graphs.demands import Demand, announce
+from pyxc.capture.graphs.drafts import History, Sample
+from pyxc.capture.graphs.skeletons import Skeleton
+from pyxc.compiler import background
+from pyxc.errors import CompileError
+from pyxc.runtime import cache, threads
+from pyxc.settings import config
+from pyxc.support import stats
+from pyxc.support.interrupts import uninterrupted
+
+# Beyond this, the least recently used families go. Their programs stay on disk.
+BUDGET_BYTES = 128 << 20
+# About what a key, a skeleton and a full set of samples take for each node.
+_BYTES_PER_NODE = 1024
+# Far more than a small family takes, so that there are never many to add up.
+_BYTES_PER_ENTRY = 64 << 10
+# Packing weights pays off only if the program then runs a few times before they change.
+_RUNS_WORTH_BINDING = 8
+# The least recently made go first. Only sizes that cannot be inputs need so many.
+_MAX_SPECIALIZATIONS = 64
+
+# Whether it is compiled, and the leaves that are offered for binding.
+_Kind = tuple[bool, tuple[int, ...]]
+
+
+class Work(NamedTuple):
+    run: Callable[[], Outcome]
+    is_compiled: bool = False
+    # Whether it is worth handing to another thread.
+    may_overlap: bool = False
+
+
+class GraphCacheEntry:
+    def __init__(self, trace: Trace, hyperparameters: Sequence[range], line: str) -> None:
+        skeleton = Skeleton(trace)
+        self.record = stats.GraphRecord(stats.next_graph_number(), len(skeleton.calls), line)
+        self.key = trace.key
+        self.size = self._size_alone = _BYTES_PER_ENTRY + _BYTES_PER_NODE * len(trace.nodes)
+        self._history = History(skeleton, trace.scalars_known_to_change(hyperparameters))
+        self._specializations: defaultdict[_Kind, list[Specialization]] = defaultdict(list)
+        self._demands: defaultdict[_Kind, list[Demand]] = defaultdict(list)
+        self._disk_key: str | None = None
+        self._was_wanted = False
+        # The weights' values in recent runs, and how often changed ones must recur to be bound.
+        self._recent_weights: deque[tuple[int, ...]] = deque(maxlen=64)
+        self._patience = 1
+        self._bound_runs = 0
+        # Why the next program is needed, if that is known already.
+        self.reason: str | None = None
+
+    def prepare(self, trace: Trace, roots: Sequence[Node], weights: dict[int, Storage]) -> Work:
+        """The work that computes `roots`. `weights` maps leaves to the storages that hold them."""
+        execution, record = config.execution, self.record
+        threads.use(torch.get_num_threads())
+        record.hits += 1
+        stats.graphs[record.number] = record
+        outputs = frozenset(map(trace.places.__getitem__, roots))
+        is_auto, compiles = execution == "auto", execution != "reference"
+        if is_auto and not _may_switch():
+            return self._replayed(trace, roots, "replayed")
+        # A GPU packs nothing, so binding would only make a second copy there.
+        if not (weights and compiles and config.target == "cpu" and self._should_bind(weights)):
+            weights = {}
+        kind = (compiles, tuple(weights))
+        if compiles and self._disk_key is None:
+            self._load()
+        if self._demands:
+            self._take_over()
+        if found := self._find(kind, trace, outputs):
+            stats.counts["cache_hits"] += bool(found[0].program or found[0].stored)
+        elif is_auto:
+            return self._missed(kind, trace, roots, outputs)
+        specialization, symbols = found or self._built(kind, trace, outputs)
+        return self._run(specialization, symbols, trace, roots, weights, is_auto)
+
+    def _find(
+        self, kind: _Kind, trace: Trace, outputs: frozenset[int]
+    ) -> tuple[Specialization, dict[str, int]] | None:
+        for specialization in self._specializations[kind]:
+            symbols = specialization.signature.match(trace, outputs)
+            if symbols is not None and not specialization.is_outdated:
+                return specialization, symbols
+        return None
+
+    def _add(self, kind: _Kind, specialization: Specialization) -> None:
+        """Programs for fixed sizes come first, and then those that store the least."""
+        specializations = [*self._specializations[kind][1 - _MAX_SPECIALIZATIONS :], specialization]
+        specializations.sort(
+            key=lambda v: (bool(v.signature.pattern.sources), len(v.signature.outputs))
+        )
+        self._specializations[kind] = specializations
+        self.size = self._size_alone + sum(
+            v.size for k in self._specializations.values() for v in k
+        )
+        _evict()
+
+    def _load(self) -> None:
+        self._disk_key = stored_graphs.key_of(self._history.skeleton)
+        # A dump needs the graph to be lowered.
+        found = None if config.dump_dir else stored_graphs.load(self._disk_key)
+        self._was_wanted = found == []
+        for stored in found or ():
+            stored.standing.reopen()
+            self._add((True, stored.weights), Specialization(stored.signature, stored))
+
+    def _note(self, kind: _Kind, trace: Trace) -> tuple[Sample, str]:
+        """For a trace that no program serves: its sample, and why a new program is needed."""
+        has_programs = any(self._specializations.values())
+        sample, change = self._history.note(trace)
+        if change and (has_programs or not self.reason):
+            return sample, change
+        other = explaining.specialization_change(bool(self._specializations[kind]), bool(kind[1]))
+        return sample, other if has_programs else self.reason or other
+
+    def _built(
+        self, kind: _Kind, trace: Trace, outputs: frozenset[int]
+    ) -> tuple[Specialization, dict[str, int]]:
+        (compiles, weights), history = kind, self._history
+        sample, reason = self._note(kind, trace)
+        while draft := history.symbolic_draft(sample, outputs, weights):
+            try:
+                announce(self.record, reason, history, draft)
+                specialization = Specialization.built(draft, weights, compiles)
+                break
+            except Exception as error:
+                # A lowering that was never given a symbol may fail in any way.
+                if callers.is_interrupt(error):
+                    raise
+                history.note_failure(draft, str(error), isinstance(error, CompileError))
+        else:
+            draft = history.fixed_draft(sample, outputs, weights)
+            announce(self.record, reason, history, draft)
+            specialization = Specialization.built(draft, weights, compiles)
+        self._add(kind, specialization)
+        if self._disk_key:
+            specialization.save(self._disk_key)
+        return specialization, draft.signature.pattern.bind(trace.sizes)
+
+    def _missed(
+        self, kind: _Kind, trace: Trace, roots: Sequence[Node], outputs: frozenset[int]
+    ) -> Work:
+        assert self._disk_key is not None
+        is_new = not self._history.samples
+        sample, reason = self._note(kind, trace)
+        if is_new:
+            if config.dump_dir:
+                draft = self._history.fixed_draft(sample, outputs, ())
+                stage_files.save(self.record.number, draft.graph)
+            return self._replayed(trace, roots, "replayed")
+        demands = self._demands[kind]
+        demand = next((each for each in demands if outputs <= each.outputs), None)
+        if demand is None:
+            was_wanted, self._was_wanted = self._was_wanted, False
+            history, key = self._history, self._disk_key
+            demand = Demand(history, self.record, key, outputs, kind[1], reason, was_wanted)
+            demands.insert(0, demand)
+        demand.note(sample)
+        return self._replayed(trace, roots, demand.state, demand)
+
+    def _take_over(self) -> None:
+        """Adds what the background compiles have made."""
+        for kind, demands in list(self._demands.items()):
+            for demand in [each for each in demands if each.result is not None]:
+                demands.remove(demand)
+                for message in demand.warnings:
+                    cache.warn_once(message)
+                if demand.stored:
+                    self._add(kind, Specialization(demand.stored.signature, demand.stored))
+                elif demand.draft and not demand.draft.env:
+                    self._add(kind, failed := Specialization(demand.draft.signature))
+                    failed.give_up(str(demand.result))
+            if not demands:
+                del self._demands[kind]
+
+    def _run(
+        self,
+        specialization: Specialization,
+        symbols: Mapping[str, int],
+        trace: Trace,
+        roots: Sequence[Node],
+        weights: Mapping[int, Storage],
+        is_auto: bool,
+    ) -> Work:
+        if is_auto and (reason := specialization.reason_to_replay(symbols)):
+            return self._replayed(trace, roots, reason)
+        run, dtypes = None, self._history.skeleton.scalar_dtypes
+        binary = specialization.stored and specialization.stored.binary
+        is_timed = config.check or (is_auto and specialization.standing.needs_race)
+        may_overlap = bool(binary and binary.is_parallel(symbols)) and not is_timed
+        speculates = may_overlap and config.target == "cpu"
+        try:
+            if specialization.stored or (specialization.program and not is_auto):
+                run = specialization.work(
+                    trace, symbols, weights, dtypes, self._learn_from_write, speculates
+                )
+                self._bound_runs += bool(weights)
+        except CompileError as error:
+            specialization.give_up(str(error))
+        except MemoryError:
+            if not is_auto:
+                raise
+            specialization.note_lack_of_memory(symbols)
+        if run is None:
+            failure = None if is_auto else specialization.compile_failure
+            return self._replayed(trace, roots, specialization.state, None, failure)
+        self.record.state = specialization.state
+        if not specialization.stored:
+            return Work(run)
+        if config.check:
+            run = functools.partial(checking.checked, run, trace, specialization, self.record)
+        elif is_timed:
+            run = functools.partial(self._raced, run, specialization, trace, roots)
+        if is_auto:
+            run = functools.partial(self._or_replayed, run, specialization, symbols, trace, roots)
+        return Work(run, True, may_overlap)
+
+    def _raced(
+        self,
+        run: Callable[[], Outcome],
+        specialization: Specialization,
+        trace: Trace,
+        roots: Sequence[Node],
+    ) -> Outcome:
+        start = time.perf_counter()
+        outcome = run()
+        middle = time.perf_counter()
+        if outcome.error is None:
+            with stats.timing("replaying"):
+                replay(trace, roots, leaves_a_core=False)
+            specialization.standing.note_race(middle - start, time.perf_counter() - middle)
+            if self._disk_key and (
+                specialization.standing.is_retired or not specialization.standing.losses
+            ):
+                specialization.save(self._disk_key)
+        return outcome
+
+    def _or_replayed(
+        self,
+        run: Callable[[], Outcome],
+        specialization: Specialization,
+        symbols: Mapping[str, int],
+        trace: Trace,
+        roots: Sequence[Node],
+    ) -> Outcome:
+        try:
+            return run()
+        except MemoryError:
+            specialization.note_lack_of_memory(symbols)
+            return Outcome({}, instead=self._replayed(trace, roots, "replayed").run)
+
+    def _replayed(
+        self,
+        trace: Trace,
+        roots: Sequence[Node],
+        state: str,
+        job: background.Job | None = None,
+        compile_failure: str | None = None,
+    ) -> Work:
+        def run() -> Outcome:
+            start = time.perf_counter()
+            with stats.timing("replaying"):
+                outcome = replay(trace, roots)
+            stats.counts["replays"] += 1
+            background.note_replay(job, time.perf_counter() - start)
+            return outcome._replace(compile_failure=compile_failure)
+
+        self.record.state = state
+        return Work(run)
+
+    def _should_bind(self, weights: dict[int, Storage]) -> bool:
+        """Whether no weight has ever changed, or this family keeps meeting these same values."""
+        if not any([each.was_changed for each in weights.values()]):  # noqa: C419  (it is faster)
+            return True
+        values = tuple([each.node.serial for each in weights.values() if each.node])
+        self._recent_weights.append(values)
+        return self._recent_weights.count(values) > self._patience
+
+    @uninterrupted
+    def _learn_from_write(self) -> None:
+        if self._bound_runs < _RUNS_WORTH_BINDING and self._patience < 32:
+            self._patience *= 2
+        self._bound_runs = 0
+
+
+def _may_switch() -> bool:
+    """Compiled code rounds differently, so a deterministic run must not change over to it."""
+    return background.is_available() and not torch.are_deterministic_algorithms_enabled()
+
+
+# The least recently used comes first.
+_entries: dict[Hashable, GraphCacheEntry] = {}
+
+
+def entry_for(trace: Trace, hyperparameters: Sequence[range], line: str | None) -> GraphCacheEntry:
+    """`line` is where the step ended, if that is not the caller's present line."""
+    entry = _entries.pop(trace.key, None)
+    if entry is not None:
+        _entries[entry.key] = entry
+        return entry
+    entry = GraphCacheEntry(trace, hyperparameters, line or callers.line())
+    known = ((each.record, each.key) for each in reversed(_entries.values()))
+    entry.reason = explaining.new_graph(entry.record, trace.key, known)
+    _entries[trace.key] = entry
+    _evict()
+    return entry
+
+
+def _evict() -> None:
+    total = sum(entry.size for entry in _entries.values())
+    while total > BUDGET_BYTES and len(_entries) > 1:
+        entry = _entries.pop(next(iter(_entries)))
+        stats.graphs.pop(entry.record.number, None)
+        total -= entry.size
+
+
+def forget_all() -> None:
+    _entries.clear()
+    explaining.forget_all()

@@ -1,0 +1,98 @@
+"""Runs a trace on PyTorch's CPU kernels, which needs no compile."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from pyxc.capture.core import callers, torch_internals
+from pyxc.capture.core.nodes import Node
+from pyxc.capture.core.tensor_buffers import TensorBuffer, tensor_of
+from pyxc.capture.core.trace import Outcome, Trace
+from pyxc.capture.execution import replay_steps
+from pyxc.compiler import background
+from pyxc.lower.aten import strided
+from pyxc.support import interrupts
+
+
+def replay(trace: Trace, outputs: Collection[Node], leaves_a_core: bool = True) -> Outcome:
+    with torch_internals.plain_cpu(), _leaving_a_core(leaves_a_core):
+        values: dict[Node, Any] = {leaf: value_of(leaf) for leaf in trace.leaves}
+        last_readers = {operand: node for node in trace.nodes for operand in node.operands}
+        for output in outputs:
+            last_readers.pop(output, None)
+        last_writes = _writes_that_may_overwrite(trace, last_readers)
+        for node in trace.nodes:
+            operands = list(map(values.__getitem__, node.operands))
+            try:
+                if node in last_writes and torch_internals.is_only_view(operands[0]):
+                    values[node] = _step_of(node)(operands, node.scalars, in_place=True)
+                else:
+                    values[node] = run_node(node, operands, node in trace.checks)
+            except Exception as error:
+                if node not in trace.checks or callers.is_interrupt(error):
+                    raise
+                return Outcome({}, error.with_traceback(None), node)
+            for operand in node.operands:
+                if last_readers.get(operand) is node:
+                    values.pop(operand, None)
+        return Outcome({output: TensorBuffer(values[output]) for output in outputs})
+
+
+def value_of(leaf: Node) -> torch.Tensor:
+    assert leaf.buffer is not None
+    tensor = tensor_of(leaf.buffer)
+    if leaf.strides is not None and tensor.stride() != leaf.strides:
+        tensor = replay_steps.with_strides(tensor, leaf.strides)
+    return tensor
+
+
+def run_node(node: Node, operands: Sequence[Any], is_check: bool) -> Any:
+    """The node's value, with the type and the strides that were recorded."""
+    call = node.call
+    if type(call) is int:
+        value = operands[0][call]
+    else:
+        try:
+            value = (call.replay or _step_of(node))(operands, node.scalars)
+        except RuntimeError as error:
+            if is_check or call.body or callers.is_interrupt(error):
+                raise
+            # A compiled program would not fail here, so its lowering decides.
+            value = replay_steps.evaluate(call, operands, node.scalars)
+    if node.strides is not None and value.stride() != node.strides:
+        return replay_steps.with_strides(value, node.strides)
+    return value
+
+
+def _step_of(node: Node) -> Any:
+    if node.call.replay is None:
+        node.call.replay = replay_steps.step_for(node.call)
+    return node.call.replay
+
+
+def _writes_that_may_overwrite(trace: Trace, last_readers: dict[Node, Node]) -> set[Node]:
+    """Those that are the last to read an earlier write's result, which no kernel has had whole.
+
+    Without this, a loop that fills a tensor row by row would copy it for each row.
+    """
+    writes = {n for n in trace.nodes if type(n.call) is not int and n.call.op is strided.WRITE}
+    private = set(writes)
+    for node in trace.nodes if writes else ():
+        is_access = getattr(node.call, "op", None) in (strided.READ, strided.WRITE)
+        private.difference_update(node.operands[is_access:])
+    return {n for n in writes if n.operands[0] in private and last_readers.get(n.operands[0]) is n}
+
+
+@interrupts.contextmanager
+def _leaving_a_core(is_wanted: bool) -> Iterator[None]:
+    """PyTorch's threads wait for each other by spinning, which is slow if one has lost its core."""
+    threads = torch.get_num_threads()
+    yields = is_wanted and background.is_compiling() and threads > 1
+    try:
+        if yields:
+            torch.set_num_threads(threads - 1)
+        yield
+    finally:
+        if yields:
+            torch.set_num_threads(threads)

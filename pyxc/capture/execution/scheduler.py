@@ -1,0 +1,203 @@
+"""Cutting: runs all pending work as one graph, and gives each live storage its result.
+
+A compiled program may run on while the next step is recorded. Its nodes stay pending until then,
+so a failed check is undone as if that cut had never been.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+from pyxc.capture.core import callers, torch_internals
+from pyxc.capture.core.nodes import Node, next_serial
+from pyxc.capture.core.storage import Layout, Storage, lock, pending
+from pyxc.capture.core.trace import Outcome, Trace
+from pyxc.capture.execution import heap, program_thread, recovery, speculation
+from pyxc.capture.execution.graph_cache import Work, entry_for
+from pyxc.capture.execution.program_thread import Future
+from pyxc.capture.execution.step_boundaries import step
+from pyxc.compiler import background
+from pyxc.errors import CompileError
+from pyxc.support import interrupts
+
+
+class _Held(NamedTuple):
+    """A pending storage, as it was at a cut."""
+
+    storage: Storage
+    node: Node
+    layout: Layout | None
+    before: object
+
+
+class _Run(NamedTuple):
+    """The work before `serial`, done or under way, whose results have not been handed out."""
+
+    serial: int
+    held: list[_Held]
+    checks: Collection[Node]
+    outcome: Future[Outcome] | Outcome
+    entry: int | None = None
+
+
+_run: _Run | None = None
+_launches = 0
+# Set while `pyxc.jit` needs a function's work to stay one graph.
+_refuse_read: Callable[[], None] | None = None
+
+
+def flush(wait: bool = True) -> None:
+    """Runs all pending work. An interrupt leaves it pending."""
+    with lock, callers.warnings_held():
+        if _refuse_read:
+            step.begin()
+            return
+        collect()
+        while True:
+            recovery.raise_own_failure()
+            _launch(may_overlap=not wait)
+            if (not wait and _run and isinstance(_run.outcome, Future)) or collect():
+                return
+
+
+def compute(storage: Storage) -> None:
+    """Makes the storage's contents readable, and raises any error from earlier calls."""
+    if _refuse_read:
+        _refuse_read()
+    collect()
+    if storage.before is not None or pending.checks or recovery.undelivered:
+        flush()
+        if speculation.is_expected() and _can_overlap():
+            speculation.start_next(program_thread.submit)
+
+
+def settle() -> None:
+    """Leaves nothing pending. It costs little if nothing is."""
+    if _run or not pending.is_empty or recovery.undelivered:
+        flush()
+
+
+@interrupts.contextmanager
+def holding_back(refuse_read: Callable[[], None]) -> Iterator[None]:
+    """No cut falls inside the block, whose caller must hold the lock."""
+    global _refuse_read
+    _refuse_read = refuse_read
+    try:
+        yield
+    finally:
+        _refuse_read = None
+
+
+def is_held_back() -> bool:
+    return _refuse_read is not None
+
+
+def run_now(work: Work) -> Outcome:
+    """For work that no storage is waiting for."""
+    heap.note_run(is_replay=not work.is_compiled)
+    outcome = work.run()
+    return outcome.instead() if outcome.instead else outcome
+
+
+def collect() -> bool:
+    """Waits for the last run, and hands out its results.
+
+    False if a check failed. The work that it did not spoil is then still pending.
+    """
+    global _run
+    wait_for_program()
+    if _run is None:
+        return True
+    run = _run
+    try:
+        outcome = run.outcome.result() if isinstance(run.outcome, Future) else run.outcome
+        if outcome.instead:
+            outcome = outcome.instead()
+    except Exception as error:
+        if not callers.is_interrupt(error):
+            _run = None
+            recovery.undo_everything()
+        raise
+    if outcome.error:
+        _run = None
+        suspects = [outcome.failed_at] if outcome.failed_at else list(run.checks)
+        recovery.undo_failed_check(outcome.error, suspects)
+        return False
+    for storage, node, layout, before in run.held:
+        if node.buffer is None:
+            node.settle(outcome.buffers[node])
+        if storage.before is before:
+            storage.before = None if storage.node is node else (node, layout)
+    pending.forget(run.serial)
+    if run.entry:
+        speculation.note_step(run.entry, outcome.buffers.values())
+    _run = None
+    if outcome.compile_failure:
+        raise CompileError(outcome.compile_failure)
+    return True
+
+
+def wait_for_program() -> None:
+    if (run := _run) and isinstance(run.outcome, Future) and not lock.is_refused:
+        run.outcome.wait()
+
+
+def wait_for_all() -> None:
+    """Also for a program that was started on a guess."""
+    program_thread.wait_until_idle()
+
+
+def _launch(may_overlap: bool) -> None:
+    global _run, _launches
+    launch = _launches = _launches + 1
+    held = [_Held(s, s.node, s.layout, s.before) for s in pending.storages() if s.node]
+    roots = [each.node for each in held if each.node.buffer is None]
+    checks, line = pending.checks.copy(), step.ended_at
+    step.begin()
+    if not (roots or checks):
+        _run = _Run(next_serial(), held, checks, Outcome({}))
+        return
+    try:
+        trace = Trace(roots, checks)
+        entry = entry_for(trace, pending.hyperparameters, line)
+        work = entry.prepare(trace, roots, _unchanged_weights(trace))
+        heap.note_run(is_replay=not work.is_compiled)
+        overlaps = may_overlap and work.may_overlap and _can_overlap()
+        outcome = program_thread.submit(work.run) if overlaps else work.run()
+    except Exception as error:
+        if callers.is_interrupt(error):
+            raise
+        if launch == _launches:
+            # What cannot be run must not block later work.
+            recovery.undo_everything()
+            raise
+    # Otherwise a signal handler or a finalizer has cut meanwhile, and done this work.
+    if launch == _launches:
+        _run = _Run(next_serial(), held, checks, outcome, entry.record.number)
+
+
+def _can_overlap() -> bool:
+    """No thread starts once the main one has ended, and a profiler sees only its own."""
+    has_threads = background.is_available() and threading.main_thread().is_alive()
+    return has_threads and not torch_internals.is_profiling()
+
+
+def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
+    """The leaves that a weight will still hold after this cut, by index."""
+    if pending.backward_passes:
+        return {}
+    owners = [(at, leaf.weight()) for at, leaf in enumerate(trace.leaves) if leaf.weight]
+    return {at: storage for at, storage in owners if storage and storage.node is trace.leaves[at]}
+
+
+@interrupts.uninterrupted
+def _before_fork() -> None:
+    """The child gets no other thread, so none may be half way through anything."""
+    try:
+        lock.acquire()
+    finally:
+        interrupts.finish(wait_for_all)
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=lock.release, after_in_child=lock.release)

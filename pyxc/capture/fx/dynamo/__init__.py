@@ -1,0 +1,39 @@
+"""The `torch.compile` backend. AOTAutograd hands it the forward and backward graphs apart."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from pyxc.capture.core import torch_internals
+from pyxc.capture.fx.dynamo.versions import Versions
+from pyxc.capture.ops import determinants
+from pyxc.lower.aten import lowering_for, schemas
+from pyxc.lower.aten.schemas import Overload
+from pyxc.settings import config, values_of
+
+
+def compile_module(
+    module: torch.fx.GraphModule, example_inputs: Sequence[Any], freeze: bool
+) -> Callable[..., Any]:
+    values_of(config)  # A bad variable should raise here, not in the middle of a step.
+    backend = torch_internals.aot_backend(
+        training=lambda graph, _: Versions(graph, freeze=False),
+        inference=lambda graph, _: Versions(graph, freeze),
+        decompositions=_decompositions(),
+    )
+    return backend(module, example_inputs)  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _decompositions() -> dict[Overload, Callable[..., Any]]:
+    table = torch_internals.core_decompositions()
+    for name in torch_internals.all_op_names():
+        if name.startswith("aten::_foreach_"):
+            op = schemas.overload_named(name.replace("::", "."))
+            is_pure = op is not None and schemas.functional_form(op) is op
+            if is_pure and torch_internals.has_kernel(name, "CompositeExplicitAutograd"):
+                table[op] = torch_internals.composite_kernel(op)
+    unserved = {op: each for op, each in table.items() if not lowering_for(op)}
+    return unserved | {op: determinants.decomposition(op) for op in determinants.OPS}

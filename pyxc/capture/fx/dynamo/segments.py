@@ -1,0 +1,123 @@
+"""A run of a captured graph's calls, as an IR graph."""
+
+import functools
+import operator
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from pyxc.capture.core import layouts
+from pyxc.capture.core.arguments import tensors_in
+from pyxc.capture.core.storage import Layout
+from pyxc.capture.core.trace import call_of
+from pyxc.capture.fx.importer import Converter, dim_of
+from pyxc.capture.recording.plans import trial_lowering_has_checks
+from pyxc.errors import IRError, Unsupported
+from pyxc.ir.dims import Dim
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.types import TensorType, static
+from pyxc.lower.aten.registry import aten
+
+# A model's layers repeat their calls.
+_has_checks = functools.lru_cache(maxsize=8192)(trial_lowering_has_checks)
+
+
+class Segment(NamedTuple):
+    """`graph` takes `inputs`, and then a seed and an offset for each call that draws."""
+
+    graph: Graph
+    inputs: list[fx.Node]
+    # As they were traced, with this call's sizes.
+    input_layouts: list[Layout | None]
+    output_layouts: list[Layout]
+    rng_calls: int
+    has_checks: bool
+
+
+def is_view(node: fx.Node) -> bool:
+    return node.target is aten._unsafe_view.default or getattr(node.target, "is_view", False)
+
+
+def refusal_of(node: fx.Node, dims: Mapping[str, Dim], sizes: Mapping[str, int]) -> str | None:
+    """Why a call cannot be compiled, if it cannot."""
+    if node.target is aten.as_strided.default:
+        return "Dynamo does not check where in its memory an input starts"
+    try:
+        segment_of([node], [], (), dims, sizes)
+        for example in [] if is_view(node) else tensors_in(node.meta.get("val")):
+            if example.is_conj() or example.is_neg():
+                return "its result is a conjugated or negated view"
+            if not layouts.is_dense(*_layout(example, sizes)[:2]):
+                return "its result has gaps or overlaps"
+    except (Unsupported, IRError) as refusal:
+        return str(refusal)
+    return None
+
+
+def segment_of(
+    calls: Sequence[fx.Node],
+    outputs: Sequence[fx.Node],
+    views: Container[fx.Node],
+    dims: Mapping[str, Dim],
+    sizes: Mapping[str, int],
+) -> Segment:
+    counters: list[Value] = []
+    inputs: list[fx.Node] = []
+
+    def next_counter() -> tuple[Value, Value]:
+        counters.extend(Value(TensorType(DType.i64, ())) for _ in range(2))
+        return counters[-2], counters[-1]
+
+    converter = Converter(next_counter, dims)
+
+    def add(node: fx.Node) -> None:
+        for operand in node.all_input_nodes:
+            if operand in views and operand not in converter.made:
+                add(operand)
+            elif operand not in converter.made and not _is_size(operand.meta.get("val")):
+                converter.add_input(operand)
+                inputs.append(operand)
+        converter.add_call(node)
+
+    for node in calls:
+        if node.target is not operator.getitem or node.meta.get("val") is not None:
+            add(node)
+    graph = converter.graph
+    graph.inputs += counters
+    graph.outputs = [converter.made[each] for each in outputs]
+    return Segment(
+        graph,
+        inputs,
+        [_known_layout(each.meta["val"], sizes) for each in inputs],
+        [_layout(each.meta["val"], sizes) for each in outputs],
+        len(counters) // 2,
+        sum(map(_node_has_checks, graph.nodes)) > 0,
+    )
+
+
+def _node_has_checks(node: Node) -> bool:
+    call = call_of(node)
+    tensors = node.operands[: len(node.operands) - len(call.scalar_dtypes)]
+    return _has_checks(call, tuple(each.type for each in tensors))
+
+
+def _is_size(example: Any) -> bool:
+    return isinstance(example, int | torch.SymInt | torch.SymFloat)
+
+
+def _layout(example: torch.Tensor, sizes: Mapping[str, int]) -> Layout:
+    shape, strides = (
+        tuple(static(dim_of(n, sizes)) for n in each) for each in (example.shape, example.stride())
+    )
+    return shape, strides, example.dtype
+
+
+def _known_layout(example: torch.Tensor, sizes: Mapping[str, int]) -> Layout | None:
+    """An input's stride may be a symbol that no argument gives."""
+    try:
+        return _layout(example, sizes)
+    except Unsupported:
+        return None

@@ -1,0 +1,109 @@
+"""`pyxc.export`."""
+
+import keyword
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyxc import versions
+from pyxc.capture.fx.exporting import comparison, tensors, tracing
+from pyxc.capture.fx.exporting.conversion import Refusal
+from pyxc.capture.fx.exporting.entry_points import Builder, EntryPoint
+from pyxc.compiler import aot
+from pyxc.errors import ExportError
+from pyxc.ir.text import to_text
+from pyxc.lower import pipeline
+from pyxc.runtime.executable import index_of
+from pyxc.runtime.modules import choosing, writing
+from pyxc.runtime.modules.engine import Engine
+from pyxc.runtime.modules.manifest import Manifest, Type
+from pyxc.runtime.modules.module import Module
+from pyxc.settings import config, values_of
+
+
+def export(
+    model: Any,
+    args: Any,
+    kwargs: Any,
+    shapes: Any,
+    folder: Path,
+    targets: Iterable[str],
+    check: bool,
+) -> None:
+    values_of(config)
+    names = aot.target_names(targets)
+    writing.require_replaceable(folder)
+    with warnings.catch_warnings():
+        # PyTorch warns of its own use of a deprecated class.
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        points, store = lower(model, args, kwargs, shapes)
+    for name, point in points.items():
+        comparison.try_sizes_of_one(name, point, store)
+    with writing.drafting(folder) as draft:
+        manifest = _write(draft, points, store, names)
+        for build in manifest["programs"] if check else ():
+            if choosing.obstacle(build) is None:
+                engine = Engine(folder, manifest, build)
+                for name, point in points.items():
+                    comparison.check_program(name, point, engine, store, choosing.title_of(build))
+        draft.commit(manifest)
+
+
+def lower(
+    model: Any, args: Any, kwargs: Any = None, shapes: Any = None
+) -> tuple[dict[str, EntryPoint], tensors.Store]:
+    traces = tracing.trace_all(_by_name(model, args, kwargs, shapes))
+    store, refusals = tensors.Store(traces.values()), list[Refusal]()
+    points = {name: Builder(each, store, refusals).build() for name, each in traces.items()}
+    if refusals:
+        lines = (f"\n  {op} at {line}: {reason}" for op, reason, line in dict.fromkeys(refusals))
+        raise ExportError(f"pyxc cannot compile these calls:{''.join(lines)}")
+    return {name: point for name, point in points.items() if point}, store
+
+
+def _by_name(model: Any, *rest: Any) -> dict[str, tuple[Any, ...]]:
+    if not isinstance(model, Mapping):
+        return {"forward": (model, *rest)}
+    if not model:
+        raise ExportError("the dict of entry points is empty")
+    for name in model:
+        is_word = isinstance(name, str) and name.isascii() and name.isidentifier()
+        if not is_word or name[0] == "_" or keyword.iskeyword(name) or name in vars(Module):
+            raise ExportError(f"{name!r} cannot name an entry point, which becomes a method")
+    for title, each in zip(("args", "kwargs", "dynamic_shapes"), rest, strict=True):
+        if each and not (isinstance(each, Mapping) and each.keys() <= model.keys()):
+            raise ExportError(f"{title} must be a dict by the entry points' names, {list(model)}")
+    args, kwargs, shapes = (each or {} for each in rest)
+    return {
+        name: (each, args.get(name, ()), kwargs.get(name), shapes.get(name))
+        for name, each in model.items()
+    }
+
+
+def _write(
+    draft: writing.Draft, points: Mapping[str, EntryPoint], store: tensors.Store, targets: list[str]
+) -> Manifest:
+    entries = {name: point.entry for name, point in points.items()}
+    for name, point in points.items():
+        point.entry["ir"] = draft.add(name, "pxir", to_text(point.graph).encode())
+        portable = pipeline.portable_stablehlo(point.graph)
+        point.entry["stablehlo"] = draft.add(name, "mlir", portable.encode())
+    state = [name for name, stored in store.by_name.items() if stored.is_state]
+    names = [*(slot["name"] for each in entries.values() for slot in each["weights"]), *state]
+    arrays = {name: tensors.array_of(store.by_name[name].tensor) for name in names}
+    index = index_of({name: each.reshape(-1).view(np.uint8) for name, each in arrays.items()})
+    graphs = {name: point.graph for name, point in points.items()}
+    return Manifest(
+        made_with={package: versions.installed(package) for package in ("pyxc", "torch")},
+        entries=entries,
+        state={
+            name: Type(dtype=arrays[name].dtype.name, shape=list(arrays[name].shape))
+            for name in state
+        },
+        weights=draft.add("weights", "irpa", lambda path: index.create_archive_file(str(path))),
+        programs=aot.add_programs(draft, entries, graphs, targets),
+        files=draft.files,
+    )

@@ -1,0 +1,220 @@
+"""Compares an entry point with what PyTorch's own kernels give."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._pytree import tree_map_only
+
+from pyxc.capture.core import callers
+from pyxc.capture.execution import checking
+from pyxc.capture.fx.exporting import tensors
+from pyxc.capture.fx.exporting.entry_points import EntryPoint, flat_arguments
+from pyxc.capture.fx.exporting.tensors import Store
+from pyxc.errors import ArgumentError, ExportError
+from pyxc.ir.dtypes import Array
+from pyxc.ir.evaluator import evaluate
+from pyxc.ir.prims.control import CheckFailed
+from pyxc.runtime.modules import signatures, sizes
+from pyxc.runtime.modules.engine import Engine
+
+# By an output's kind and name.
+Outputs = dict[tuple[str, str], torch.Tensor]
+
+# A whole model adds up the rounding of many ops.
+_SLACK = 10
+
+
+def check_program(name: str, point: EntryPoint, engine: Engine, store: Store, title: str) -> None:
+    arrays = {key: tensors.array_of(each).copy() for key, each in point.example.items()}
+    try:
+        arguments, found = signatures.checked(point.entry, arrays)
+        wanted = _in_pytorch(point.traced.original, point, point.example, store)
+    except (ArgumentError, IndexError, RuntimeError) as error:
+        raise ExportError(f"{name} fails on its example inputs: {error}") from None
+    engine.reset()
+    try:
+        results = engine.run(name, arguments, found, 0)
+    except (IndexError, RuntimeError) as error:
+        raise ExportError(f"{name} fails on {title}, where PyTorch does not: {error}") from None
+    by_kind = {"result": results, "argument": arguments, "state": engine.state()}
+    got = {(kind, key): x for kind, each in by_kind.items() for key, x in each.items()}
+    if difference := _difference(point, got, wanted):
+        raise ExportError(
+            f"{name} on {title} differs from PyTorch on the example inputs: {difference}. "
+            "If the model magnifies rounding that much, pass check=False"
+        )
+
+
+def try_sizes_of_one(name: str, point: EntryPoint, store: Store) -> None:
+    """A trace takes each size to be at least 2, so `if length > 1` or `squeeze` leave no mark."""
+    entry = point.entry
+    slots = signatures.slots(entry["inputs"], "argument")
+    example = sizes.solve((slot["shape"], point.example[slot["name"]].shape) for slot in slots)
+
+    def fault_with(ones: list[str]) -> str | None:
+        found = example | dict.fromkeys(ones, 1)
+        if not all(sizes.holds(each, found) for each in entry["conditions"]):
+            return None
+        cut = {
+            slot["name"]: tensors.on_cpu(point.example[slot["name"]])[
+                tuple(map(slice, sizes.resolve(slot["shape"], found)))
+            ]
+            for slot in slots
+        }
+        return _fault_at(point, cut, found, store)
+
+    for size, bounds in entry["sizes"].items():
+        if bounds["min"] == 1 and (reason := fault_with([size])):
+            bounds["min"] = 2
+            callers.warn(f"{name} will refuse inputs where {size} is 1, since then {reason}")
+    ones = [size for size, bounds in entry["sizes"].items() if bounds["min"] == 1]
+    if len(ones) > 1 and (reason := fault_with(ones)):
+        entry["conditions"].append(["<", 1, ["*", *ones]])
+        callers.warn(f"{name} will refuse inputs where all of {ones} are 1, since then {reason}")
+
+
+def _fault_at(
+    point: EntryPoint, given: Mapping[str, torch.Tensor], found: Mapping[str, int], store: Store
+) -> str | None:
+    """It uses the evaluator, since the target may not run here."""
+    traced = point.traced
+    by_example = {id(point.example[key]): each for key, each in given.items()}
+    args, kwargs = tree_map_only(
+        torch.Tensor,
+        lambda x: by_example[id(x)].contiguous().to(x.device),
+        (traced.args, traced.kwargs),
+    )
+    try:
+        program = traced.retrace(args, kwargs)
+    except Exception as error:
+        return f"the model raises {error!r}"
+    wanted = got = None
+    with contextlib.suppress(IndexError, RuntimeError):
+        wanted = _in_pytorch(program, point, given, store)
+    try:
+        with contextlib.suppress(CheckFailed):
+            got = _evaluated(point, given, found, store)
+    except (IndexError, ValueError):
+        return "the traced graph reads outside its tensors"
+    if wanted is None or got is None:
+        return None if wanted is got else "only one of the model and its trace raises an error"
+    difference = _difference(point, got, wanted)
+    return difference and f"the model does not do what was traced: {difference}"
+
+
+def _evaluated(
+    point: EntryPoint, given: Mapping[str, torch.Tensor], found: Mapping[str, int], store: Store
+) -> dict[tuple[str, str], Array]:
+    inputs = []
+    for slot in [*point.entry["weights"], *point.entry["inputs"]]:
+        if slot["kind"] == "argument":
+            inputs.append(tensors.array_of(given[slot["name"]]))
+        elif slot["kind"] in ("weight", "state"):
+            inputs.append(tensors.array_of(store.by_name[slot["name"]].tensor))
+        else:
+            inputs.append(np.zeros(sizes.resolve(slot["shape"], found), slot["dtype"]))
+    outputs = zip(point.entry["outputs"], evaluate(point.graph, inputs), strict=False)
+    return {(slot["kind"], slot["name"]): array for slot, array in outputs}
+
+
+def _difference(
+    point: EntryPoint, got: Mapping[tuple[str, str], Array], wanted: Outputs
+) -> str | None:
+    drawn = _drawn_outputs(point)
+    for key, expected in wanted.items():
+        actual = tensors.tensor_of(got[key])
+        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            ours, theirs = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
+            return f"{key[1]} is {ours}, not {theirs}"
+        if key not in drawn and (gap := checking.gap(actual, expected, _SLACK)):
+            return f"{key[1]} {gap}"
+    return None
+
+
+def _drawn_outputs(point: EntryPoint) -> set[tuple[str, str]]:
+    """Those that depend on random numbers, which are not PyTorch's."""
+    graph = point.graph
+    drawn = {graph.inputs[-1]} if signatures.slots(point.entry["inputs"], "seed") else set()
+    for node in graph.nodes:
+        if not drawn.isdisjoint(node.operands):
+            drawn.update(node.results)
+    outputs = zip(point.entry["outputs"], graph.outputs, strict=False)
+    return {(slot["kind"], slot["name"]) for slot, value in outputs if value in drawn}
+
+
+def _in_pytorch(
+    program: ExportedProgram, point: EntryPoint, given: Mapping[str, torch.Tensor], store: Store
+) -> Outputs:
+    """Runs on copies of whatever the model may write."""
+    held, signature = tensors.held_by(program, program), program.graph_signature
+    names = {id(tensor): name for name, tensor in point.example.items()}
+    flat = iter(flat_arguments(point.traced.pure, point.traced.args, point.traced.kwargs))
+    wanted: Outputs = {}
+    inputs, keys = list[Any](), dict[str | None, tuple[str, str]]()
+    for spec in signature.input_specs:
+        if spec.kind is not InputKind.USER_INPUT:
+            value = held[spec.target or ""]
+            key = ("state", name) if (name := store.state_name(value)) else None
+        elif (value := next(flat)) is not None and id(value) in names:
+            key, value = ("argument", names[id(value)]), given[names[id(value)]]
+        else:
+            key = None
+        value = tensors.on_cpu(value) if torch.is_tensor(value) else value
+        if key:
+            keys[spec.target or spec.arg.name] = key
+            value = wanted.setdefault(key, value.clone())
+        inputs.append(value)
+    with _leaving_no_trace():
+        results = _OnCpu(program.graph_module).run(*inputs)
+    returned = []
+    for spec, result in zip(signature.output_specs, results, strict=True):
+        if spec.kind is OutputKind.USER_OUTPUT:
+            returned.append(result)
+        else:
+            wanted[keys[spec.target]] = result
+    for place, name in point.result_names.items():
+        number = returned[place] if place < len(returned) else None
+        wanted["result", name] = _as_tensor(number)
+    written = {(slot["kind"], slot["name"]) for slot in point.entry["outputs"]}
+    return {key: tensor for key, tensor in wanted.items() if key in written}
+
+
+def _as_tensor(result: Any) -> torch.Tensor:
+    if isinstance(result, torch.Tensor):
+        return tensors.on_cpu(result)
+    return torch.tensor(result, dtype=torch.float64 if isinstance(result, float) else None)
+
+
+@contextlib.contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    state = torch.default_generator.get_state()
+    try:
+        with torch.no_grad(), torch.device("cpu"):
+            yield
+    finally:
+        torch.default_generator.set_state(state)
+
+
+class _OnCpu(fx.Interpreter):
+    """Runs a graph that may have been traced on another device."""
+
+    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+        found = super().get_attr(target, args, kwargs)
+        is_graph = isinstance(found, fx.GraphModule)
+        return (lambda *inputs: _OnCpu(found).run(*inputs)) if is_graph else found
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(
+            torch.device, lambda _: torch.device("cpu"), (args, dict(kwargs))
+        )
+        result = target(*args, **kwargs)
+        # pyxc's uninitialized tensors hold zeros.
+        return (
+            result.zero_() if str(target).startswith(("aten.empty", "aten.new_empty")) else result
+        )

@@ -1,0 +1,181 @@
+"""Turns the nodes of an FX graph of ATen calls into IR nodes."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+
+from pyxc.capture.core import layouts, probe
+from pyxc.capture.fx import size_floats
+from pyxc.capture.fx.symbolic_sizes import as_dim
+from pyxc.capture.recording.plans import plain_attribute
+from pyxc.errors import Unsupported
+from pyxc.ir.dims import Dim
+from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
+from pyxc.ir.types import TensorType
+from pyxc.lower.aten import lowering_for, schemas
+from pyxc.lower.aten.promotion import RuntimeScalar, ir_dtype
+from pyxc.lower.aten.registry import Lowering
+
+# Gives the seed and the offset for the next call that draws random numbers.
+Counter = Callable[[], tuple[Value, Value | int]]
+
+
+class Converter:
+    """`made` holds what each FX node has become. `sizes`, if given, holds every known symbol."""
+
+    def __init__(self, counter: Counter, sizes: Mapping[str, Dim] | None = None) -> None:
+        self.graph = Graph()
+        self.made: dict[torch.fx.Node, Any] = {}
+        self._counter = counter
+        self._sizes = sizes
+
+    def add_input(self, node: torch.fx.Node) -> None:
+        self.made[node] = Value(self.type_of(node.meta.get("val")))
+        self.graph.inputs.append(self.made[node])
+
+    def add_call(self, node: torch.fx.Node) -> None:
+        if node.target is operator.getitem:
+            self.made[node] = self.made[node.args[0]][node.args[1]]  # type: ignore[index]
+            return
+        example = results_of(node)
+        is_strided = node.target is torch.ops.aten.as_strided.default
+        results = iter(self.place(self._strided_view(node) if is_strided else self._call(node)))
+        if isinstance(example, torch.Tensor):
+            self.made[node] = next(results)
+        else:
+            self.made[node] = [None if each is None else next(results) for each in example or ()]
+
+    def place(self, call: Node) -> Sequence[Value]:
+        self.graph.nodes.append(call)
+        return call.results
+
+    def _call(self, node: torch.fx.Node) -> Node:
+        op, example, found = node.target, results_of(node), lowering_of(node)
+        if found is None:
+            raise Unsupported(f"{op} has no lowering")
+        operands: list[Value] = []
+
+        def describe(value: Any, may_vary: bool = False) -> Any:
+            if isinstance(value, list | tuple) and not isinstance(value, RuntimeScalar):
+                return tuple(map(describe, value))
+            if isinstance(value, torch.fx.Node):
+                value = self.made[value] if value in self.made else self._scalar(value.meta["val"])
+            elif not isinstance(value, RuntimeScalar):
+                return plain_attribute(value)
+            if isinstance(value, RuntimeScalar) and not may_vary:
+                raise Unsupported(f"{op} cannot take a number that is known only at run time")
+            if not isinstance(value, Value | RuntimeScalar):
+                return value
+            operands.append(value if isinstance(value, Value) else value.value)
+            return OperandRef(len(operands) - 1, is_scalar=isinstance(value, RuntimeScalar))
+
+        given = schemas.in_order(op, node.args, node.kwargs)
+        attributes = {
+            each.name: describe(value, position in found.dynamic_scalars)
+            for position, (each, value) in enumerate(zip(schemas.arguments(op), given, strict=True))
+            if each.affects_value
+        }
+        if found.uses_rng:
+            if any(
+                "Generator" in each.type and v
+                for each, v in zip(schemas.arguments(op), given, strict=True)
+            ):
+                raise Unsupported("it draws from a generator of its own")
+            for name, part in zip(("seed", "offset"), self._counter(), strict=True):
+                attributes[name] = describe(
+                    RuntimeScalar(part) if isinstance(part, Value) else part, True
+                )
+        results = [example] if isinstance(example, torch.Tensor) else example or []
+        types = [self.type_of(each) for each in results if each is not None]
+        return _with_scalars_last(
+            Node(ForeignOp(schemas.text_name(op)), operands, attributes, types)
+        )
+
+    def _scalar(self, example: Any) -> Dim | float | RuntimeScalar:
+        if not isinstance(example, torch.SymFloat):
+            return self.dim(example)
+        expression = _with_known_sizes(example.node.expr, self._sizes)
+        if not expression.free_symbols:
+            return float(expression)
+        return RuntimeScalar(size_floats.computed(expression, as_dim, self.place))
+
+    def _strided_view(self, node: torch.fx.Node) -> Node:
+        """`as_strided` addresses memory, so it reads the tensor that its operand is a view of."""
+        view = node.meta["val"]
+        owner = next(
+            each
+            for each in node.graph.nodes
+            if isinstance(each.meta.get("val"), torch.Tensor)
+            and each.meta["val"].untyped_storage() is view.untyped_storage()
+        )
+        base = owner.meta["val"]
+        is_held = owner in self.made and base.dtype is view.dtype
+        if not (
+            is_held and layouts.fills(layouts.layout_of(base), base.untyped_storage().nbytes())
+        ):
+            raise Unsupported("as_strided may read memory that the graph does not hold")
+        attributes = {
+            "self": OperandRef(0),
+            "size": tuple(map(self.dim, view.shape)),
+            "stride": tuple(map(self.dim, view.stride())),
+            "storage_offset": self.dim(view.storage_offset()),
+            "layout": tuple(map(self.dim, base.stride())),
+        }
+        op = ForeignOp("aten.as_strided")
+        return Node(op, [self.made[owner]], attributes, [self.type_of(view)])
+
+    def type_of(self, example: Any) -> TensorType:
+        is_plain = isinstance(example, torch.Tensor) and example.layout is torch.strided
+        if not (is_plain and layouts.is_compilable(example.shape, example.dtype)):
+            raise Unsupported("an operand or a result is not a dense tensor of a compiled dtype")
+        return TensorType(ir_dtype(example.dtype), tuple(map(self.dim, example.shape)))
+
+    def dim(self, size: Any) -> Dim:
+        return dim_of(size, self._sizes)
+
+
+def results_of(node: torch.fx.Node) -> Any:
+    """Examples of them. A backward op's meta kernel may give gradients that were not asked for."""
+    example = node.meta.get("val")
+    if isinstance(example, list | tuple) and lowering_of(node):
+        given = schemas.in_order(node.target, node.args, node.kwargs)
+        return probe.listed_results(node.target, given, example)
+    return example
+
+
+def lowering_of(node: torch.fx.Node) -> Lowering | None:
+    return lowering_for(node.target) if schemas.overload_named(str(node.target)) else None
+
+
+def dim_of(size: Any, sizes: Mapping[str, Dim] | None) -> Dim:
+    if isinstance(size, int):
+        return size
+    if not isinstance(size, torch.SymInt):
+        raise Unsupported(f"{size} is known only at run time")
+    return as_dim(_with_known_sizes(size.node.expr, sizes))
+
+
+def _with_known_sizes(expression: Any, sizes: Mapping[str, Dim] | None) -> Any:
+    if sizes is None:
+        return expression
+    values = {each: sizes.get(each.name) for each in expression.free_symbols}
+    if None in values.values():
+        raise Unsupported(f"{expression} depends on data")
+    return expression.xreplace({s: sympy.Integer(n) for s, n in values.items() if type(n) is int})
+
+
+def _with_scalars_last(call: Node) -> Node:
+    """That is the order in which a replay takes a call's operands."""
+    scalars = [e.position for e in call.attributes.values() if getattr(e, "is_scalar", False)]
+    order = [at for at in range(len(call.operands)) if at not in scalars] + scalars
+
+    def renumbered(attribute: Any) -> Any:
+        if isinstance(attribute, OperandRef):
+            return OperandRef(order.index(attribute.position), attribute.is_scalar)
+        return tuple(map(renumbered, attribute)) if type(attribute) is tuple else attribute
+
+    attributes = {name: renumbered(each) for name, each in call.attributes.items()}
+    return Node(call.op, [call.operands[at] for at in order], attributes, call.result_types)

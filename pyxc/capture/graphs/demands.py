@@ -1,0 +1,89 @@
+"""In `auto`, the traces that no program serves, and the background compile that they may earn."""
+
+import sys
+from collections import Counter
+
+import torch
+
+from pyxc.capture.core import callers
+from pyxc.capture.graphs import explaining, stage_files, stored_graphs
+from pyxc.capture.graphs.drafts import Draft, History, Sample
+from pyxc.capture.graphs.races import Standing
+from pyxc.capture.graphs.stored_graphs import Stored
+from pyxc.compiler import background
+from pyxc.compiler.compile_requests import Reply, Request
+from pyxc.ir.text import to_text
+from pyxc.settings import config, values_of
+from pyxc.support.stats import GraphRecord
+
+# One of two shapes gets a program of its own if it has this share of the runs.
+_DOMINANT_SHARE = 0.8
+
+
+class Demand(background.Job):
+    """Its graph is drafted only when its compile begins, from all that has been seen by then."""
+
+    def __init__(
+        self,
+        history: History,
+        record: GraphRecord,
+        key: str,
+        outputs: frozenset[int],
+        weights: tuple[int, ...],
+        reason: str,
+        was_wanted: bool,
+    ) -> None:
+        super().__init__(record.ops)
+        self.outputs = outputs
+        self.draft: Draft | None = None
+        self.stored: Stored | None = None
+        self.reason, self._was_wanted = reason, was_wanted
+        self._history, self._record, self._key, self._weights = history, record, key, weights
+        self._runs: Counter[Sample] = Counter()
+        self._default_dtype = str(torch.get_default_dtype()).removeprefix("torch.")
+        self._settings = values_of(config)
+
+    def note(self, sample: Sample) -> None:
+        # The compile thread leaves them, so that they come from the user's line.
+        while self.state == "replayed" and self.warnings:
+            callers.warn(self.warnings.pop())
+        runs = {each: self._runs[each] for each in self._history.samples if each in self._runs}
+        self._runs = Counter(runs | {sample: self._runs[sample] + 1})
+
+    def is_worth_compiling(self) -> bool:
+        """A script that is too short to both earn a compile and finish it may do so in two runs."""
+        return self._was_wanted or super().is_worth_compiling()
+
+    def note_queued(self) -> None:
+        stored_graphs.note_wanted(self._key)
+
+    def begin(self) -> Request:
+        history, runs, self.draft = self._history, self._runs, None
+        sample = max(reversed(runs), key=runs.__getitem__)
+        if len(history.samples) > 2 or runs[sample] < max(2, _DOMINANT_SHARE * runs.total()):
+            self.draft = history.symbolic_draft(sample, self.outputs, self._weights)
+        draft = self.draft = self.draft or history.fixed_draft(sample, self.outputs, self._weights)
+        announce(self._record, self.reason, history, draft)
+        return Request(to_text(draft.graph), draft.env, self._default_dtype, self._settings)
+
+    def end(self, reply: Reply) -> None:
+        """The program is saved at once, since this process may never meet its graph again."""
+        if self.draft and not isinstance(reply.result, str):
+            self.draft.signature.pattern.guards = reply.guards
+            self.stored = Stored(self._weights, self.draft.signature, reply.result, Standing())
+            stored_graphs.save(self._key, self.stored)
+        elif self.draft and self.draft.env:
+            self._history.note_failure(self.draft, reply.result, reply.is_from_iree)
+        super().end(reply)
+
+
+def announce(record: GraphRecord, reason: str, history: History, draft: Draft) -> None:
+    """Serves `PYXC_EXPLAIN` and `PYXC_DUMP_DIR`, when a draft is about to be compiled."""
+    if config.explain:
+        if draft.env:
+            reason += explaining.new_symbols(history.skeleton, draft.signature.pattern)
+        elif history.refusal:
+            reason += f"; its sizes cannot be inputs, since {history.refusal}"
+        print(explaining.sentence(record, reason), file=sys.stderr, flush=True)
+    if config.dump_dir:
+        stage_files.save(record.number, draft.graph, draft.env)

@@ -1,0 +1,65 @@
+"""Programs on disk by their traces' structure, so that another process need not lower them."""
+
+import functools
+import hashlib
+import pickle
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import pyxc
+from pyxc.capture.graphs.drafts import Signature
+from pyxc.capture.graphs.races import Standing
+from pyxc.capture.graphs.skeletons import Skeleton
+from pyxc.compiler.program import Binary
+from pyxc.runtime import cache, iree_compile
+from pyxc.runtime.targets import TARGETS
+from pyxc.settings import config
+
+_MAX_PROGRAMS = 16
+
+
+class Stored(NamedTuple):
+    # The leaves that were offered for binding.
+    weights: tuple[int, ...]
+    signature: Signature
+    binary: Binary
+    standing: Standing
+
+
+def key_of(skeleton: Skeleton) -> str:
+    dtype = str(torch.get_default_dtype())
+    return cache.key_of(skeleton.digest, dtype, _toolchain(config.target))
+
+
+def load(key: str) -> list[Stored] | None:
+    """An empty list says that an earlier process ended before its compile did."""
+    entry = cache.load(key, "graph")
+    return pickle.loads(entry) if entry else None
+
+
+def note_wanted(key: str) -> None:
+    if load(key) is None:
+        cache.store(key, pickle.dumps([]), "graph", warns=False)
+
+
+def save(key: str, new: Stored) -> None:
+    """Of two processes that save at once one may lose its program, and compiles it again."""
+    others = [each for each in load(key) or () if _identity(each) != _identity(new)]
+    cache.store(key, pickle.dumps([*others, new][-_MAX_PROGRAMS:]), "graph", warns=False)
+
+
+def _identity(stored: Stored) -> object:
+    signature = stored.signature
+    return stored.weights, signature.outputs, signature.pattern.sizes, stored.binary.code
+
+
+@functools.cache
+def _toolchain(target: str) -> str:
+    """Nothing is lowered to find an entry, so its key must cover all the code that lowers."""
+    source = hashlib.sha256()
+    for file in sorted(Path(pyxc.__file__).parent.rglob("*.py")):
+        source.update(file.read_bytes())
+    flags = repr(TARGETS[target].local_variant())
+    return cache.key_of(source.hexdigest(), torch.__version__, flags, iree_compile.identity())

@@ -1,0 +1,92 @@
+"""Compiles a module's programs from its IR, for `pyxc.export` and `pyxc rebuild`."""
+
+import functools
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pyxc import versions
+from pyxc.compiler.program import compile_with_fallback
+from pyxc.errors import SettingError
+from pyxc.ir.graph import Graph
+from pyxc.ir.text import parse
+from pyxc.lower import pipeline
+from pyxc.lower.stablehlo import emit_functions_for_iree
+from pyxc.runtime import threads
+from pyxc.runtime.executable import workspace_sizes
+from pyxc.runtime.iree_compile import needs_libm
+from pyxc.runtime.modules import files, writing
+from pyxc.runtime.modules import manifest as manifests
+from pyxc.runtime.modules.manifest import Build, Entry
+from pyxc.runtime.targets import EXPORTED, Variant, full_name
+
+
+def target_names(targets: str | Iterable[str]) -> list[str]:
+    names = list(dict.fromkeys(map(full_name, [targets] if isinstance(targets, str) else targets)))
+    if not names:
+        raise SettingError("targets must name at least one target")
+    return names
+
+
+def add_programs(
+    draft: writing.Draft,
+    entries: Mapping[str, Entry],
+    graphs: Mapping[str, Graph],
+    targets: Sequence[str],
+) -> list[Build]:
+    weights = {name: [each["name"] for each in entries[name]["weights"]] for name in graphs}
+    dtypes = {dtype.numpy_name for graph in graphs.values() for dtype in graph.dtypes()}
+    emitting = threading.Lock()
+
+    @functools.cache
+    def emitted(kind: str, last_resort: bool) -> str:
+        passes = pipeline.passes_for(kind, last_resort)
+        lowered = {name: pipeline.run_passes(graph, passes) for name, graph in graphs.items()}
+        return emit_functions_for_iree(
+            {name: (lowered[name], weights[name]) for name in graphs}, kind
+        )
+
+    def compiled(name: str, variant: Variant) -> tuple[Build, bytes]:
+        target = EXPORTED[name]
+
+        def source(last_resort: bool = False) -> str:
+            with emitting:
+                return emitted(target.name, last_resort)
+
+        code = compile_with_fallback(source, target.name, variant)
+        build = Build(
+            target=name,
+            variant=variant.name,
+            features=[*variant.features, *target.features_for(dtypes)],
+            system="linux" if needs_libm(source(), target) else None,
+            iree=str(versions.installed("iree-base-compiler")),
+            workspaces=workspace_sizes(code, entries),
+            file="",
+        )
+        return build, code
+
+    wanted = [(name, variant) for name in targets for variant in EXPORTED[name].exports[name]]
+    with ThreadPoolExecutor(threads.count()) as pool:
+        built = list(pool.map(compiled, *zip(*wanted, strict=True)))
+    for build, code in built:
+        build["file"] = draft.add(f"{build['target']}-{build['variant']}", "vmfb", code)
+    return [build for build, _ in built]
+
+
+def rebuild(folder: Path, more_targets: Sequence[str]) -> list[Build]:
+    """Builds the module's programs again, and any for further targets."""
+    manifests.read(folder)
+    with writing.drafting(folder) as draft:
+        # Read again, now that nothing else can write it.
+        manifest = manifests.read(folder)
+        targets = target_names([*(each["target"] for each in manifest["programs"]), *more_targets])
+        graphs = {
+            name: parse(files.contents(folder, manifest, entry["ir"]).decode())
+            for name, entry in manifest["entries"].items()
+        }
+        manifest["programs"] = add_programs(draft, manifest["entries"], graphs, targets)
+        known = manifest["files"] | draft.files
+        manifest["files"] = {name: known[name] for name in manifests.files_named_by(manifest)}
+        draft.commit(manifest)
+    return manifest["programs"]

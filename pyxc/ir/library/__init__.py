@@ -1,0 +1,1 @@
+"""Functions that are built from primitives, for lowerings and passes to share."""

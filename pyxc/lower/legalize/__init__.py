@@ -1,0 +1,1 @@
+"""Rewrites of ops into the forms that a backend can run."""

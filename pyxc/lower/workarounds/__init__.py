@@ -1,0 +1,1 @@
+"""Rewrites around faults in IREE and in drivers. `docs/iree.md` lists the faults."""

@@ -1,0 +1,1 @@
+"""Small utilities that every layer may use."""

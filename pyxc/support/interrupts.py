@@ -1,0 +1,128 @@
+"""Staying whole when a signal handler raises, as Ctrl-C's does.
+
+CPython runs a handler when a Python function starts, when a C function returns, and when a loop
+turns. So a run of plain stores is never split, and a change of state should be one such run.
+"""
+
+import dis
+import functools
+import traceback
+from collections.abc import Callable, Generator, Iterator
+from types import FrameType
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Parameters = ParamSpec("Parameters")
+Value = TypeVar("Value")
+
+# The operand of RESUME with which the interpreter does not look for signals.
+_AFTER_YIELD_FROM = 2
+
+
+def uninterrupted(function: Function) -> Function:
+    """No handler runs as the function starts, and so none in it until it loops or calls.
+
+    It may call others of its kind. This is for code whose exception would be dropped, as a
+    finalizer's is, or would abort the process.
+    """
+    code = function.__code__
+    start = next(each for each in dis.get_instructions(code) if each.opname == "RESUME")
+    instructions = bytearray(code.co_code)
+    instructions[start.offset + 1] = _AFTER_YIELD_FROM
+    function.__code__ = code.replace(co_code=bytes(instructions))
+    return function
+
+
+@uninterrupted
+def finish(action: Callable[[], object]) -> None:
+    """Does the action again if it is broken off. Doing it twice must do no harm."""
+    try:
+        action()
+    except BaseException:
+        action()
+        raise
+
+
+def contextmanager(
+    function: Callable[Parameters, Iterator[Value]],
+) -> Callable[Parameters, "_Block[Value]"]:
+    """`contextlib`'s may leave the generator's `finally` undone for as long as a traceback lives.
+
+    The generator must make its change inside its `try`, and must not swallow an exception.
+    """
+
+    @functools.wraps(function)
+    def block(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
+        return _Block(functools.partial(function, *args, **kwargs))
+
+    return block
+
+
+class _Block(Generic[Value]):
+    __slots__ = ("_start", "_steps")
+
+    def __init__(self, start: Callable[[], Any]) -> None:
+        self._start = start
+
+    def __call__(self, function: Function) -> Function:
+        """As a decorator, it wraps each call."""
+
+        @functools.wraps(function)
+        def inside(*args: Any, **kwargs: Any) -> Any:
+            with _Block(self._start):
+                return function(*args, **kwargs)
+
+        return cast(Function, inside)
+
+    def __enter__(self) -> Value:
+        steps: Generator[Value, None, None] = self._start()
+        self._steps = steps
+        try:
+            return next(steps)
+        except BaseException:
+            self._steps.close()
+            raise
+
+    @uninterrupted
+    def __exit__(self, kind: object, error: BaseException | None, frames: Any) -> None:
+        # A generator would turn `StopIteration` into another error.
+        if error is None or kind is StopIteration:
+            next(self._steps, None)
+            return
+        try:
+            self._steps.throw(error)
+        except BaseException as raised:
+            if raised is not error:
+                raise
+            error.__traceback__ = frames
+
+
+def is_from_handler(error: BaseException) -> bool:
+    """A handler is known by its argument, which is the frame that it has broken into."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(map(_was_given, frames[1:], frames))
+
+
+def _was_given(frame: FrameType, caller: FrameType) -> bool:
+    values = list(frame.f_locals.values())
+    values += [each for value in values if type(value) is tuple for each in value[-1:]]
+    return any(value is caller for value in values)
+
+
+def pass_on(error: BaseException) -> None:
+    """For an `except` clause that a handler's error, such as `TimeoutError`, may also match."""
+    if is_from_handler(error):
+        raise error
+
+
+class suppress:  # noqa: N801  (it stands in for `contextlib`'s)
+    """It lets a handler's error through."""
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> bool:
+        return isinstance(error, self._kinds) and not is_from_handler(error)

@@ -1,0 +1,63 @@
+"""Runs a workaround's graph with the workaround, and then without it.
+
+    python -m tests.lower.workarounds.ablation FILE TARGET
+
+It has a process of its own, since IREE may then crash or write out of bounds. The file's name is
+the pass's. Its comments may give each input's values, which are repeated to fill it, and a relative
+tolerance.
+"""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from pyxc.compiler import emission
+from pyxc.ir.text import parse
+from pyxc.lower.targets import REWRITES, Rewrites
+from tests.ir.agreement import compiled, evaluated
+
+
+def directives(path, name):
+    return re.findall(rf"^// {name}: (.*)", path.read_text(), re.MULTILINE)
+
+
+def inputs_of(path, graph, seed=0):
+    given, random = list(map(json.loads, directives(path, "INPUT"))), np.random.default_rng(seed)
+    for at, type_ in enumerate(graph.input_types):
+        shape = type_.resolved_shape({"n": 5, "m": 4, "k": 3})
+        values = np.resize(given[at], shape) if at < len(given) else random.integers(0, 5, shape)
+        yield type_.dtype.cast(values)
+
+
+def assert_agrees(path, target, seed):
+    graph = parse(path.read_text())
+    inputs, tolerance = list(inputs_of(path, graph, seed)), float(*directives(path, "TOLERANCE"))
+    results = compiled(graph, inputs, target)[0], evaluated(graph, inputs)[0]
+    for got, wanted in zip(*results, strict=True):
+        wide = np.complex128 if got.dtype.kind == "c" else np.float64
+        np.testing.assert_allclose(got.astype(wide), wanted.astype(wide), tolerance)
+    if reports := os.environ.get("CUDA_STANDIN_REPORTS"):
+        assert not Path(reports).read_text()
+
+
+def without(name, target):
+    kept = ([each for each in part if each.__name__ != name] for part in REWRITES[target])
+    return Rewrites(*map(tuple, kept))
+
+
+if __name__ == "__main__":
+    file, target = Path(sys.argv[1]), sys.argv[2]
+    # The last resort would hide a failure to compile.
+    REWRITES[target] = without("isolate_every_op", target)
+    # A worker would have all the passes.
+    emission.iree_stablehlo = emission.emit_here
+    assert_agrees(file, target, seed=0)
+    print("right with it", flush=True)
+    REWRITES[target] = without(file.stem, target)
+    # Other inputs, or memory that the program fails to write may still hold the right values.
+    assert_agrees(file, target, seed=1)
+    print("right without it")
