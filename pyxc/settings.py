@@ -104,6 +104,7 @@ class Config:
         "reference",
         default=lambda: "auto" if config.target == "cpu" else "compiled",
     )
+    codegen = _choice("kernels", "stablehlo")
     fallback = _choice("warn", "allow", "error")
     cache_dir = _Setting(_path, "a path", _user_cache_dir)
     compile_timeout = _Setting(_positive, "a positive number of seconds", lambda: 600.0)

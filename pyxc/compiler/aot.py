@@ -40,26 +40,25 @@ def add_programs(
     emitting = threading.Lock()
 
     @functools.cache
-    def emitted(kind: str, last_resort: bool) -> str:
-        passes = pipeline.passes_for(kind, last_resort)
-        lowered = {name: pipeline.run_passes(graph, passes) for name, graph in graphs.items()}
-        return emit_functions_for_iree(
-            {name: (lowered[name], weights[name]) for name in graphs}, kind
-        )
+    def emitted(backend: pipeline.Backend) -> str:
+        passes = pipeline.passes_for(backend)
+        lowered = {
+            name: (pipeline.run_passes(g, passes), weights[name]) for name, g in graphs.items()
+        }
+        return emit_functions_for_iree(lowered, backend.target, backend.machine)
+
+    def emit(backend: pipeline.Backend) -> str:
+        with emitting:
+            return emitted(backend)
 
     def compiled(name: str, variant: Variant) -> tuple[Build, bytes]:
         target = EXPORTED[name]
-
-        def source(last_resort: bool = False) -> str:
-            with emitting:
-                return emitted(target.name, last_resort)
-
-        code = compile_with_fallback(source, target.name, variant)
+        code, source = compile_with_fallback(emit, target.name, variant)
         build = Build(
             target=name,
             variant=variant.name,
             features=[*variant.features, *target.features_for(dtypes)],
-            system="linux" if needs_libm(source(), target) else None,
+            system="linux" if needs_libm(source, target) else None,
             iree=str(versions.installed("iree-base-compiler")),
             workspaces=workspace_sizes(code, entries),
             file="",

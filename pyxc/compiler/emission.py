@@ -5,13 +5,12 @@ import os
 import threading
 
 from pyxc.compiler.worker import Worker, WorkerDied
-from pyxc.errors import CompileError, CompileKilled
+from pyxc.errors import CompileError, CompileKilled, PyxcError
 from pyxc.ir import shape_env
 from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import parse, to_text
-from pyxc.lower import machines, pipeline
-from pyxc.runtime import processors
+from pyxc.lower import pipeline
 
 # The module and the guards that its passes left.
 _Reply = tuple[str, set[Dim]] | Exception
@@ -22,15 +21,9 @@ class _Emitter:
     worker: Worker | None = None
 
 
-def emit_here(optimized: Graph, target: str, last_resort: bool) -> str:
-    """In this process, and for its processor."""
-    with machines.using(machines.AVX2 if processors.lacking(["avx512f"]) else machines.AVX512):
-        return pipeline.iree_stablehlo(optimized, target, last_resort)
-
-
-def iree_stablehlo(optimized: Graph, target: str, last_resort: bool) -> str:
+def iree_stablehlo(optimized: Graph, backend: pipeline.Backend) -> str:
     env = shape_env.current()
-    request = to_text(optimized), env, target, last_resort
+    request = to_text(optimized), env, backend
     with _Emitter.lock:
         try:
             reply = _ask(*request)
@@ -62,13 +55,16 @@ def _ask(*request: object) -> _Reply:
     return source
 
 
-def _emit(text: str, env: shape_env.ShapeEnv | None, target: str, last_resort: bool) -> _Reply:
+def _emit(text: str, env: shape_env.ShapeEnv | None, backend: pipeline.Backend) -> _Reply:
     try:
         with shape_env.using(env):
-            source = emit_here(parse(text), target, last_resort)
+            source = pipeline.iree_stablehlo(parse(text), backend)
         return source, env.guards if env else set()
-    except Exception as error:
+    except PyxcError as error:
         return error
+    except Exception as error:
+        # Its arguments may hold parts of the graph, which cannot be pickled.
+        return CompileError(f"the module for IREE could not be emitted: {error!r}")
 
 
 def _stop() -> None:

@@ -1,14 +1,13 @@
 """A graph made ready to run, by IREE or by the reference evaluator."""
 
 import functools
-import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pyxc.compiler import emission
-from pyxc.errors import CompileError, Unsupported
+from pyxc.errors import CompileError, CompileKilled, IRError, Unsupported
 from pyxc.ir import passes, shape_env
 from pyxc.ir.analysis.bounds import guard_bounds
 from pyxc.ir.analysis.cost import cost_of, large_temporaries
@@ -18,7 +17,9 @@ from pyxc.ir.graph import Graph
 from pyxc.ir.passes.checks import checks_in
 from pyxc.ir.prims.control import CHECK_ERRORS
 from pyxc.ir.types import TensorType, bind_symbols
-from pyxc.lower.targets import REWRITES
+from pyxc.lower import pipeline
+from pyxc.lower.pipeline import Backend, backends_for
+from pyxc.runtime import cache
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.device import Host, require_memory
 from pyxc.runtime.executable import Executable, Instance, index_of
@@ -32,15 +33,20 @@ _PACKED_GLOBAL = re.compile(r"util.global private @_fixed\d+ : tensor<((?:\d+x)*
 
 class Runner(Protocol):
     def __call__(
-        self, inputs: Sequence[Buffer], outputs: Sequence[Buffer] = ()
+        self,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer] = (),
+        donated: Collection[int] = (),
     ) -> tuple[list[Buffer], Exception | None]:
         """Maps the inputs that are not parameters to the outputs, and a failed check's error.
 
-        It fills the `outputs` that it is given, and allocates the rest.
+        It fills the `outputs` that it is given, and allocates the rest. It may reuse the memory of
+        the inputs at the `donated` positions, which are then lost, unless a check fails.
         """
 
 
-_Function = Callable[[Sequence[Buffer], Sequence[Buffer]], list[Buffer]]
+# It takes the inputs, and the buffers for some of the outputs by position.
+_Function = Callable[[Sequence[Buffer], Mapping[int, Buffer]], list[Buffer]]
 # Each check's exception type and message.
 _Failures = list[tuple[str, str]]
 
@@ -64,7 +70,7 @@ class Binary(NamedTuple):
 
 
 def compile_graph(
-    optimized: Graph, target: str, emit: Callable[[Graph, str, bool], str] = emission.emit_here
+    optimized: Graph, target: str, emit: Callable[[Graph, Backend], str] = pipeline.iree_stablehlo
 ) -> Binary:
     variant = TARGETS[target].local_variant()
     try:
@@ -74,15 +80,15 @@ def compile_graph(
     if shape_env.current():
         guard_bounds(optimized)
     inputs = enumerate(optimized.input_types)
-    source = functools.cache(functools.partial(emit, optimized, target))
+    code, source = compile_with_fallback(functools.partial(emit, optimized), target, variant)
     return Binary(
-        compile_with_fallback(source, target, variant),
+        code,
         target,
         [type_ for position, type_ in inputs if position not in optimized.parameters],
         passes.report_checks(optimized).output_types,
         failures_of(optimized),
         cost_of(optimized),
-        _packed_bytes(source(False)),
+        _packed_bytes(source),
         large_temporaries(optimized),
     )
 
@@ -92,21 +98,30 @@ def _packed_bytes(module: str) -> int:
     return sum(math.prod(map(int, sizes.split("x")[:-1])) * int(bits) // 8 for sizes, bits in found)
 
 
-def compile_with_fallback(emit: Callable[[bool], str], target: str, variant: Variant) -> bytes:
-    """`emit` gives the module, with the target's last resort or without."""
-
-    def attempt(last_resort: bool) -> bytes:
-        with stats.timing("passes"):
-            source = emit(last_resort)
-        return compile_module(source, TARGETS[target], variant)
-
-    try:
-        return attempt(False)
-    except CompileError:
-        if not REWRITES[target].last_resort:
-            raise
-    stats.counts["compile_retries"] += 1
-    return attempt(True)
+def compile_with_fallback(
+    emit: Callable[[Backend], str], target: str, variant: Variant
+) -> tuple[bytes, str]:
+    """The program from the first backend that compiles, and its source."""
+    failures: list[Exception] = []
+    backends = backends_for(target, variant.machine)
+    for backend in backends:
+        stats.counts["compile_retries"] += bool(failures)
+        try:
+            with stats.timing("passes"):
+                source = emit(backend)
+            code = compile_module(source, TARGETS[target], variant)
+        except (CompileError, IRError) as failure:
+            # A kill, as for want of memory, says nothing of the backend.
+            if isinstance(failure, CompileKilled):
+                raise
+            failures.append(failure)
+            continue
+        if failures and backends[0].machine:
+            cache.warn_once(
+                f"pyxc compiled a graph as plain StableHLO, which is slower: {failures[0]}"
+            )
+        return code, source
+    raise failures[0]
 
 
 def require_dtypes(graph: Graph, target: str) -> None:
@@ -128,8 +143,12 @@ class Program:
         if isinstance(source, Graph) and target is not None:
             source = compile_graph(source, target, emission.iree_stablehlo)
         self.binary = source if isinstance(source, Binary) else None
+        # For some outputs, by position, the input whose memory they can take over.
+        self.donations: dict[int, int] = {}
         if isinstance(source, Binary):
-            self._failures, self._bind = source.failures, _loaded(source)
+            executable = Executable(source.code, TARGETS[source.target])
+            self.donations = executable.function().donations
+            self._failures, self._bind = source.failures, _loaded(source, executable)
         else:
             self._failures, self._bind = failures_of(source), _evaluated(source)
 
@@ -138,15 +157,19 @@ class Program:
         run = self._bind(parameters)
 
         def run_and_check(
-            inputs: Sequence[Buffer], outputs: Sequence[Buffer] = ()
+            inputs: Sequence[Buffer], outputs: Sequence[Buffer] = (), donated: Collection[int] = ()
         ) -> tuple[list[Buffer], Exception | None]:
+            pairs = self.donations.items() if donated else ()
+            heirs = {output: inputs[at].heir() for output, at in pairs if at in donated}
             with stats.timing("running"):
-                outputs = run(inputs, outputs)
-            failed = int(outputs.pop().array) if self._failures else -1
-            if failed < 0:
-                return outputs, None
-            error, message = self._failures[failed]
-            return outputs, CHECK_ERRORS[error](message)
+                results = run(inputs, dict(enumerate(outputs)) | heirs)
+            failed = int(results.pop().array) if self._failures else -1
+            if failed >= 0:
+                error, message = self._failures[failed]
+                return results, CHECK_ERRORS[error](message)
+            for output, heir in heirs.items():
+                inputs[self.donations[output]].donate_to(heir)
+            return results, None
 
         return run_and_check
 
@@ -155,21 +178,20 @@ def _evaluated(optimized: Graph) -> Callable[[Sequence[Buffer]], _Function]:
     graph = passes.report_checks(optimized)
 
     def run(
-        parameters: Sequence[Buffer], inputs: Sequence[Buffer], given: Sequence[Buffer]
+        parameters: Sequence[Buffer], inputs: Sequence[Buffer], given: Mapping[int, Buffer]
     ) -> list[Buffer]:
         buffers = list(inputs)
         for position, parameter in zip(sorted(graph.parameters), parameters, strict=True):
             buffers.insert(position, parameter)
         arrays = evaluate(graph, [buffer.array for buffer in buffers])
-        for output, array in zip(given, arrays, strict=False):
-            output.array[...] = array
-        return [*given, *map(Buffer.copy_of, arrays[len(given) :])]
+        for position, output in given.items():
+            output.array[...] = arrays[position]
+        return [given.get(at) or Buffer.copy_of(array) for at, array in enumerate(arrays)]
 
     return lambda parameters: functools.partial(run, parameters)
 
 
-def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
-    executable = Executable(binary.code, TARGETS[binary.target])
+def _loaded(binary: Binary, executable: Executable) -> Callable[[Sequence[Buffer]], _Function]:
     if isinstance(executable.device, Host):
         executable.device.checks_memory = True
     main, passed, results = executable.function(), binary.passed_types, binary.output_types
@@ -193,9 +215,9 @@ def _loaded(binary: Binary) -> Callable[[Sequence[Buffer]], _Function]:
         instance = Instance(executable, index_of(named), parameters, is_parallel_at_first)
         new = executable.device.new
 
-        def run(inputs: Sequence[Buffer], given: Sequence[Buffer]) -> list[Buffer]:
+        def run(inputs: Sequence[Buffer], given: Mapping[int, Buffer]) -> list[Buffer]:
             wanted, is_parallel = plan(*[inputs[at].shape for at in symbolic])
-            outputs = [*given, *itertools.starmap(new, wanted[len(given) :])]
+            outputs = [given.get(at) or new(*type_) for at, type_ in enumerate(wanted)]
             instance.call(main, inputs, outputs, is_parallel)
             return outputs
 

@@ -19,6 +19,7 @@ class ForeignOp:
 
     name: str
     has_effect: bool = False
+    is_elementwise = is_layout = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class Op:
 
     name: str
     has_effect: bool
+    is_elementwise: bool
+    # Whether it only rearranges or repeats the elements of its one operand, at fixed strides.
+    is_layout: bool
     # Whether rewrites must leave its regions as they are.
     is_sealed = False
 

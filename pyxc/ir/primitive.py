@@ -31,6 +31,7 @@ class Primitive(Op):
         evaluate: Callable[..., Any],
         *,
         is_elementwise: bool = False,
+        is_layout: bool = False,
         has_effect: bool = False,
     ) -> None:
         if name in PRIMITIVES:
@@ -41,6 +42,7 @@ class Primitive(Op):
         self.type_rule = type_rule
         self.evaluate = evaluate
         self.is_elementwise = is_elementwise
+        self.is_layout = is_layout
         self.has_effect = has_effect
 
     def __repr__(self) -> str:
@@ -86,16 +88,11 @@ class Primitive(Op):
         return inferred
 
 
-def primitive(
-    evaluate: Callable[..., Any], *, is_elementwise: bool = False, has_effect: bool = False
-) -> Callable[[TypeRule], Primitive]:
+def primitive(evaluate: Callable[..., Any], **traits: bool) -> Callable[[TypeRule], Primitive]:
     """Defines a primitive from its type rule, which also gives its name and documentation."""
 
     def define(rule: TypeRule) -> Primitive:
-        name, doc = rule.__name__.rstrip("_"), rule.__doc__ or ""
-        return Primitive(
-            name, doc, rule, evaluate, is_elementwise=is_elementwise, has_effect=has_effect
-        )
+        return Primitive(rule.__name__.rstrip("_"), rule.__doc__ or "", rule, evaluate, **traits)
 
     return define
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, cast
 
 from pyxc.errors import IRError
 from pyxc.ir.builder import as_values, building
@@ -31,6 +32,17 @@ def on(*ops: Op) -> Callable[[Rule], Rule]:
         return limited
 
     return limit
+
+
+def with_original(rule: Callable[[Node, Node], Replacement]) -> Rule:
+    """The rule also gets the node as it was in the old graph, which is what an analysis knows."""
+    vars(rule)["takes_original"] = True
+    return cast(Rule, rule)
+
+
+def unchanged(region: Graph) -> Graph:
+    """For `in_regions`."""
+    return region
 
 
 @contextmanager
@@ -63,12 +75,13 @@ def rewrite(
     hits = _hits.get()
 
     @functools.cache
-    def rules_for(op: Op | ForeignOp) -> list[Rule]:
-        return [rule for rule in rules if op in getattr(rule, "ops", [op])]
+    def rules_for(op: Op | ForeignOp) -> list[tuple[Any, bool]]:
+        chosen = (rule for rule in rules if op in getattr(rule, "ops", [op]))
+        return [(rule, hasattr(rule, "takes_original")) for rule in chosen]
 
-    def visit(node: Node) -> Sequence[Value]:
-        for rule in rules_for(node.op):
-            replacement = rule(node)
+    def visit(node: Node, original: Node) -> Sequence[Value]:
+        for rule, takes_original in rules_for(node.op):
+            replacement = rule(node, original) if takes_original else rule(node)
             if replacement is not None:
                 if hits is not None:
                     hits[_name_of(rule)] += 1
@@ -79,7 +92,7 @@ def rewrite(
     def add(node: Node) -> Sequence[Value]:
         node.location = node.location or location
         if repeat:
-            return visit(node)
+            return visit(node, node)
         rebuilt.nodes.append(node)
         return node.results
 
@@ -87,7 +100,7 @@ def rewrite(
         try:
             for node in graph.nodes:
                 location = node.location
-                results = visit(_updated(node, renamed, transform))
+                results = visit(_updated(node, renamed, transform), node)
                 if results is not node.results:
                     renamed.update(zip(node.results, results, strict=True))
         except Exception as error:
@@ -102,8 +115,9 @@ def _updated(node: Node, renamed: dict[Value, Value], transform: Pass) -> Node:
     attributes = node.attributes
     has_regions = attributes and Graph in map(type, attributes.values())
     if has_regions and not getattr(node.op, "is_sealed", False):
-        attributes = {**attributes, **{name: transform(g) for name, g in node.regions.items()}}
-    elif operands == node.operands:
+        regions = {name: transform(each) for name, each in node.regions.items()}
+        attributes = attributes if regions == node.regions else {**attributes, **regions}
+    if operands == node.operands and attributes is node.attributes:
         return node
     return Node(node.op, operands, attributes, node.result_types, node.location)
 

@@ -1,35 +1,85 @@
-"""What the choice of a matmul's tiles needs to know about a processor."""
+"""Machine descriptions: all that fusion and the kernel templates know about a processor.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+Lanes and columns count `f32` elements. The x86 figures with AVX were measured. The others follow
+from the register count, and have been checked only for their results.
+"""
+
 from typing import NamedTuple
 
 
 class Machine(NamedTuple):
-    # The `f32` elements in a vector register.
-    lanes: int
-    # A tile has this many rows of two vectors. With its operands, it fills the registers.
-    max_tile_rows: int
-    # A task's panels stay in the second-level cache, while its rows pass through the first.
-    panel_bytes_in_task: int
-    multiplications_in_task: int
+    name: str
+    # The elements that one iteration of an elementwise loop computes. Two registers hide latency.
+    map_lanes: int
+    # The same for a reduction down columns, whose accumulators are independent of each other.
+    column_lanes: int
+    # The same for strided or indexed reads. A loop that is narrower than this is not worth fusing.
+    gather_lanes: int
+    # The register tile of a matmul. With one row of each operand, it fills the register file.
+    tile_rows: int
+    tile_columns: int
+    # For a symbolic row count that is likely to be small, and a result that a wide tile would pad.
+    short_tile_rows: int
+    narrow_tile_columns: int
+    # The heights of the strips into which a matmul's left operand may be packed, the best first.
+    strip_rows: tuple[int, ...]
+    has_fma: bool = True
+    max_unroll: int = 4
+    # A task's panels stay in the L2 cache, while its rows stream through the L1 cache.
+    panel_bytes_in_task: int = 64 << 10
+    multiplications_in_task: int = 1 << 20
+    # A few microseconds of work. A thread that waits any longer for another goes to sleep.
+    elements_in_task: int = 8192
+    # A transposing task reads a cache line for each column, and its later rows use the rest.
+    gathered_columns_in_task: int = 32
+    # Enough tasks to balance the load over the cores.
+    min_tasks: int = 16
+    # Limits on a task, which is a workgroup on a GPU. A CPU runs each task on one thread.
+    max_threads: int = 1
+    shared_memory_bytes: int = 0
+    # IREE compiles a kernel with more, and then cannot load it.
+    max_buffers: int = 32
 
 
-AVX2 = Machine(8, max_tile_rows=6, panel_bytes_in_task=64 << 10, multiplications_in_task=1 << 20)
-AVX512 = Machine(
-    16, max_tile_rows=12, panel_bytes_in_task=512 << 10, multiplications_in_task=1 << 24
+SSE4 = Machine(
+    "sse4",
+    map_lanes=8,
+    column_lanes=16,
+    gather_lanes=4,
+    tile_rows=4,
+    tile_columns=8,
+    short_tile_rows=4,
+    narrow_tile_columns=8,
+    strip_rows=(4,),
+    has_fma=False,
 )
+AVX2 = Machine(
+    "avx2",
+    map_lanes=16,
+    column_lanes=32,
+    gather_lanes=8,
+    tile_rows=6,
+    tile_columns=16,
+    short_tile_rows=6,
+    narrow_tile_columns=16,
+    strip_rows=(8,),
+)
+AVX512 = AVX2._replace(
+    name="avx512",
+    tile_rows=12,
+    tile_columns=32,
+    short_tile_rows=8,
+    strip_rows=(12, 8),
+    panel_bytes_in_task=512 << 10,
+    multiplications_in_task=1 << 24,
+)
+# It has SSE's vectors, and twice as many registers.
+NEON = SSE4._replace(
+    name="neon", tile_rows=6, tile_columns=16, short_tile_rows=6, strip_rows=(6,), has_fma=True
+)
+# Engines map its vectors onto SSE's or NEON's, so it assumes the smaller register file.
+WASM_SIMD = SSE4._replace(name="wasm-simd")
 
-# Exports and `pyxc-opt` keep this default, so that their output is the same on every host.
-_current: ContextVar[Machine] = ContextVar("machine", default=AVX2)
-current = _current.get
-
-
-@contextmanager
-def using(machine: Machine) -> Iterator[None]:
-    token = _current.set(machine)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+MACHINES = {each.name: each for each in (SSE4, AVX2, AVX512, NEON, WASM_SIMD)}
+# For `pyxc-opt` and dumps, whose output should be the same on every host.
+DEFAULT = AVX2

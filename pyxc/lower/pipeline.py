@@ -3,14 +3,19 @@
 The device and `pyxc-opt` both run these. torch and IREE are imported only once they are needed.
 """
 
-from collections.abc import Iterable
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from pyxc.ir import passes
 from pyxc.ir.collector import collector_paused
 from pyxc.ir.graph import ForeignOp, Graph
 from pyxc.ir.rewrite import Pass
 from pyxc.ir.verifier import verify
-from pyxc.lower import targets
+from pyxc.lower import machines, targets
+from pyxc.lower.machines import Machine
+from pyxc.settings import config
 
 
 def lower_aten(graph: Graph) -> Graph:
@@ -51,14 +56,48 @@ OPTIMIZE: tuple[Pass, ...] = (
 )
 
 
-def passes_for(target: str | None, last_resort: bool = False) -> tuple[Pass, ...]:
-    """What an optimized graph needs before it is emitted for a target, or else in portable form."""
-    forms, fusion, extra = (
-        (targets.PORTABLE, (), ()) if target is None else targets.REWRITES[target]
-    )
-    fusion += extra if last_resort else ()
-    first = (passes.inline_calls, passes.split_complex, passes.report_checks)
-    return (*first, *forms, *_CLEAN_UP, *fusion, passes.hoist_parameter_work)
+class Backend(NamedTuple):
+    """One way to compile for a target: with kernels for a machine, or else as plain StableHLO."""
+
+    target: str
+    machine: Machine | None = None
+    is_last_resort: bool = False
+
+
+def backends_for(target: str, machine: str | None = machines.DEFAULT.name) -> list[Backend]:
+    """Each is the fallback for the one before it. `machine` names a description of a CPU."""
+    plain = [Backend(target), Backend(target, is_last_resort=True)]
+    if target != "cpu" or machine is None or config.codegen == "stablehlo":
+        return plain
+    return [Backend(target, machines.MACHINES[machine]), *plain]
+
+
+def _backend(choice: Backend | str) -> Backend:
+    return choice if isinstance(choice, Backend) else backends_for(choice)[0]
+
+
+def passes_for(backend: Backend | str | None) -> tuple[Pass, ...]:
+    """What an optimized graph needs before it is emitted, for IREE or else in portable form.
+
+    A target's name stands for its first backend.
+    """
+    if backend is None:
+        legalize, finish = targets.PORTABLE
+    elif machine := (backend := _backend(backend)).machine:
+        legalize, finish = targets.KERNELS
+        finish = tuple(_for_machine(each, machine) for each in finish)
+    else:
+        legalize, finish = targets.PLAIN[backend.target]
+        if backend.is_last_resort:
+            finish = tuple(targets.LAST_RESORT.get(each, each) for each in finish)
+    return (passes.inline_calls, passes.split_complex, *legalize, *_CLEAN_UP, *finish)
+
+
+def _for_machine(transform: Callable[..., Graph], machine: Machine) -> Pass:
+    if "machine" not in inspect.signature(transform).parameters or machine is machines.DEFAULT:
+        return transform
+    bound = functools.partial(transform, machine=machine)
+    return functools.wraps(transform)(bound)
 
 
 @collector_paused()
@@ -79,7 +118,10 @@ def portable_stablehlo(optimized: Graph) -> str:
     return emit_portable(run_passes(optimized, passes_for(None)))
 
 
-def iree_stablehlo(optimized: Graph, target: str, last_resort: bool = False) -> str:
+def iree_stablehlo(optimized: Graph, backend: Backend | str) -> str:
     from pyxc.lower.stablehlo import emit_for_iree
 
-    return emit_for_iree(run_passes(optimized, passes_for(target, last_resort)), target)
+    backend = _backend(backend)
+    return emit_for_iree(
+        run_passes(optimized, passes_for(backend)), backend.target, backend.machine
+    )

@@ -10,6 +10,8 @@ from pyxc.ir.graph import Graph
 from pyxc.ir.locations import TextPosition
 from pyxc.ir.text import parse_unchecked, to_dot, to_text
 from pyxc.ir.text.lexer import split_lines
+from pyxc.lower.codegen.loops import printer
+from pyxc.lower.codegen.templates import TEMPLATES, loops_for
 from pyxc.opt import files, reports
 from pyxc.opt.diagnostics import Diagnostic, unmet_expectations
 from pyxc.opt.manager import PassManager
@@ -76,17 +78,21 @@ def _emit(graph: Graph, options: argparse.Namespace) -> bytes:
         return to_text(graph, positions=options.print_debuginfo).encode()
     if options.emit == "dot":
         return to_dot(graph).encode()
+    if options.emit == "loops":
+        kernels = (node for node in graph.walk() if node.op in TEMPLATES)
+        texts = (printer.to_text(loops_for(each, options.backend.machine)) for each in kernels)
+        return "\n".join(dict.fromkeys(texts)).encode()
 
     from pyxc.lower import stablehlo
 
     if options.emit == "stablehlo":
         return stablehlo.emit_portable(graph).encode()
-    source = stablehlo.emit_for_iree(graph, options.target)
+    source = stablehlo.emit_for_iree(graph, options.backend.target, options.backend.machine)
     if options.emit == "iree":
         return source.encode()
 
     from pyxc.runtime.iree_compile import compile_module
     from pyxc.runtime.targets import TARGETS
 
-    target = TARGETS[options.target]
+    target = TARGETS[options.backend.target]
     return compile_module(source, target, target.default_variant())

@@ -49,7 +49,7 @@ class PassManager:
 
     def _apply(self, transform: Pass, graph: Graph) -> Graph:
         options, name = self._options, name_of(transform)
-        if options.print_ir_before_all or transform in options.print_ir_before:
+        if options.print_ir_before_all or name in map(name_of, options.print_ir_before):
             self._dump(f"Before {name}", graph)
         try:
             with self._stopwatch.lap(name), counting_hits() as hits:
@@ -68,7 +68,9 @@ class PassManager:
 
     def _prints_after(self, transform: Pass, before: Graph, after: Graph) -> bool:
         options = self._options
-        is_chosen = options.print_ir_after_all or transform in options.print_ir_after
+        is_chosen = options.print_ir_after_all or name_of(transform) in map(
+            name_of, options.print_ir_after
+        )
         if not options.print_ir_after_change:
             return bool(is_chosen)
         return (is_chosen or not options.print_ir_after) and to_text(before) != to_text(after)

@@ -8,13 +8,13 @@ from typing import NamedTuple, NoReturn
 
 from pyxc.errors import SettingError
 from pyxc.ir.rewrite import Pass
-from pyxc.lower import pipeline, targets
+from pyxc.lower import machines, pipeline, targets
 from pyxc.opt import registry
 from pyxc.settings import config
 
 
 class Step(NamedTuple):
-    """One flag's passes. `is_optimization` marks `-O`, and `target` marks `--target`."""
+    """One flag's passes. `is_optimization` marks `-O`. Those of a `target` are chosen later."""
 
     passes: tuple[Pass, ...]
     is_optimization: bool = False
@@ -25,31 +25,45 @@ _OPTIMIZE = Step(pipeline.OPTIMIZE, is_optimization=True)
 
 
 def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
-    """The options, with `passes` in the order in which they run and the `target` to emit for."""
+    """The options, with `passes` in the order in which they run and the `backend` to emit for."""
     parser = _parser()
     options = parser.parse_args(arguments)
+    try:
+        _plan_passes(options, parser)
+    except SettingError as error:
+        parser.error(str(error))
+    return options
+
+
+def _plan_passes(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
     steps: list[Step] = options.steps or []
     chosen = [step.target for step in steps if step.target]
     if len(chosen) > 1:
         parser.error("--target may be given only once")
     if options.emit == "vmfb" and options.split_input_file:
         parser.error("--emit=vmfb writes one program, so it cannot go with --split-input-file")
-    if options.emit == "stablehlo" and chosen == ["cpu"]:
-        parser.error("the CPU's kernels have no portable form: drop --target, or use --emit=iree")
-    options.target = chosen[0] if chosen else None
     # Emission needs the rest of the device's pipeline, whatever the flags have left out.
-    if options.emit in ("stablehlo", "iree", "vmfb"):
+    if options.emit not in ("ir", "dot"):
         if not any(step.is_optimization for step in steps):
             first_rewrite = next((at for at, step in enumerate(steps) if step.target), len(steps))
             steps.insert(first_rewrite, _OPTIMIZE)
-        if not chosen:
-            try:
-                options.target = None if options.emit == "stablehlo" else config.target
-            except SettingError as error:
-                parser.error(str(error))
-            steps.append(Step(pipeline.passes_for(options.target)))
-    options.passes = [transform for step in steps for transform in step.passes]
-    return options
+        if options.emit == "stablehlo" and not chosen:
+            steps.append(Step(pipeline.passes_for(None)))
+        elif not chosen:
+            chosen = ["cpu" if options.emit == "loops" else config.target]
+            steps.append(Step((), target=chosen[0]))
+    backend = options.backend = (
+        pipeline.backends_for(chosen[0], options.machine)[0] if chosen else None
+    )
+    has_kernels = backend and backend.machine
+    if options.emit == "stablehlo" and has_kernels:
+        parser.error("the CPU's kernels have no portable form: drop --target, or use --emit=iree")
+    if options.emit == "loops" and not has_kernels:
+        parser.error("plain StableHLO has no loops: use --target=cpu, without PYXC_CODEGEN")
+    for_target = pipeline.passes_for(backend)
+    options.passes = [
+        each for step in steps for each in (for_target if step.target else step.passes)
+    ]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -71,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", dest="output", default="-", metavar="FILE", help="write here, and only on success")
     add(
         "--emit",
-        choices=["ir", "stablehlo", "iree", "vmfb", "dot"],
+        choices=["ir", "stablehlo", "loops", "iree", "vmfb", "dot"],
         default="ir",
         help="the output",
     )
@@ -80,10 +94,16 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("pipelines").add_argument
     add("-O", dest="steps", action="append_const", const=_OPTIMIZE, help="lower and optimize")
     for flag, read, metavar, help_ in [
-        ("--target", _target_step, "NAME", f"rewrite for {' or '.join(targets.REWRITES)}"),
+        ("--target", _target_step, "NAME", f"rewrite for {' or '.join(targets.PLAIN)}"),
         ("--pass-pipeline", _pipeline_step, "A,B", "run the passes named"),
     ]:
         add(flag, dest="steps", action="append", type=read, metavar=metavar, help=help_)
+    add(
+        "--machine",
+        choices=machines.MACHINES,
+        default=machines.DEFAULT.name,
+        help="the machine description for --target=cpu; by default, %(default)s",
+    )
 
     add = parser.add_argument_group("testing").add_argument
     for name, help_ in [
@@ -129,10 +149,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _target_step(name: str) -> Step:
-    if name not in targets.REWRITES:
-        known = ", ".join(targets.REWRITES)
+    if name not in targets.PLAIN:
+        known = ", ".join(targets.PLAIN)
         raise argparse.ArgumentTypeError(f"unknown target '{name}'; the targets are {known}")
-    return Step(pipeline.passes_for(name), target=name)
+    return Step((), target=name)
 
 
 def _pipeline_step(text: str) -> Step:

@@ -19,7 +19,12 @@ _MLIR_NAMES: dict[str, Pass] = {
 # The flags of earlier releases, with the pass that now does their work.
 _OLD_NAMES: dict[str, Pass] = {"widen-byte-scans": make_bytes_signed}
 # Those whose work is no longer needed.
-RETIRED = ("isolate-fixed-reductions", "isolate-loops", "isolate-scatter-updates")
+RETIRED = (
+    "isolate-crossed-reads isolate-dimensions isolate-fixed-reductions isolate-interior-pads "
+    "isolate-loop-nests isolate-loops isolate-scatter-updates isolate-shared-writes "
+    "isolate-strided-tables keep-bf16-rounding limit-fused-operands limit-gpu-operands "
+    "protect-generated-operands protect-updated-operands"
+).split()
 
 
 def name_of(transform: Pass) -> str:

@@ -100,7 +100,7 @@ def size_class(size: int) -> int:
 
 
 class Buffer:
-    """A row-major tensor with memory of its own. Once filled, it never changes.
+    """A row-major tensor with memory of its own. Once filled, it changes only if donated.
 
     Its memory is reused when it dies, so `array` must not be kept longer than the buffer.
     """
@@ -135,6 +135,21 @@ class Buffer:
             return
         if home is not None:
             home.give(self.block, self.block.whole.size)
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether it is the only owner of its memory, and so could donate that."""
+        return self._pool is not None and self.on_gpu is None
+
+    def heir(self) -> "Buffer":
+        """A buffer in the same memory, for `donate_to`."""
+        return Buffer(self.shape, self.dtype, self.block)
+
+    @uninterrupted
+    def donate_to(self, heir: "Buffer") -> None:
+        """Any later use of this buffer raises, where it would otherwise see the heir's elements."""
+        heir._pool, self._pool, self.twin = self._pool, None, None
+        del self.block
 
     @classmethod
     def copy_of(cls, array: Array) -> "Buffer":

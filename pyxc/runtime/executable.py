@@ -34,6 +34,8 @@ def _loading() -> Iterator[None]:
 class Function(NamedTuple):
     handle: Any
     workspace_size: int | None
+    # For some outputs, by position, the input whose buffer the caller may pass for it.
+    donations: dict[int, int]
 
 
 class Executable:
@@ -44,7 +46,9 @@ class Executable:
 
     def function(self, name: str = "main") -> Function:
         handle = self.module.lookup_function(name)
-        return Function(handle, _workspace_size(handle))
+        pairs = (each.split(":") for each in handle.reflection.get("pyxc.donations", "").split())
+        donations = {int(output): int(input_) for input_, output in pairs}
+        return Function(handle, _workspace_size(handle), donations)
 
 
 def workspace_sizes(program: bytes, names: Iterable[str]) -> dict[str, int | None]:
@@ -76,6 +80,8 @@ class Instance:
     ) -> None:
         device = self._device = executable.device
         self._owner = owner
+        # A call sets it once nothing, not even an interrupt, can keep its program from running.
+        self.has_run = False
         provider = rt.create_io_parameters_module(
             device.instance, index.create_provider(scope="weights")
         )
@@ -107,9 +113,13 @@ class Instance:
             listed = rt.VmVariantList(len(arguments))
             for argument in arguments:
                 listed.push_ref(argument)
+            results = rt.VmVariantList(len(outputs))
             try:
-                context.invoke(function.handle, listed, rt.VmVariantList(len(outputs)))
+                self.has_run = True
+                context.invoke(function.handle, listed, results)
             except (RuntimeError, ValueError) as error:
+                interrupts.pass_on(error)
+                self.has_run = False
                 if is_exhaustion(error) and isinstance(device, Host):
                     raise MemoryError("a compiled program cannot get its memory") from error
                 raise

@@ -28,22 +28,16 @@ _COMMON_FLAGS = (
 _HALFWAY = "executable-targets"
 
 # IREE's self-contained libraries lack these functions in double precision.
-_NEEDS_LIBM = re.compile(r"stablehlo\.(sine|cosine|tan|tanh|atan2|remainder) .*f64>")
-
-
-class _AttemptFailed(Exception):
-    pass
-
-
-class _AttemptKilled(_AttemptFailed):
-    pass
+_NEEDS_LIBM = re.compile(
+    r"(stablehlo\.(sine|cosine|tanh|atan2|remainder)|math\.(sin|cos|tanh|atan2)|arith\.remf) .*f64"
+)
 
 
 def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     """The compiled program, from the disk cache if it is there."""
     given = [*_COMMON_FLAGS, *variant.flags]
     edits = [_source_of(each) for each in (target.postprocess, target.postprocess_launches) if each]
-    recipe = repr((given, target.tunings, edits))
+    recipe = repr((given, edits))
     key = cache.key_of(source, recipe, identity())
     program = cache.load(key)
     if program is None:
@@ -56,27 +50,19 @@ def compile_module(source: str, target: Target, variant: Variant) -> bytes:
 
 
 def _compile_and_store(key: str, source: str, given: list[str], target: Target) -> bytes:
-    failures: list[tuple[list[str], str]] = []
-    kind = CompileError
-    linking = _system_linking_flags() if needs_libm(source, target) else []
-    for tuning in target.tunings:
-        flags = [*given, *tuning, *linking]
-        stats.counts["compiles"] += 1
-        stats.counts["compile_retries"] += bool(failures)
-        try:
-            with stats.timing("compiling"):
-                program = _compile(source, flags, target)
-        except (_AttemptFailed, CompileError) as failure:
-            failures.append((flags, str(failure)))
-            kind = CompileKilled if isinstance(failure, _AttemptKilled) else kind
-        else:
-            cache.store(key, program)
-            return program
-    reason = failures[-1][1].strip().partition("\n")[0][:300]
-    raise kind(
-        f"IREE could not compile a graph for {target.name}: {reason}\n"
-        f"A reproducer is saved at {_save_reproducer(key, source, failures)}"
-    )
+    flags = [*given, *(_system_linking_flags() if needs_libm(source, target) else [])]
+    stats.counts["compiles"] += 1
+    try:
+        with stats.timing("compiling"):
+            program = _compile(source, flags, target)
+    except CompileError as failure:
+        reason = str(failure).strip().partition("\n")[0][:300]
+        raise type(failure)(
+            f"IREE could not compile a graph for {target.name}: {reason}\n"
+            f"A reproducer is saved at {_save_reproducer(key, source, flags, str(failure))}"
+        ) from None
+    cache.store(key, program)
+    return program
 
 
 def needs_libm(source: str, target: Target) -> bool:
@@ -102,14 +88,14 @@ def _run_compiler(source: str, flags: list[str]) -> bytes:
             command, input=source.encode(), capture_output=True, timeout=limit, check=False
         )
     except subprocess.TimeoutExpired:
-        raise _AttemptFailed(f"it took more than PYXC_COMPILE_TIMEOUT, {limit:g} s") from None
+        raise CompileError(f"it took more than PYXC_COMPILE_TIMEOUT, {limit:g} s") from None
     except OSError as error:
         interrupts.pass_on(error)
-        raise _AttemptFailed(f"it did not start: {error}") from None
+        raise CompileError(f"it did not start: {error}") from None
     if done.returncode or not done.stdout:
         log = done.stderr.decode(errors="replace")
         was_killed = -done.returncode in (signal.SIGKILL, signal.SIGTERM)
-        raise (_AttemptKilled if was_killed else _AttemptFailed)(
+        raise (CompileKilled if was_killed else CompileError)(
             f"exit status {done.returncode}: {log}"
         )
     return done.stdout
@@ -127,7 +113,7 @@ def compiler_path() -> str:
 
 @functools.cache
 def _source_of(postprocess: Callable[[str], str]) -> str:
-    """A release that mends it must not be served the programs of one before."""
+    """The cache key covers the post-processor's source, so a fix to it takes effect."""
     return inspect.getsource(sys.modules[postprocess.__module__])
 
 
@@ -138,12 +124,11 @@ def identity() -> str:
     return " ".join([*versions, processors.identity()])
 
 
-def _save_reproducer(key: str, source: str, failures: list[tuple[list[str], str]]) -> Path:
-    """One file: the module, under comments that give each command and what it printed."""
-    name, notes = f"{key[:16]}.mlir", []
-    for flags, log in failures:
-        notes += [shlex.join(["iree-compile", name, *flags, "-o", "out.vmfb"])]
-        notes += [f"  {line[:300]}" for line in log.splitlines()[:20]]
+def _save_reproducer(key: str, source: str, flags: list[str], log: str) -> Path:
+    """One file: the module, under comments that give the command and what it printed."""
+    name = f"{key[:16]}.mlir"
+    notes = [shlex.join(["iree-compile", name, *flags, "-o", "out.vmfb"])]
+    notes += [f"  {line[:300]}" for line in log.splitlines()[:20]]
     text = "".join(f"// {note}\n" for note in notes) + source
     try:
         path = config.cache_dir / "failures" / name

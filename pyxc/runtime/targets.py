@@ -15,6 +15,8 @@ class Variant(NamedTuple):
     name: str
     flags: tuple[str, ...]
     features: tuple[str, ...] = ()
+    # The name of its machine description. Without one, it gets plain StableHLO.
+    machine: str | None = None
 
 
 class Target(NamedTuple):
@@ -25,8 +27,6 @@ class Target(NamedTuple):
     variant_for: Callable[[frozenset[str]], Variant]
     # What an export builds, by the name that `targets=` takes. The fastest comes first.
     exports: Mapping[str, tuple[Variant, ...]]
-    # Further flags, tried in order until one set compiles.
-    tunings: tuple[tuple[str, ...], ...] = ((),)
     # The features that each dtype needs, beyond a variant's own.
     needs: Mapping[str, tuple[str, ...]] = {}
     # Edits the module's text once its kernels are in the target's own dialect, or refuses it.
@@ -70,7 +70,7 @@ class Target(NamedTuple):
         return next(iter(self.exports.values()))[0] if self.api else self.local_variant()
 
 
-def _cpu(name: str, *choices: str, features: str = "") -> Variant:
+def _cpu(name: str, machine: str | None, *choices: str, features: str = "") -> Variant:
     flags = (
         "--iree-hal-target-device=local",
         "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -78,8 +78,16 @@ def _cpu(name: str, *choices: str, features: str = "") -> Variant:
         "--iree-llvmcpu-debug-symbols=false",
         # The default limit stops one BERT layer.
         "--iree-llvmcpu-stack-allocation-limit=262144",
+        "--iree-llvmcpu-fail-on-large-vector=false",
     )
-    return Variant(name, flags, tuple(features.split()))
+    return Variant(name, flags, tuple(features.split()), machine)
+
+
+def _host_machine() -> str | None:
+    if processors.architecture() != "x86_64":
+        return "neon" if processors.architecture() == "aarch64" else None
+    needs = {"avx512": ["avx512f"], "avx2": ["avx2", "fma"], "sse4": []}
+    return next(name for name, features in needs.items() if not processors.lacking(features))
 
 
 _X86, _SSE = "triple=x86_64-unknown-linux-gnu", "sse3 ssse3 sse4.1 sse4.2 popcnt"
@@ -89,22 +97,18 @@ _UNSEEN = "cpu-features=-bmi,-bmi2,-lzcnt,-movbe"
 _CPU = Target(
     "cpu",
     api=None,
-    variant_for=lambda _: _cpu("host", "cpu=host"),
+    variant_for=lambda _: _cpu("host", _host_machine(), "cpu=host"),
     exports={
         "cpu-x86_64": (
-            _cpu("avx2", _X86, "cpu=x86-64-v3", _UNSEEN, features=f"{_SSE} avx avx2 fma f16c"),
-            _cpu("baseline", _X86, "cpu=x86-64-v2", features=_SSE),
+            _cpu(
+                "avx2", "avx2", _X86, "cpu=x86-64-v3", _UNSEEN, features=f"{_SSE} avx avx2 fma f16c"
+            ),
+            _cpu("baseline", "sse4", _X86, "cpu=x86-64-v2", features=_SSE),
         ),
-        "cpu-aarch64": (_cpu("baseline", "triple=aarch64-unknown-linux-gnu", "cpu=generic"),),
+        "cpu-aarch64": (
+            _cpu("baseline", "neon", "triple=aarch64-unknown-linux-gnu", "cpu=generic"),
+        ),
     },
-    # No data tiling: its kernels read a strided operand as if it were contiguous.
-    tunings=(
-        (),
-        (
-            "--iree-dispatch-creation-fuse-multi-use=false",
-            "--iree-llvmcpu-fail-on-large-vector=false",
-        ),
-    ),
     postprocess=llvm.forbid_contraction,
 )
 

@@ -5,6 +5,7 @@ import numpy as np
 from pyxc.ir.dtypes import DType
 from pyxc.ir.evaluator import evaluate
 from pyxc.ir.passes.checks import checks_in, report_checks
+from pyxc.support import stats
 
 TOLERANCE = {DType.f16: 1e-2, DType.bf16: 6e-2, DType.f32: 1e-5, DType.f64: 1e-12}
 
@@ -22,7 +23,10 @@ def compiled(graph, inputs, target="cpu"):
     from pyxc.runtime.buffers import Buffer
 
     buffers = [Buffer.copy_of(array) for array in inputs]
-    run = Program(graph, target).bind([buffers[at] for at in sorted(graph.parameters)])
+    retries = stats.counts["compile_retries"]
+    program = Program(graph, target)
+    assert target != "cpu" or stats.counts["compile_retries"] == retries, "it needed a fallback"
+    run = program.bind([buffers[at] for at in sorted(graph.parameters)])
     outputs, error = run([each for at, each in enumerate(buffers) if at not in graph.parameters])
     for position, (buffer, array) in enumerate(zip(buffers, inputs, strict=True)):
         assert buffer.array.tobytes() == array.tobytes(), f"input {position} was overwritten"

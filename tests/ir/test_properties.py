@@ -18,10 +18,11 @@ MIXES = [
     [*graphs.INDEXING, graphs.arithmetic, graphs.multiply, graphs.compare, graphs.bitwise],
     graphs.COMPOUND,
 ]
+BACKENDS = [each for target in targets.PLAIN for each in pipeline.backends_for(target)]
 # These change a graph's inputs or outputs. `compiled` runs both.
 ON_THE_SIGNATURE = {passes.report_checks, targets.pass_complex_as_pairs}
 PASSES = {each for each in vars(passes).values() if callable(each)}
-PASSES |= {each for target in targets.REWRITES for each in pipeline.passes_for(target, True)}
+PASSES |= {each for backend in BACKENDS for each in pipeline.passes_for(backend)}
 PASSES = sorted(PASSES - ON_THE_SIGNATURE, key=lambda each: each.__name__)
 
 
@@ -60,6 +61,15 @@ def test_the_whole_pipeline_keeps_the_result():
 @pytest.mark.parametrize("seed", range(2))
 def test_iree_agrees_with_the_evaluator(seed, symbolic):
     case = graphs.random_case(seed, steps=5, strands=8, symbolic=symbolic)
+    result = compiled(pipeline.optimize(case.graph), case.inputs)
+    assert_agree(result, evaluated(case.graph, case.inputs), case.is_exact)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
+def test_plain_stablehlo_agrees_with_the_evaluator(symbolic, monkeypatch):
+    monkeypatch.setenv("PYXC_CODEGEN", "stablehlo")
+    case = graphs.random_case(0, steps=5, strands=6, symbolic=symbolic)
     result = compiled(pipeline.optimize(case.graph), case.inputs)
     assert_agree(result, evaluated(case.graph, case.inputs), case.is_exact)
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.helpers import assert_matches_cpu, randn
+from tests.helpers import assert_matches_cpu, assert_same, randn
 
 LOWEST = torch.finfo(torch.float32).min
 
@@ -34,3 +34,31 @@ def test_norms_of_masked_values_have_a_finite_mean(mode, request):
         return means
 
     assert_matches_cpu(program, request.getfixturevalue(mode))
+
+
+@pytest.mark.parametrize(
+    ("image", "filters"), [((0, 1, 4, 5, 0), (1, 1, 2, 3, 1)), ((3, 0, 5, 5), (8, 0, 2, 2))]
+)
+def test_a_convolution_of_an_empty_image_needs_no_fallback(image, filters, dev):
+    def program(device):
+        leaves = [
+            randn(*each).to(device).requires_grad_() for each in (image, filters, filters[:1])
+        ]
+        y = getattr(torch, f"conv{len(image) - 2}d")(*leaves, padding=1)
+        return y, *torch.autograd.grad(y.sum(), leaves)
+
+    assert_matches_cpu(program, dev)
+
+
+def test_a_compiled_write_to_a_view_with_gaps_needs_no_fallback(dev):
+    def write(x):
+        y = x * 2
+        y[1:, ::2].add_(y[1:, ::2])
+        y[:, 1::2][2].mul_(3)
+        return y
+
+    def results(function):
+        x = randn(4, 7).requires_grad_()
+        return (y := function(x)), *torch.autograd.grad(y.square().sum(), x)
+
+    assert_same(results(torch.compile(write, backend="pyxc")), results(write))

@@ -43,9 +43,7 @@ def also_compile_for(name: str) -> None:
 
     def optimize_and_compile(recorded: Graph) -> Graph:
         graph = optimize(recorded)
-        compile_with_fallback(
-            functools.partial(pipeline.iree_stablehlo, graph, name), name, variant
-        )
+        compile_with_fallback(functools.partial(pipeline.iree_stablehlo, graph), name, variant)
         return graph
 
     pipeline.optimize = optimize_and_compile
@@ -107,8 +105,12 @@ def log_of(execution: str) -> Path:
 
 def mode() -> str:
     """It names the log."""
-    is_on_gpu = pyxc.config.execution == "compiled" and pyxc.config.target != "cpu"
-    return pyxc.config.target if is_on_gpu else pyxc.config.execution
+    config = pyxc.config
+    if config.execution != "compiled":
+        return config.execution
+    if config.target != "cpu":
+        return config.target
+    return "compiled" if config.codegen == "kernels" else config.codegen
 
 
 def load(execution: str) -> Results:

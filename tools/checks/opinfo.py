@@ -18,6 +18,7 @@ import pyxc
 from pyxc.capture.core import rng
 from pyxc.capture.core.trace import Trace
 from tools.checks import opinfo_exceptions as exceptions
+from tools.checks.strictness import no_compile_fallback
 
 DTYPES = ["float32", "int64", "bool", "float16", "bfloat16", "float64", "complex64"]
 # These run in float32. "promoted" makes an input of every scalar that may become one.
@@ -77,6 +78,7 @@ def check(name: str, sweep: str, most_samples: int | None = None) -> Verdict:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
+            no_compile_fallback(),
             mock.patch("torch.manual_seed", seed_the_cpu),
             _promoting(sweep == "promoted"),
         ):

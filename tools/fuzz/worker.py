@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools.checks.strictness import no_compile_fallback
 from tools.fuzz.doors import CONTROLS, DOORS
 from tools.fuzz.programs import Program, Results
 
@@ -27,7 +28,7 @@ class Failure:
 
 def attempt(program: Program, door: str, control: bool = False) -> Results | Failure:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), no_compile_fallback():
             results = (CONTROLS if control else DOORS)[door](program)
         return {name: each.resolve_conj().resolve_neg().clone() for name, each in results.items()}
     except Exception as error:

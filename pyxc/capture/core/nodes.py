@@ -73,6 +73,7 @@ class Node:
         "__weakref__",
         "buffer",
         "call",
+        "is_shared",
         "operands",
         "scalars",
         "serial",
@@ -96,6 +97,8 @@ class Node:
         self.serial = next_serial()
         # Those that PyTorch sees, once a storage holds the value.
         self.strides: tuple[int, ...] | None = None
+        # Whether it may be held by more than one storage.
+        self.is_shared = False
         # The last storage of an `nn.Parameter` to hold the value.
         self.weight: Callable[[], Any] | None = None
 

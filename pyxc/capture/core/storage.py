@@ -100,7 +100,7 @@ class Storage:
             # No call follows, so no interrupt leaves these half set.
             self.before = (self.node, self.layout)
         if node is not None and layout is not None:
-            node.strides = layout[1]
+            node.is_shared, node.strides = node.strides is not None, layout[1]
         self.node = node
         self.layout = layout
 

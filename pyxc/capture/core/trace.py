@@ -36,12 +36,14 @@ class Trace:
     their `sizes`, which has an entry for each call and then for each leaf.
     """
 
-    __slots__ = ("checks", "key", "leaves", "nodes", "places", "scalars", "sizes")
+    __slots__ = ("checks", "key", "leaves", "nodes", "overwrites", "places", "scalars", "sizes")
 
     def __init__(self, roots: Sequence[Node], checks: Collection[Node] = ()) -> None:
         self.nodes = nodes = sorted(_pending_ancestors([*roots, *checks]), key=_by_serial)
         self.checks = checks
         self.leaves: list[Node] = []
+        # The large leaves that a storage is giving up, each with the node that it gets instead.
+        self.overwrites: dict[Node, Node] = {}
         # A pending node's index, or a leaf's index with its bits inverted.
         self.places = places = dict(zip(nodes, itertools.count()))
         key: list[Hashable] = []

@@ -7,7 +7,7 @@ stay, and so can be parameters.
 import functools
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -45,18 +45,26 @@ _MAX_SPECIALIZATIONS = 64
 _Kind = tuple[bool, tuple[int, ...]]
 
 
+class _Step(NamedTuple):
+    trace: Trace
+    roots: Sequence[Node]
+    donated: Collection[Node]
+
+
 class Work(NamedTuple):
     run: Callable[[], Outcome]
     is_compiled: bool = False
     # Whether it is worth handing to another thread.
     may_overlap: bool = False
+    # Whether it is a program that overwrites some of its inputs.
+    donates: bool = False
 
 
 class GraphCacheEntry:
     def __init__(self, trace: Trace, hyperparameters: Sequence[range], line: str) -> None:
         skeleton = Skeleton(trace)
         self.record = stats.GraphRecord(stats.next_graph_number(), len(skeleton.calls), line)
-        self.key = trace.key
+        self.key, self.codegen = trace.key, config.codegen
         self.size = self._size_alone = _BYTES_PER_ENTRY + _BYTES_PER_NODE * len(trace.nodes)
         self._history = History(skeleton, trace.scalars_known_to_change(hyperparameters))
         self._specializations: defaultdict[_Kind, list[Specialization]] = defaultdict(list)
@@ -70,8 +78,18 @@ class GraphCacheEntry:
         # Why the next program is needed, if that is known already.
         self.reason: str | None = None
 
-    def prepare(self, trace: Trace, roots: Sequence[Node], weights: dict[int, Storage]) -> Work:
-        """The work that computes `roots`. `weights` maps leaves to the storages that hold them."""
+    def prepare(
+        self,
+        trace: Trace,
+        roots: Sequence[Node],
+        weights: dict[int, Storage],
+        donated: Collection[Node] = (),
+    ) -> Work:
+        """The work that computes `roots`, which may overwrite the `donated` leaves.
+
+        `weights` maps leaves to the storages that hold them.
+        """
+        step = _Step(trace, roots, donated)
         execution, record = config.execution, self.record
         threads.use(torch.get_num_threads())
         record.hits += 1
@@ -79,7 +97,7 @@ class GraphCacheEntry:
         outputs = frozenset(map(trace.places.__getitem__, roots))
         is_auto, compiles = execution == "auto", execution != "reference"
         if is_auto and not _may_switch():
-            return self._replayed(trace, roots, "replayed")
+            return self._replayed(step, "replayed")
         # A GPU packs nothing, so binding would only make a second copy there.
         if not (weights and compiles and config.target == "cpu" and self._should_bind(weights)):
             weights = {}
@@ -91,9 +109,9 @@ class GraphCacheEntry:
         if found := self._find(kind, trace, outputs):
             stats.counts["cache_hits"] += bool(found[0].program or found[0].stored)
         elif is_auto:
-            return self._missed(kind, trace, roots, outputs)
+            return self._missed(kind, step, outputs)
         specialization, symbols = found or self._built(kind, trace, outputs)
-        return self._run(specialization, symbols, trace, roots, weights, is_auto)
+        return self._run(specialization, symbols, step, weights, is_auto)
 
     def _find(
         self, kind: _Kind, trace: Trace, outputs: frozenset[int]
@@ -158,17 +176,15 @@ class GraphCacheEntry:
             specialization.save(self._disk_key)
         return specialization, draft.signature.pattern.bind(trace.sizes)
 
-    def _missed(
-        self, kind: _Kind, trace: Trace, roots: Sequence[Node], outputs: frozenset[int]
-    ) -> Work:
+    def _missed(self, kind: _Kind, step: _Step, outputs: frozenset[int]) -> Work:
         assert self._disk_key is not None
         is_new = not self._history.samples
-        sample, reason = self._note(kind, trace)
+        sample, reason = self._note(kind, step.trace)
         if is_new:
             if config.dump_dir:
                 draft = self._history.fixed_draft(sample, outputs, ())
                 stage_files.save(self.record.number, draft.graph)
-            return self._replayed(trace, roots, "replayed")
+            return self._replayed(step, "replayed")
         demands = self._demands[kind]
         demand = next((each for each in demands if outputs <= each.outputs), None)
         if demand is None:
@@ -177,7 +193,7 @@ class GraphCacheEntry:
             demand = Demand(history, self.record, key, outputs, kind[1], reason, was_wanted)
             demands.insert(0, demand)
         demand.note(sample)
-        return self._replayed(trace, roots, demand.state, demand)
+        return self._replayed(step, demand.state, demand)
 
     def _take_over(self) -> None:
         """Adds what the background compiles have made."""
@@ -198,13 +214,13 @@ class GraphCacheEntry:
         self,
         specialization: Specialization,
         symbols: Mapping[str, int],
-        trace: Trace,
-        roots: Sequence[Node],
+        step: _Step,
         weights: Mapping[int, Storage],
         is_auto: bool,
     ) -> Work:
         if is_auto and (reason := specialization.reason_to_replay(symbols)):
-            return self._replayed(trace, roots, reason)
+            return self._replayed(step, reason)
+        (trace, _, donated), donates = step, False
         run, dtypes = None, self._history.skeleton.scalar_dtypes
         binary = specialization.stored and specialization.stored.binary
         is_timed = config.check or (is_auto and specialization.standing.needs_race)
@@ -212,8 +228,15 @@ class GraphCacheEntry:
         speculates = may_overlap and config.target == "cpu"
         try:
             if specialization.stored or (specialization.program and not is_auto):
-                run = specialization.work(
-                    trace, symbols, weights, dtypes, self._learn_from_write, speculates
+                # A timed or checked run is replayed afterwards, from the same inputs.
+                run, donates = specialization.work(
+                    trace,
+                    symbols,
+                    weights,
+                    dtypes,
+                    self._learn_from_write,
+                    speculates,
+                    () if is_timed else donated,
                 )
                 self._bound_runs += bool(weights)
         except CompileError as error:
@@ -224,31 +247,30 @@ class GraphCacheEntry:
             specialization.note_lack_of_memory(symbols)
         if run is None:
             failure = None if is_auto else specialization.compile_failure
-            return self._replayed(trace, roots, specialization.state, None, failure)
+            return self._replayed(step, specialization.state, None, failure)
         self.record.state = specialization.state
         if not specialization.stored:
             return Work(run)
         if config.check:
             run = functools.partial(checking.checked, run, trace, specialization, self.record)
         elif is_timed:
-            run = functools.partial(self._raced, run, specialization, trace, roots)
+            run = functools.partial(self._raced, run, specialization, step)
         if is_auto:
-            run = functools.partial(self._or_replayed, run, specialization, symbols, trace, roots)
-        return Work(run, True, may_overlap)
+            run = functools.partial(self._or_replayed, run, specialization, symbols, step)
+        return Work(run, True, may_overlap, donates)
 
     def _raced(
         self,
         run: Callable[[], Outcome],
         specialization: Specialization,
-        trace: Trace,
-        roots: Sequence[Node],
+        step: _Step,
     ) -> Outcome:
         start = time.perf_counter()
         outcome = run()
         middle = time.perf_counter()
         if outcome.error is None:
             with stats.timing("replaying"):
-                replay(trace, roots, leaves_a_core=False)
+                replay(step.trace, step.roots, leaves_a_core=False)
             specialization.standing.note_race(middle - start, time.perf_counter() - middle)
             if self._disk_key and (
                 specialization.standing.is_retired or not specialization.standing.losses
@@ -261,19 +283,17 @@ class GraphCacheEntry:
         run: Callable[[], Outcome],
         specialization: Specialization,
         symbols: Mapping[str, int],
-        trace: Trace,
-        roots: Sequence[Node],
+        step: _Step,
     ) -> Outcome:
         try:
             return run()
         except MemoryError:
             specialization.note_lack_of_memory(symbols)
-            return Outcome({}, instead=self._replayed(trace, roots, "replayed").run)
+            return Outcome({}, instead=self._replayed(step._replace(donated=()), "replayed").run)
 
     def _replayed(
         self,
-        trace: Trace,
-        roots: Sequence[Node],
+        step: _Step,
         state: str,
         job: background.Job | None = None,
         compile_failure: str | None = None,
@@ -281,7 +301,7 @@ class GraphCacheEntry:
         def run() -> Outcome:
             start = time.perf_counter()
             with stats.timing("replaying"):
-                outcome = replay(trace, roots)
+                outcome = replay(step.trace, step.roots, donated=step.donated)
             stats.counts["replays"] += 1
             background.note_replay(job, time.perf_counter() - start)
             return outcome._replace(compile_failure=compile_failure)
@@ -316,7 +336,7 @@ _entries: dict[Hashable, GraphCacheEntry] = {}
 def entry_for(trace: Trace, hyperparameters: Sequence[range], line: str | None) -> GraphCacheEntry:
     """`line` is where the step ended, if that is not the caller's present line."""
     entry = _entries.pop(trace.key, None)
-    if entry is not None:
+    if entry is not None and entry.codegen == config.codegen:
         _entries[entry.key] = entry
         return entry
     entry = GraphCacheEntry(trace, hyperparameters, line or callers.line())

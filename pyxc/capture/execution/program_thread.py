@@ -4,25 +4,41 @@
 """
 
 import atexit
+import functools
 import queue
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from pyxc.capture.core.storage import lock
+from pyxc.support import interrupts
 
 Result = TypeVar("Result")
 
 
 class Future(Generic[Result]):
+    """A call on the program thread. It starts when asked to, or else when it is waited for."""
+
     _result: Result
 
-    def __init__(self) -> None:
+    def __init__(self, function: Callable[..., Result], *arguments: Any) -> None:
+        self._call: Callable[[], Result] | None = functools.partial(function, *arguments)
         self._error: BaseException | None = None
+        self._is_queued = False
         self._unfinished = threading.Lock()
         self._unfinished.acquire()
 
+    def start(self) -> None:
+        """An interrupted start may queue it twice. It still runs once."""
+        if self._is_queued:
+            return
+        _start_thread()
+        _Thread.busy = self._unfinished
+        _Thread.calls.put(self)
+        self._is_queued = True
+
     def wait(self) -> None:
+        self.start()
         with self._unfinished:
             pass
 
@@ -32,29 +48,47 @@ class Future(Generic[Result]):
             raise self._error
         return self._result
 
-    def _run(self, function: Callable[..., Result], *arguments: Any) -> None:
+    def _run(self) -> "threading.Lock | None":
+        """Returns the lock that its waiters wait for, if this was the first run."""
+        call, self._call = self._call, None
+        if call is None:
+            return None
         try:
-            self._result = function(*arguments)
+            self._result = call()
         except BaseException as error:
             self._error = error
+        return self._unfinished
 
 
 class _Thread:
-    is_started = False
-    calls: "queue.SimpleQueue[tuple[Future[Any], tuple[Any, ...]]]" = queue.SimpleQueue()
+    is_started = is_closed = False
+    calls: "queue.SimpleQueue[Future[Any]]" = queue.SimpleQueue()
     # Held until the latest call has returned.
     busy = threading.Lock()
     # An interrupted start is tried again, and may then have made two threads.
     serving = threading.Lock()
 
 
-def submit(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+def _start_thread() -> None:
     if not _Thread.is_started:
         threading.Thread(target=_serve, name="pyxc-programs", daemon=True).start()
         _Thread.is_started = True
-    future: Future[Result] = Future()
-    _Thread.busy = future._unfinished
-    _Thread.calls.put((future, (function, *arguments)))
+
+
+def is_available() -> bool:
+    """False once the interpreter is shutting down.
+
+    `Thread.is_alive` would tell too, but an interrupt inside it marks the thread as ended for good.
+    """
+    if not (_Thread.is_started or _Thread.is_closed):
+        with interrupts.suppress(RuntimeError):
+            _start_thread()
+    return _Thread.is_started and not _Thread.is_closed
+
+
+def submit(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    future = Future(function, *arguments)
+    future.start()
     return future
 
 
@@ -68,13 +102,13 @@ def _serve() -> None:
     lock.refuse_this_thread()
     with _Thread.serving:
         while True:
-            future, call = _Thread.calls.get()
-            future._run(*call)
-            unfinished = future._unfinished
-            # Their buffers are free by the time that anyone knows of the end.
-            del future, call
-            unfinished.release()
+            # The future is dropped first, so its buffers are free once anyone knows of the end.
+            if unfinished := _Thread.calls.get()._run():
+                unfinished.release()
 
 
-# A thread that is killed inside IREE aborts the process.
-atexit.register(wait_until_idle)
+@atexit.register
+def _close() -> None:
+    """A thread that is killed inside IREE aborts the process."""
+    _Thread.is_closed = True
+    wait_until_idle()

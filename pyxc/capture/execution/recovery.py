@@ -40,7 +40,10 @@ undelivered: dict[FailedCheck, None] = {}
 def raise_own_failure() -> None:
     """Raises a failed check of this thread's, or of one that has ended."""
     for failure in undelivered:
-        if failure.thread is threading.current_thread() or not failure.thread.is_alive():
+        if (
+            failure.thread is threading.current_thread()
+            or failure.thread not in threading.enumerate()
+        ):
             failure.deliver()
 
 

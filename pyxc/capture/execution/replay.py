@@ -10,33 +10,40 @@ from pyxc.capture.core.nodes import Node
 from pyxc.capture.core.tensor_buffers import TensorBuffer, tensor_of
 from pyxc.capture.core.trace import Outcome, Trace
 from pyxc.capture.execution import replay_steps
+from pyxc.capture.execution.replay_writes import Writes
 from pyxc.compiler import background
-from pyxc.lower.aten import strided
 from pyxc.support import interrupts
 
 
-def replay(trace: Trace, outputs: Collection[Node], leaves_a_core: bool = True) -> Outcome:
+def replay(
+    trace: Trace,
+    outputs: Collection[Node],
+    leaves_a_core: bool = True,
+    donated: Collection[Node] = (),
+) -> Outcome:
+    """It may overwrite the `donated` leaves. Unless the outcome is kept, call `roll_back`."""
     with torch_internals.plain_cpu(), _leaving_a_core(leaves_a_core):
-        values: dict[Node, Any] = {leaf: value_of(leaf) for leaf in trace.leaves}
         last_readers = {operand: node for node in trace.nodes for operand in node.operands}
         for output in outputs:
             last_readers.pop(output, None)
-        last_writes = _writes_that_may_overwrite(trace, last_readers)
+        writes = Writes(trace, last_readers, donated)
+        values: dict[Node, Any] = writes.donated_values()
+        values |= {leaf: value_of(leaf) for leaf in trace.leaves if leaf not in values}
         for node in trace.nodes:
             operands = list(map(values.__getitem__, node.operands))
             try:
-                if node in last_writes and torch_internals.is_only_view(operands[0]):
-                    values[node] = _step_of(node)(operands, node.scalars, in_place=True)
-                else:
-                    values[node] = run_node(node, operands, node in trace.checks)
+                value = writes.run(node, operands) if node in writes.nodes else None
+                if value is None:
+                    value = run_node(node, operands, node in trace.checks)
             except Exception as error:
                 if node not in trace.checks or callers.is_interrupt(error):
                     raise
                 return Outcome({}, error.with_traceback(None), node)
+            values[node], value = value, None
             for operand in node.operands:
                 if last_readers.get(operand) is node:
                     values.pop(operand, None)
-        return Outcome({output: TensorBuffer(values[output]) for output in outputs})
+        return Outcome({x: writes.buffers.get(x) or TensorBuffer(values[x]) for x in outputs})
 
 
 def value_of(leaf: Node) -> torch.Tensor:
@@ -69,19 +76,6 @@ def _step_of(node: Node) -> Any:
     if node.call.replay is None:
         node.call.replay = replay_steps.step_for(node.call)
     return node.call.replay
-
-
-def _writes_that_may_overwrite(trace: Trace, last_readers: dict[Node, Node]) -> set[Node]:
-    """Those that are the last to read an earlier write's result, which no kernel has had whole.
-
-    Without this, a loop that fills a tensor row by row would copy it for each row.
-    """
-    writes = {n for n in trace.nodes if type(n.call) is not int and n.call.op is strided.WRITE}
-    private = set(writes)
-    for node in trace.nodes if writes else ():
-        is_access = getattr(node.call, "op", None) in (strided.READ, strided.WRITE)
-        private.difference_update(node.operands[is_access:])
-    return {n for n in writes if n.operands[0] in private and last_readers.get(n.operands[0]) is n}
 
 
 @interrupts.contextmanager

@@ -44,7 +44,7 @@ def step_for(call: Call) -> Step:
         return functools.partial(evaluate, call)
     if op in (aten.view.default, aten._unsafe_view.default):
         return lambda operands, scalars: operands[0].reshape(_types_of(call)[0][0])
-    return _copy(call) if op is aten.copy.default else _by_kernel(call, op)
+    return _copy(call) if op is aten.copy.default else by_kernel(call, op)
 
 
 def _in_turn(body: Graph) -> Step:
@@ -97,7 +97,7 @@ def _evaluator(call: Call, operand_types: tuple[TensorType, ...]) -> Runner:
     return Program(lowered_call(call, operand_types)).bind()
 
 
-def _by_kernel(call: Call, op: schemas.Overload) -> Step:
+def by_kernel(call: Call, op: schemas.Overload) -> Step:
     listed = schemas.arguments(op)
     given = [call.attributes.get(each.name, each.default) for each in listed]
     template: list[Any] = [TORCH_DTYPES[e] if isinstance(e, DType) else e for e in given]
@@ -214,7 +214,7 @@ def _read(call: Call) -> Step:
     return run
 
 
-def _write(call: Call) -> Callable[..., torch.Tensor]:
+def write(call: Call) -> Callable[..., torch.Tensor]:
     strides, laid_out = call.attributes["strides"], _laid_out(call)
     # Where an axis has stride 0, every element along it is the same one.
     once = tuple(slice(None) if stride else slice(1) for stride in strides)
@@ -242,6 +242,6 @@ def _reinterpret(call: Call) -> Step:
 _STORAGE_STEPS: dict[object, Callable[[Call], Step]] = {
     strided.ZEROS: _zeros,
     strided.READ: _read,
-    strided.WRITE: _write,
+    strided.WRITE: write,
     strided.REINTERPRET: _reinterpret,
 }

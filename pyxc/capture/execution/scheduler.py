@@ -5,7 +5,6 @@ so a failed check is undone as if that cut had never been.
 """
 
 import os
-import threading
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
@@ -13,9 +12,17 @@ from pyxc.capture.core import callers, torch_internals
 from pyxc.capture.core.nodes import Node, next_serial
 from pyxc.capture.core.storage import Layout, Storage, lock, pending
 from pyxc.capture.core.trace import Outcome, Trace
-from pyxc.capture.execution import heap, program_thread, recovery, speculation
+from pyxc.capture.execution import (
+    donation,
+    heap,
+    program_thread,
+    recovery,
+    replay_writes,
+    speculation,
+)
 from pyxc.capture.execution.graph_cache import Work, entry_for
 from pyxc.capture.execution.program_thread import Future
+from pyxc.capture.execution.replay_writes import UndoLog
 from pyxc.capture.execution.step_boundaries import step
 from pyxc.compiler import background
 from pyxc.errors import CompileError
@@ -28,7 +35,7 @@ class _Held(NamedTuple):
     storage: Storage
     node: Node
     layout: Layout | None
-    before: object
+    before: tuple[Node | None, Layout | None] | None
 
 
 class _Run(NamedTuple):
@@ -151,6 +158,7 @@ def wait_for_all() -> None:
 def _launch(may_overlap: bool) -> None:
     global _run, _launches
     launch = _launches = _launches + 1
+    replay_writes.roll_back()
     held = [_Held(s, s.node, s.layout, s.before) for s in pending.storages() if s.node]
     roots = [each.node for each in held if each.node.buffer is None]
     checks, line = pending.checks.copy(), step.ended_at
@@ -160,11 +168,23 @@ def _launch(may_overlap: bool) -> None:
         return
     try:
         trace = Trace(roots, checks)
+        changes = [(each.before[0], each.node) for each in held if each.before and each.before[0]]
+        trace.overwrites = donation.overwrites_in(trace, changes) if changes else {}
+        donated = donation.donatable(trace) if trace.overwrites and _can_overlap() else set()
         entry = entry_for(trace, pending.hyperparameters, line)
-        work = entry.prepare(trace, roots, _unchanged_weights(trace))
+        work = entry.prepare(trace, roots, _unchanged_weights(trace), donated)
         heap.note_run(is_replay=not work.is_compiled)
-        overlaps = may_overlap and work.may_overlap and _can_overlap()
-        outcome = program_thread.submit(work.run) if overlaps else work.run()
+        # A program that overwrites its inputs cannot run twice. On the program thread, where no
+        # signal handler runs, its results cannot be lost either.
+        is_deferred = work.donates or (may_overlap and work.may_overlap and _can_overlap())
+        outcome = Future(work.run) if is_deferred else work.run()
+        run = _Run(next_serial(), held, checks, outcome, entry.record.number)
+        has_failed = isinstance(outcome, Outcome) and outcome.error is not None
+        # Otherwise a signal handler or a finalizer has flushed meanwhile, and done this work.
+        if launch == _launches:
+            _run, UndoLog.entries = run, UndoLog.entries if has_failed else []
+            if isinstance(outcome, Future):
+                outcome.start()
     except Exception as error:
         if callers.is_interrupt(error):
             raise
@@ -172,14 +192,14 @@ def _launch(may_overlap: bool) -> None:
             # What cannot be run must not block later work.
             recovery.undo_everything()
             raise
-    # Otherwise a signal handler or a finalizer has cut meanwhile, and done this work.
-    if launch == _launches:
-        _run = _Run(next_serial(), held, checks, outcome, entry.record.number)
+    finally:
+        if UndoLog.entries:
+            interrupts.finish(replay_writes.roll_back)
 
 
 def _can_overlap() -> bool:
-    """No thread starts once the main one has ended, and a profiler sees only its own."""
-    has_threads = background.is_available() and threading.main_thread().is_alive()
+    """A profiler sees only its own thread."""
+    has_threads = background.is_available() and program_thread.is_available()
     return has_threads and not torch_internals.is_profiling()
 
 

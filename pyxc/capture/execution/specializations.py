@@ -3,9 +3,10 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from pyxc.capture.core import callers
+from pyxc.capture.core.nodes import Node
 from pyxc.capture.core.storage import Storage
 from pyxc.capture.core.trace import Outcome, Trace
 from pyxc.capture.execution import bindings, speculation
@@ -25,6 +26,7 @@ from pyxc.support import stats
 
 # Other processes may have given some back by then.
 _SECONDS_TO_RETRY_MEMORY = 300
+_BYTES_COPIED_WHILE_RECORDING_AN_OP = 128 << 10
 
 
 class Specialization:
@@ -112,8 +114,12 @@ class Specialization:
         dtypes: Sequence[DType],
         on_write: Callable[[], None],
         speculates: bool,
-    ) -> Callable[[], Outcome]:
-        """Loads and binds the program now. What it returns may run in another thread."""
+        donatable: Collection[Node],
+    ) -> tuple[Callable[[], Outcome], bool]:
+        """Loads and binds the program now. Returns its run, and whether that overwrites a leaf.
+
+        The run may go to another thread.
+        """
         if self.program is None:
             assert self.stored is not None
             self.program = Program(self.stored.binary)
@@ -125,20 +131,24 @@ class Specialization:
         else:
             run = self._run_without_weights
         bound = self._parameters
-        inputs = [x.buffer for at, x in enumerate(trace.leaves) if at not in bound and x.buffer]
+        passed = [x for at, x in enumerate(trace.leaves) if at not in bound]
+        inputs = [x.buffer for x in passed if x.buffer]
         inputs += [Buffer.scalar(scalars[at], dtypes[at].numpy) for at in signature.scalar_inputs]
         inputs += [Buffer((symbols[name],), DType.i8.numpy) for name in signature.passed_symbols]
-
+        donated = {at for at in self.program.donations.values() if passed[at] in donatable}
+        # A speculative run cannot overwrite its inputs, and so has to copy them.
+        copied = sum(inputs[at].block.bytes.size for at in donated)
+        speculates &= copied <= _BYTES_COPIED_WHILE_RECORDING_AN_OP * len(trace.nodes)
         started = self._predictor.started(run, inputs) if speculates else None
 
         def work() -> Outcome:
             start = time.perf_counter()
-            buffers, error = speculation.counted(started) if started else run(inputs)
+            buffers, error = speculation.counted(started) if started else run(inputs, (), donated)
             self.standing.note_run(time.perf_counter() - start)
             results = dict(zip(map(trace.nodes.__getitem__, self._outputs), buffers, strict=True))
             return Outcome(results, error, compile_failure=self.compile_failure)
 
-        return work
+        return work, bool(donated) and not started
 
     @functools.cached_property
     def _predictor(self) -> speculation.Predictor:

@@ -10,6 +10,8 @@ from pyxc.capture.core.trace import Trace
 from pyxc.capture.graphs import explaining, generalization
 from pyxc.capture.graphs.size_patterns import SizePattern
 from pyxc.capture.graphs.skeletons import Skeleton
+from pyxc.ir import prims
+from pyxc.ir.builder import building
 from pyxc.ir.dims import symbol
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Graph, Value
@@ -60,6 +62,10 @@ class Sample:
         self.sizes = trace.sizes
         self.scalars = trace.scalars.copy()
         self.fixed = {at: each for at, each in enumerate(trace.scalars) if at not in inputs}
+        # For the place of an output, the leaf that it replaces in a storage.
+        self.overwrites = {
+            trace.places[new]: ~trace.places[old] for old, new in trace.overwrites.items()
+        }
 
 
 class History:
@@ -142,6 +148,11 @@ class History:
         graph = self.skeleton.graph(
             pattern.sizes, sample.scalars, sorted(outputs), inputs, parameters
         )
+        with building(graph):
+            for position, place in enumerate(sorted(outputs)):
+                new, leaf = graph.outputs[position], sample.overwrites.get(place)
+                if leaf is not None and leaves[leaf] == new.type:
+                    graph.outputs[position] = prims.donate(new, graph.inputs[leaf])
         given = {size for each in leaves for size in each.shape}
         passed = [name for name in pattern.sources if symbol(name) not in given]
         graph.inputs += [Value(TensorType(DType.i8, (symbol(name),))) for name in passed]

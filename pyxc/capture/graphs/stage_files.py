@@ -7,6 +7,7 @@ from pyxc.ir.graph import Graph
 from pyxc.ir.text import to_text
 from pyxc.lower import pipeline
 from pyxc.runtime import cache
+from pyxc.runtime.targets import TARGETS
 from pyxc.settings import config
 from pyxc.support import interrupts
 
@@ -28,7 +29,9 @@ def save(number: int, recorded: Graph, env: shape_env.ShapeEnv | None = None) ->
             optimized = pipeline.optimize(recorded)
             write("optimized.pxir", to_text(optimized))
             write("stablehlo.mlir", pipeline.portable_stablehlo(optimized))
-            write("iree.mlir", pipeline.iree_stablehlo(optimized, config.target))
+            machine = TARGETS[config.target].local_variant().machine
+            backend = pipeline.backends_for(config.target, machine)[0]
+            write("iree.mlir", pipeline.iree_stablehlo(optimized, backend))
     except OSError as error:
         interrupts.pass_on(error)
         cache.warn_once(f"pyxc cannot save graphs in {config.dump_dir}: {error.strerror}")

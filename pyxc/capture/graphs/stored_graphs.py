@@ -30,7 +30,7 @@ class Stored(NamedTuple):
 
 def key_of(skeleton: Skeleton) -> str:
     dtype = str(torch.get_default_dtype())
-    return cache.key_of(skeleton.digest, dtype, _toolchain(config.target))
+    return cache.key_of(skeleton.digest, dtype, config.codegen, _toolchain(config.target))
 
 
 def load(key: str) -> list[Stored] | None:

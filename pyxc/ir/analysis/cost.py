@@ -4,7 +4,7 @@ from pyxc.ir import prims
 from pyxc.ir.dims import Dim, product
 from pyxc.ir.graph import Graph, Node
 
-_FREE = (prims.reshape, prims.broadcast, prims.transpose, prims.constant, prims.call)
+_FREE = (prims.reshape, prims.broadcast, prims.transpose, prims.constant, prims.call, prims.donate)
 # A multiply-add in a matmul takes about this part of the time that an elementwise op does.
 _MULTIPLY_ADDS_IN_AN_OP = 4
 
@@ -38,5 +38,7 @@ def _cost(node: Node) -> Dim:
         return node.operands[1].size * product(node.result.shape[1:]) // _MULTIPLY_ADDS_IN_AN_OP
     if node.op is prims.attention:
         return node.operands[0].size * node.operands[1].shape[-2]
+    if node.op in prims.WRITES:
+        return node.operands[1 + (node.op is prims.scatter)].size
     is_reduction = isinstance(node.op, prims.Reduction) or node.op is prims.reduce
     return sum(each.size for each in (node.operands if is_reduction else node.results))

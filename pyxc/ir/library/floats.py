@@ -7,12 +7,12 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 
-_INTEGER_OF_WIDTH = {16: DType.i16, 32: DType.i32, 64: DType.i64}
+INTEGER_OF_WIDTH = {16: DType.i16, 32: DType.i32, 64: DType.i64}
 
 
 def bits_of(x: Value) -> Value:
     """A float's bits, as a signed integer."""
-    return prims.bitcast(x, dtype=_INTEGER_OF_WIDTH[x.dtype.bits])
+    return prims.bitcast(x, dtype=INTEGER_OF_WIDTH[x.dtype.bits])
 
 
 def sign_bit(x: Value) -> Value:

@@ -70,3 +70,14 @@ def substitute(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:
             nodes.append(Node(node.op, operands, node.attributes, node.result_types, node.location))
             copies.update(zip(node.results, nodes[-1].results, strict=True))
     return Graph(graph.inputs, nodes, list(map(current, graph.outputs)), graph.parameters)
+
+
+def ancestors_of(nodes: Sequence[Node]) -> set[Node]:
+    """These nodes, and all that they depend on."""
+    found, stack = set(nodes), list(nodes)
+    while stack:
+        for operand in stack.pop().operands:
+            if operand.node and operand.node not in found:
+                found.add(operand.node)
+                stack.append(operand.node)
+    return found

@@ -5,9 +5,6 @@ from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.passes.dead_code import eliminate_dead_code
 from pyxc.ir.passes.editing import copy_of, substitute
-from pyxc.ir.primitive import Primitive
-
-_MOVES = frozenset({prims.reshape, prims.transpose, prims.slice_, prims.reverse})
 
 
 def hoist_parameter_work(graph: Graph) -> Graph:
@@ -49,7 +46,7 @@ def _worth_keeping(fixed: list[Node], sources: Dependence) -> set[Node]:
     cheap: set[Value] = set()
     worthy = set()
     for node in fixed:
-        is_light = node.op in _MOVES or (isinstance(node.op, Primitive) and node.op.is_elementwise)
+        is_light = node.op.is_layout or node.op.is_elementwise
         only_repeats = node.op is prims.broadcast or (is_light and cheap.issuperset(node.operands))
         if only_repeats or _source(node, sources) is Source.CONSTANTS:
             cheap.update(node.results)

@@ -11,7 +11,7 @@ from pyxc.ir.library.complexes import join, parts, real
 from pyxc.ir.passes.dead_code import eliminate_dead_code
 from pyxc.ir.passes.editing import splice
 from pyxc.ir.primitive import Primitive
-from pyxc.ir.rewrite import Replacement, rewrite
+from pyxc.ir.rewrite import Replacement, rewrite, unchanged
 from pyxc.ir.types import TensorType
 
 _BILINEAR = (prims.mul, prims.matmul, prims.convolution, prims.filter_gradient)
@@ -21,7 +21,7 @@ def split_complex(graph: Graph) -> Graph:
     """Computes on real and imaginary parts, so that only inputs and outputs stay complex."""
     if not has_complex(graph):
         return graph
-    return eliminate_dead_code(rewrite(graph, _on_parts, in_regions=lambda region: region))
+    return eliminate_dead_code(rewrite(graph, _on_parts, in_regions=unchanged))
 
 
 def has_complex(graph: Graph) -> bool:

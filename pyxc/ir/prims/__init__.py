@@ -1,5 +1,6 @@
 """Every primitive, by name. A trailing underscore avoids a Python keyword or builtin."""
 
+from pyxc.ir.prims.aliasing import after, copy, donate
 from pyxc.ir.prims.control import barrier, call, check, if_, while_
 from pyxc.ir.prims.elementwise import (
     COMMUTATIVE,
@@ -34,7 +35,7 @@ from pyxc.ir.prims.elementwise import (
     xor,
 )
 from pyxc.ir.prims.functions import atan2, bitcast, expm1, log1p, rem, round_, sin
-from pyxc.ir.prims.indexing import gather, read_box, scatter, write_box
+from pyxc.ir.prims.indexing import WRITES, gather, read_box, scatter, write_box
 from pyxc.ir.prims.kernels import kernel, view
 from pyxc.ir.prims.layout import broadcast, concatenate, pad, reshape, reverse, slice_, transpose
 from pyxc.ir.prims.matmuls import attention, matmul, panel_matmul

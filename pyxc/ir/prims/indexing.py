@@ -104,3 +104,7 @@ def write_box(x: TensorType, update: TensorType, *starts: TensorType) -> TensorT
     require_one_dtype(x, update)
     _require_box(x, starts, update.shape)
     return x
+
+
+# Their result is their first operand with some elements changed, so they can work in place.
+WRITES = frozenset({scatter, write_box})

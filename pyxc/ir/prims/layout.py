@@ -16,14 +16,14 @@ from pyxc.ir.types import Axes, Shape, TensorType
 Sizes = tuple[int, ...]
 
 
-@primitive(lambda x, shape: x.reshape(shape))
+@primitive(lambda x, shape: x.reshape(shape), is_layout=True)
 def reshape(x: TensorType, *, shape: Shape) -> TensorType:
     """The same elements, in row-major order, in another shape."""
     require(product(shape) == x.size, f"{list(shape)} must hold {x.size} elements")
     return x.with_shape(shape)
 
 
-@primitive(lambda x, order: x.transpose(order))
+@primitive(lambda x, order: x.transpose(order), is_layout=True)
 def transpose(x: TensorType, *, order: Axes) -> TensorType:
     """Axis `i` of the result is axis `order[i]` of the operand."""
     require(sorted(order) == list(range(x.rank)), f"{list(order)} must permute the axes")
@@ -35,7 +35,7 @@ def _broadcast(x: Array, shape: Sizes, axes: Axes) -> Array:
     return np.broadcast_to(x.reshape(kept), shape)
 
 
-@primitive(_broadcast)
+@primitive(_broadcast, is_layout=True)
 def broadcast(x: TensorType, *, shape: Shape, axes: Axes) -> TensorType:
     """Repeats along new axes. The operand's axes become `axes`, in order and at their size."""
     require_axes(axes, len(shape))
@@ -50,7 +50,7 @@ def _region(start: Sizes, shape: Sizes, step: Sizes) -> tuple[slice, ...]:
     return tuple(slice(first, first + count * by, by) for first, count, by in bounds)
 
 
-@primitive(lambda x, start, shape, step: x[_region(start, shape, step)])
+@primitive(lambda x, start, shape, step: x[_region(start, shape, step)], is_layout=True)
 def slice_(x: TensorType, *, start: Shape, shape: Shape, step: Sizes) -> TensorType:
     """`shape` elements along each axis, `step` apart, from `start` on."""
     require_one_per_axis(x.rank, start=start, shape=shape, step=step)
@@ -95,7 +95,7 @@ def concatenate(first: TensorType, *rest: TensorType, axis: int) -> TensorType:
     return first.with_shape((*before, total, *after))
 
 
-@primitive(lambda x, axes: np.flip(x, axes))
+@primitive(lambda x, axes: np.flip(x, axes), is_layout=True)
 def reverse(x: TensorType, *, axes: Axes) -> TensorType:
     """The elements in the opposite order along `axes`."""
     require_axes(axes, x.rank)

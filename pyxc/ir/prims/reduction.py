@@ -88,9 +88,7 @@ def reduce(*operands: TensorType, axes: Axes, body: Graph) -> list[TensorType]:
     require(scalars == tuple(x.with_shape(()) for x in tensors), "each tensor needs an identity")
     fits = body.input_types == scalars * 2 and body.output_types == scalars
     require(fits, f"the body must combine two of {list(scalars)} into one")
-    scalar_only = all(
-        getattr(node.op, "is_elementwise", False) or not node.operands for node in body.nodes
-    )
+    scalar_only = all(node.op.is_elementwise or not node.operands for node in body.nodes)
     require(scalar_only, "the body must hold only elementwise ops and constants")
     ranks = (result.rank for node in body.nodes for result in node.results)
     require(not any(ranks), "the body must hold only scalars")

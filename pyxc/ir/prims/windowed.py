@@ -60,7 +60,10 @@ def _image_windows(
     return view.reshape(*view.shape[: x.ndim], math.prod(window))
 
 
-@primitive(lambda x, window, **steps: np.moveaxis(_slide(x, 1, window, **steps), x.ndim - 1, -1))
+@primitive(
+    lambda x, window, **steps: np.moveaxis(_slide(x, 1, window, **steps), x.ndim - 1, -1),
+    is_layout=True,
+)
 def patches(x: TensorType, *, window: Sizes, stride: Sizes, dilation: Sizes) -> TensorType:
     """Every window of `[batch, *space, channels]`, as `[batch, *positions, *window, channels]`."""
     require(x.rank >= 3, "the operand must be [batch, *space, channels]")

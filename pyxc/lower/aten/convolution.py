@@ -58,6 +58,9 @@ def convolution(
     output_padding: Sizes,
     groups: int,
 ) -> Value:
+    if out.type.is_empty:
+        # PyTorch then checks no window, and gives an image of no channels none either.
+        return ops.full(out.type, 0)
     x, filters = widen(x), widen(filters)
     settings = _settings(x.rank, stride, padding, dilation, groups)
     if is_transposed:
@@ -82,6 +85,8 @@ def convolution_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> list[Value]:
+    if x.type.is_empty:
+        return [ops.full(each, 0) for each in out.types]
     grad, x, filters = widen(grad), widen(x), widen(filters)
     settings = _settings(x.rank, stride, padding, dilation, groups)
     if is_transposed:

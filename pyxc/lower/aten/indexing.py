@@ -7,14 +7,18 @@ import torch
 
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import Dim
+from pyxc.ir.dims import Dim, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
+from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten.axes import at_least_1d
 from pyxc.lower.aten.promotion import TORCH_DTYPES, Operand, cast, math_dtype
 from pyxc.lower.aten.registry import Out, aten, lowering
+
+# An axis that is this many times longer than its indices is written without a transpose.
+_SPARSE_WRITE = 4
 
 
 def check_all(holds: Value, error: str, message: str) -> None:
@@ -141,6 +145,21 @@ def put_rows(table: Value, rows: Value, updates: Value, accumulate: bool) -> Val
     return cast(prims.scatter(table, rows, updates, accumulate=accumulate), dtype)
 
 
+def put_along(x: Value, axis: int, rows: Value, updates: Value, accumulate: bool) -> Value:
+    """`put_rows` along any axis. The first axis of `updates` is that of `rows`."""
+    outer, length = product(x.shape[:axis]), x.shape[axis]
+    if outer == 1 or _SPARSE_WRITE * estimate(rows.size) > estimate(length):
+        return ops.move_axis(
+            put_rows(ops.move_axis(x, axis, 0), rows, updates, accumulate), 0, axis
+        )
+    # A write of a few rows, such as the KV-cache append, must not transpose the whole tensor.
+    starts = prims.iota(size=outer, dtype=DType.i64) * cast(length, DType.i64)
+    rows = ops.flatten(ops.unsqueeze(rows, 1) + starts)
+    table = ops.flatten(x, 0, axis + 1)
+    updates = ops.reshape(updates, (rows.size, *table.shape[1:]))
+    return ops.reshape(put_rows(table, rows, updates, accumulate), x.shape)
+
+
 class _AdvancedIndex:
     """`x[indices]` as a choice of rows from a table whose rows are the axes not indexed."""
 
@@ -148,7 +167,8 @@ class _AdvancedIndex:
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
         if not given or any(each.dtype in (DType.i1, DType.u8) for each in given.values()):
             raise Unsupported("a mask as an index selects a number of elements known only later")
-        axes = list(given)
+        axes = self.axes = list(given)
+        self.are_adjacent = axes[-1] - axes[0] == len(axes) - 1
         self.order = (*axes, *ops.other_axes(x.rank, axes))
         self.moved = ops.transpose(x, self.order)
         self.table = ops.flatten(self.moved, 0, len(axes))
@@ -158,7 +178,7 @@ class _AdvancedIndex:
             from_front = ops.where(index < 0, index + size, index)
             self.rows = self.rows * size + checked(from_front, x.shape[axis], "index")
         # The indices' axes take the place of the indexed ones if those are adjacent, else lead.
-        before = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+        before = axes[0] if self.are_adjacent else 0
         count, rank = self.rows.rank, self.rows.rank + self.table.rank - 1
         self.result_order = (*range(count, count + before), *range(count))
         self.result_order += ops.other_axes(rank, self.result_order)
@@ -189,7 +209,9 @@ def index_put(
     seen = [gathered.shape[axis] for axis in at.result_order]
     updates = ops.broadcast_to(cast(values, x.dtype), seen)
     updates = ops.transpose(updates, ops.inverse_order(at.result_order))
-    table = put_rows(
-        at.table, ops.flatten(at.rows), ops.flatten(updates, 0, at.rows.rank), accumulate
-    )
+    rows, updates = ops.flatten(at.rows), ops.flatten(updates, 0, at.rows.rank)
+    if at.are_adjacent:
+        merged = ops.flatten(x, at.axes[0], at.axes[-1] + 1)
+        return ops.reshape(put_along(merged, at.axes[0], rows, updates, accumulate), x.shape)
+    table = put_rows(at.table, rows, updates, accumulate)
     return ops.transpose(ops.reshape(table, at.moved.shape), ops.inverse_order(at.order))

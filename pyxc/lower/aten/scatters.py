@@ -5,7 +5,7 @@ from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Value
 from pyxc.lower.aten.axes import at_least_1d
-from pyxc.lower.aten.indexing import check_all, checked, fitted, flat_updates, put_rows
+from pyxc.lower.aten.indexing import check_all, checked, fitted, flat_updates, put_along, put_rows
 from pyxc.lower.aten.promotion import Operand, Scalar, cast, widen
 from pyxc.lower.aten.reductions import as_number, finish
 from pyxc.lower.aten.registry import Out, aten, lowering
@@ -28,23 +28,28 @@ def _from_rows(out: Out, table: Value, dim: int) -> Value:
     return cast(ops.reshape(ops.move_axis(table, 0, dim), out.shape), out.dtype)
 
 
+def _put(out: Out, x: Value, dim: int, rows: Value, updates: Value, accumulate: bool) -> Value:
+    x = at_least_1d(x)
+    return cast(
+        ops.reshape(put_along(x, dim % x.rank, rows, updates, accumulate), out.shape), out.dtype
+    )
+
+
 @lowering(aten.index_add.default)
 def index_add(out: Out, x: Value, dim: int, index: Value, source: Value, alpha: Scalar) -> Value:
-    table = _rows_of(widen(x), dim)
     # The CPU kernel hands these calls to `scatter_add`, which raises another type.
     as_scatter = x.rank > 1 and dim % x.rank in (0, x.rank - 1) and index.dtype is DType.i64
     error = "RuntimeError" if as_scatter and alpha == 1 else "IndexError"
-    rows = checked(ops.flatten(index), table.shape[0], "index_add", error)
+    rows = checked(ops.flatten(index), at_least_1d(x).shape[dim], "index_add", error)
     scale = widen(cast(alpha, x.dtype))
     updates = source & scale if x.dtype is DType.i1 else widen(source) * scale
-    return _from_rows(out, put_rows(table, rows, _rows_of(updates, dim), accumulate=True), dim)
+    return _put(out, widen(x), dim, rows, _rows_of(updates, dim), accumulate=True)
 
 
 @lowering(aten.index_copy.default)
 def index_copy(out: Out, x: Value, dim: int, index: Value, source: Value) -> Value:
-    table = _rows_of(x, dim)
-    rows = checked(ops.flatten(index), table.shape[0], "index_copy")
-    return _from_rows(out, put_rows(table, rows, _rows_of(source, dim), accumulate=False), dim)
+    rows = checked(ops.flatten(index), at_least_1d(x).shape[dim], "index_copy")
+    return _put(out, x, dim, rows, _rows_of(source, dim), accumulate=False)
 
 
 def _from_either_end(index: Value, size: Dim, op: str) -> Value:
@@ -59,7 +64,7 @@ def index_fill(out: Out, x: Value, dim: int, index: Value, value: Operand) -> Va
     table = _rows_of(x, dim)
     rows = _from_either_end(ops.flatten(index), table.shape[0], "index_fill")
     updates = ops.broadcast_to(fitted(value, x.dtype), (rows.size, *table.shape[1:]))
-    return _from_rows(out, put_rows(table, rows, updates, accumulate=False), dim)
+    return _put(out, x, dim, rows, updates, accumulate=False)
 
 
 @lowering(aten.take.default)

@@ -1,4 +1,4 @@
-"""A kernel while it is planned: the formulas that it stores, and which others may join them."""
+"""A kernel while it is planned: the expressions that it stores, and which others may join them."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,14 +8,14 @@ from pyxc.ir.builder import emit, trace
 from pyxc.ir.dims import Dim, divides
 from pyxc.ir.graph import Node, Value
 from pyxc.ir.shape_env import estimate
-from pyxc.lower.fusion import formulas
+from pyxc.lower.fusion import expressions
 from pyxc.lower.fusion.access import Access, inner_stride
 from pyxc.lower.fusion.support import REDUCTIONS
+from pyxc.lower.machines import Machine
 
-# A kernel with more than 32 buffers compiles, but does not load.
-_MAX_BUFFERS = 28
+# Bufferization may pass a kernel more buffers, to order it after other kernels.
+_SPARE_BUFFERS = 4
 _MAX_NODES = 800
-_NARROWEST_VECTOR = 8
 # A reduction keeps its row on one core, so few long rows would leave the others idle.
 _LONGEST_LONE_ROW = 1 << 14
 _ENOUGH_ROWS = 16
@@ -28,9 +28,10 @@ _LARGEST_REDUCED_PANELS = 1 << 16
 class Group:
     """Loops over `size` elements. `columns` is None until a member needs rows of some length.
 
-    `members` maps each stored value to its formula, or to a reduction or a product of formulas.
+    `members` maps each materialized value to its expression, which may be a reduction or a matmul.
     """
 
+    machine: Machine
     size: Dim
     columns: Dim | None = None
     across_rows: bool = False
@@ -42,34 +43,37 @@ class Group:
     _accesses: set[Access] = field(default_factory=set)
 
     @staticmethod
-    def around(stored: Value, member: Value) -> "Group":
+    def around(machine: Machine, stored: Value, member: Value) -> "Group":
         size, columns = _loops_for(member)
-        group = Group(size, columns)
+        group = Group(machine, size, columns)
         if product := member.made_by(prims.panel_matmul):
-            depth = product.operands[0].shape[-1]
+            k = product.operands[0].shape[-1]
             group.may_reduce = (
                 isinstance(columns, int)
                 and columns <= _WIDEST_REDUCED_PRODUCT
-                and columns * estimate(depth) <= _LARGEST_REDUCED_PANELS
+                and columns * estimate(k) <= _LARGEST_REDUCED_PANELS
             )
         elif columns is not None:
-            group.across_rows = _reads_across_rows(member, size // columns, columns)
+            group.across_rows = _reads_across_rows(machine, member, size // columns, columns)
         group.add(stored, member)
         return group
 
     def add(self, stored: Value, member: Value) -> None:
         self.members[stored] = member
         self.columns = self.columns or _loops_for(member)[1]
-        self._nodes.update(dict.fromkeys(formulas.nodes_of(member)))
-        self._buffers.update([stored, *(view.operands[0] for view in formulas.reads_of(member))])
+        self._nodes.update(dict.fromkeys(expressions.nodes_of(member)))
+        self._buffers.update([stored, *(view.operands[0] for view in expressions.reads_of(member))])
         if not member.made_by(prims.panel_matmul):
             self._accesses |= self._accesses_of(member)
 
     def accepts(self, member: Value) -> bool:
         size, wanted = _loops_for(member)
-        columns, reads = self.columns or wanted, formulas.reads_of(member)
+        columns, reads = self.columns or wanted, expressions.reads_of(member)
         buffers = self._buffers.union(view.operands[0] for view in reads)
-        if len(buffers) >= _MAX_BUFFERS or len(self._nodes) >= _MAX_NODES:
+        if (
+            len(buffers) + _SPARE_BUFFERS >= self.machine.max_buffers
+            or len(self._nodes) >= _MAX_NODES
+        ):
             return False
         if size != self.size:
             fits = wanted is None and columns is not None and size * columns == self.size
@@ -83,7 +87,7 @@ class Group:
         return columns is None or all(self._suits_rows(each, columns) for each in accesses)
 
     def _accesses_of(self, member: Value) -> set[Access]:
-        views = formulas.views_of(member)
+        views = expressions.views_of(member)
         return {Access.of(view) for view in views if view.result.size == self.size}
 
     def _can_reduce(self, member: Value, columns: Dim) -> bool:
@@ -92,7 +96,7 @@ class Group:
             return False
         is_shared = estimate(self.size // columns) >= _ENOUGH_ROWS
         is_short = estimate(columns) <= _LONGEST_LONE_ROW
-        return estimate(columns) >= _NARROWEST_VECTOR and (is_shared or is_short)
+        return estimate(columns) >= self.machine.gather_lanes and (is_shared or is_short)
 
     def _is_at_hand(self, view: Node) -> bool:
         """Whether a view of a member reads only what the loops have just computed."""
@@ -112,14 +116,16 @@ class Group:
             return False
         # One short run would narrow the vectors of every member.
         runs = access.split(shape)[1]
-        return self.across_rows or len(runs) < 2 or divides(_NARROWEST_VECTOR, runs[-1].size)
+        return (
+            self.across_rows or len(runs) < 2 or divides(self.machine.gather_lanes, runs[-1].size)
+        )
 
     def emit(self, results: list[Value], real: dict[Value, Value]) -> list[Value]:
         """Adds the kernel to the graph under construction. `real` holds what it reads."""
         sources = dict.fromkeys(
             view.operands[0]
             for member in self.members.values()
-            for view in formulas.reads_of(member)
+            for view in expressions.reads_of(member)
             if view.operands[0] not in self.members
         )
         operands = [real[each] for each in sources]
@@ -127,7 +133,7 @@ class Group:
         def body(*inputs: Value) -> list[Value]:
             copies = dict(zip(sources, inputs, strict=True))
             for stored, member in self.members.items():
-                for node in formulas.nodes_of(member):
+                for node in expressions.nodes_of(member):
                     self._copy(node, copies)
                 copies[stored] = copies[member]
             return [copies[each] for each in results]
@@ -163,10 +169,10 @@ def _loops_for(member: Value) -> tuple[Dim, Dim | None]:
     return member.size, node["columns"] if node.op is prims.panel_matmul else None
 
 
-def _reads_across_rows(reduction: Value, rows: Dim, columns: Dim) -> bool:
-    access = formulas.largest_read(reduction) or Access.whole(rows * columns)
+def _reads_across_rows(machine: Machine, reduction: Value, rows: Dim, columns: Dim) -> bool:
+    access = expressions.largest_read(reduction) or Access.whole(rows * columns)
     down, along = access.split([rows, columns])
-    is_short = not along or estimate(along[-1].size) < _NARROWEST_VECTOR
+    is_short = not along or estimate(along[-1].size) < machine.gather_lanes
     return rows != 1 and (inner_stride(down) == 1 or is_short)
 
 

@@ -7,12 +7,11 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node, Value
 from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import TensorType
-from pyxc.lower import machines
-from pyxc.lower.fusion import formulas, selections
+from pyxc.lower.fusion import expressions, selections
 from pyxc.lower.fusion.access import Access, inner_stride
-from pyxc.lower.fusion.storing import Store
+from pyxc.lower.fusion.materializer import Materializer
+from pyxc.lower.machines import Machine
 
-_NARROW_PANEL = 16
 # A longer running total drifts in f32, and its operands leave the cache before their next use.
 LONGEST_CONTRACTION = 8192
 # Below these, a copy into panels costs more than it saves.
@@ -21,92 +20,103 @@ _FEW_ROWS_TO_TRANSPOSE = 3
 _FEW_ROWS_TO_COPY = 12
 # Longer steps than this leave most of each cache line's set unused.
 _LONGEST_STEP = 128
-_STRIP_HEIGHTS = (12, 8)
 
 
-def multiplied(store: Store, node: Node, x: Value, y: Value) -> Value:
-    """The formula of a `matmul`, given those of its operands."""
+def multiplied(memory: Materializer, node: Node, x: Value, y: Value) -> Value:
+    """The expression of a `matmul`, given those of its operands."""
     *outer, rows, columns = node.result.shape
     batch = product(outer)
-    depth = node.operands[0].size // (batch * rows)
-    x = _matrices(store, x, [batch, rows, depth], node.attributes.get("transpose_x", False))
-    y = _matrices(store, y, [batch, depth, columns], node.attributes.get("transpose_y", False))
-    if x.dtype is not DType.f32 or _suits_sums(y, batch, rows, depth, columns):
-        shape = [batch, rows, depth, columns]
-        x = store.split(store.computed(x, shape[:3]), shape[:3])
-        terms = formulas.broadcast(x, shape, [0, 1, 2]) * formulas.broadcast(y, shape, [0, 2, 3])
-        if x.dtype is DType.f32 and may_drift(depth):
+    k = node.operands[0].shape[-2 if node.attributes.get("transpose_x") else -1]
+    x = _matrices(memory, x, [batch, rows, k], node.attributes.get("transpose_x", False))
+    y = _matrices(memory, y, [batch, k, columns], node.attributes.get("transpose_y", False))
+    if x.dtype not in (DType.f32, DType.f64) or _suits_sums(y, batch, rows, k, columns):
+        shape = [batch, rows, k, columns]
+        x = memory.split(memory.computed(x, shape[:3]), shape[:3])
+        terms = expressions.broadcast(x, shape, [0, 1, 2]) * expressions.broadcast(
+            y, shape, [0, 2, 3]
+        )
+        if x.dtype is DType.f32 and may_drift(k):
             terms = ops.convert(terms, DType.f64)
-        return ops.convert(store.reduced(prims.reduce_sum, terms, shape, [2]), x.dtype)
-    left = _left_operand(store, x, batch, rows, depth, columns)
-    panels = _panels(store, y, batch, rows, depth, columns)
-    return formulas.load(store.schedule.store(prims.panel_matmul(left, panels, columns=columns)))
+        return ops.convert(memory.reduced(prims.reduce_sum, terms, shape, [2]), x.dtype)
+    left = _left_operand(memory, x, batch, rows, k, columns)
+    panels = _panels(memory, y, batch, rows, k, columns)
+    return expressions.load(
+        memory.schedule.materialize(prims.panel_matmul(left, panels, columns=columns))
+    )
 
 
-def may_drift(depth: Dim) -> bool:
-    return not isinstance(depth, int) or depth > LONGEST_CONTRACTION
+def may_drift(k: Dim) -> bool:
+    return not isinstance(k, int) or k > LONGEST_CONTRACTION
 
 
-def _matrices(store: Store, formula: Value, shape: list[Dim], is_transposed: bool) -> Value:
+def _matrices(
+    memory: Materializer, expression: Value, shape: list[Dim], is_transposed: bool
+) -> Value:
     if not is_transposed:
-        return store.split(formula, shape)
+        return memory.split(expression, shape)
     stored = [shape[0], shape[2], shape[1]]
-    return store.split(formulas.transposed(store.split(formula, stored), stored, [0, 2, 1]), shape)
+    return memory.split(
+        expressions.transposed(memory.split(expression, stored), stored, [0, 2, 1]), shape
+    )
 
 
-def _suits_sums(y: Value, batch: Dim, rows: Dim, depth: Dim, columns: Dim) -> bool:
+def _suits_sums(y: Value, batch: Dim, rows: Dim, k: Dim, columns: Dim) -> bool:
     """Whether to multiply elementwise and sum, which reads the right operand where it lies."""
-    if depth == 1 or columns == 1 or estimate(rows * depth * columns) < _MIN_WORK:
+    if k == 1 or columns == 1 or estimate(rows * k * columns) < _MIN_WORK:
         return True
-    access = formulas.largest_read(y)
+    access = expressions.largest_read(y)
     if access is None or estimate(rows) > _FEW_ROWS_TO_TRANSPOSE:
         return False
-    return inner_stride(access.split([batch, depth, columns])[1]) == 1
+    return inner_stride(access.split([batch, k, columns])[1]) == 1
 
 
-def _left_operand(store: Store, x: Value, batch: Dim, rows: Dim, depth: Dim, columns: Dim) -> Value:
-    shape = [batch, rows, depth]
-    x = store.split(store.computed(x, shape), shape)
+def _left_operand(
+    memory: Materializer, x: Value, batch: Dim, rows: Dim, k: Dim, columns: Dim
+) -> Value:
+    shape = [batch, rows, k]
+    x = memory.split(memory.computed(x, shape), shape)
     step = inner_stride(_access(x).split(shape)[2])
-    is_reused = estimate(columns) > 2 * _panel_width(columns)
-    heights = [n for n in _STRIP_HEIGHTS if n <= max(8, machines.current().max_tile_rows)]
-    height = next((each for each in heights if divides(each, rows)), None)
+    machine = memory.schedule.machine
+    is_reused = estimate(columns) > 2 * _panel_width(machine, columns, x.dtype)
+    height = next((each for each in machine.strip_rows if divides(each, rows)), None)
     if estimate(step) > _LONGEST_STEP and is_reused and height:
         count = rows // height
-        shape, order = [batch, count, height, depth], [0, 1, 3, 2]
-        strips = store.contiguous(formulas.transposed(store.split(x, shape), shape, order))
-        x = formulas.transposed(strips, [batch, count, depth, height], order)
-    return prims.reshape(x, shape=(batch, rows, depth))
+        shape, order = [batch, count, height, k], [0, 1, 3, 2]
+        strips = memory.contiguous(expressions.transposed(memory.split(x, shape), shape, order))
+        x = expressions.transposed(strips, [batch, count, k, height], order)
+    return prims.reshape(x, shape=(batch, rows, k))
 
 
-def _panel_width(columns: Dim) -> int:
-    """Two vectors, so that each loaded element of the left operand is used twice."""
-    width = 2 * machines.current().lanes
-    is_wasteful = isinstance(columns, int) and -columns % width >= max(_NARROW_PANEL, columns / 4)
-    return _NARROW_PANEL if is_wasteful else width
+def _panel_width(machine: Machine, columns: Dim, dtype: DType) -> int:
+    width, narrow = (
+        each * DType.f32.bits // dtype.bits
+        for each in (machine.tile_columns, machine.narrow_tile_columns)
+    )
+    is_wasteful = isinstance(columns, int) and -columns % width >= max(narrow, columns / 4)
+    return narrow if is_wasteful else width
 
 
-def _panels(store: Store, y: Value, batch: Dim, rows: Dim, depth: Dim, columns: Dim) -> Value:
-    width = _panel_width(columns)
+def _panels(memory: Materializer, y: Value, batch: Dim, rows: Dim, k: Dim, columns: Dim) -> Value:
+    width = _panel_width(memory.schedule.machine, columns, y.dtype)
     count = ceil_divide(columns, width)
-    zero, spare = ops.full(TensorType(DType.f32, (1,)), 0), count * width - columns
-    y = selections.padded(store, y, zero, [batch, depth, columns], 2, 0, spare)
-    split, shape = [batch, depth, count, width], [batch, count, depth, width]
-    panels = formulas.transposed(store.split(y, split), split, [0, 2, 1, 3])
-    if not _can_read_in_place(store, panels, shape, rows):
-        panels = store.contiguous(panels)
+    zero, spare = ops.full(TensorType(y.dtype, (1,)), 0), count * width - columns
+    y = selections.padded(memory, y, zero, [batch, k, columns], 2, 0, spare)
+    split, shape = [batch, k, count, width], [batch, count, k, width]
+    panels = expressions.transposed(memory.split(y, split), split, [0, 2, 1, 3])
+    if not _can_read_in_place(memory, panels, shape, rows):
+        panels = memory.contiguous(panels)
     return prims.reshape(panels, shape=tuple(shape))
 
 
-def _can_read_in_place(store: Store, panels: Value, shape: list[Dim], rows: Dim) -> bool:
-    access = formulas.plain_view(panels)
+def _can_read_in_place(memory: Materializer, panels: Value, shape: list[Dim], rows: Dim) -> bool:
+    access = expressions.plain_view(panels)
     if access is None or not access.splits_into(shape):
         return False
     (_, _, steps, across), width = access.split(shape), shape[-1]
     if across != ((width, 1),):
         return False
     step = estimate(inner_stride(steps))
-    if store.schedule.source_of(panels) is Source.PARAMETERS:
+    if memory.schedule.source_of(panels) is Source.PARAMETERS:
         return step == width
     return step <= _LONGEST_STEP or estimate(rows) <= _FEW_ROWS_TO_COPY
 

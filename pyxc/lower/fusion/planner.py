@@ -1,4 +1,4 @@
-"""Decides which values are stored. Every other one is a formula, computed where it is used."""
+"""Decides which values are stored. Every other one is an expression, computed where it is used."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,13 +6,14 @@ from collections.abc import Callable
 from pyxc.ir import ops, passes, prims
 from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.builder import building
-from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.graph import ForeignOp, Graph, Node, Op, Value
 from pyxc.ir.primitive import Primitive
-from pyxc.lower.fusion import formulas, matmuls, selections
+from pyxc.lower.fusion import expressions, matmuls, selections
 from pyxc.lower.fusion.access import Access
+from pyxc.lower.fusion.materializer import Materializer
 from pyxc.lower.fusion.schedule import Schedule
-from pyxc.lower.fusion.storing import Store
-from pyxc.lower.fusion.support import MOVES, REDUCTIONS, can_fuse
+from pyxc.lower.fusion.support import REDUCTIONS, can_fuse
+from pyxc.lower.machines import Machine
 
 _MAX_WORK = 96
 _MAX_BUFFERS = 8
@@ -20,16 +21,17 @@ _MAX_BUFFERS = 8
 _MAX_REPEATED_WORK = 40
 # The parts of a concatenation are all computed for each element of the result.
 _MAX_WORK_IN_A_PART = 2
+_MARKERS = (prims.barrier, prims.copy, prims.after)
 
 
 class Planner:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._schedule = Schedule(graph)
-        self._store = Store(self._schedule)
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self._graph, self._machine = graph, machine
+        self._schedule = Schedule(graph, machine)
+        self._memory = Materializer(self._schedule)
         self._sources = Dependence(graph)
         self._fusible = set(filter(can_fuse, graph.nodes))
-        self._formulas: dict[Value, Value] = {}
+        self._expressions: dict[Value, Value] = {}
         # The buffers of the values that no kernel makes.
         self._given = {each: each for each in graph.inputs}
         self._uses = Counter(each for node in graph.nodes for each in set(node.operands))
@@ -37,56 +39,72 @@ class Planner:
         whole = [*graph.outputs, *(each for node in kept for each in node.operands)]
         factors = (node.operands[0] for node in self._fusible if node.op is prims.matmul)
         # Storing these as soon as they are made lets all their users read them.
-        self._needed_in_order = {_before(each, {prims.reshape}) for each in whole}
-        self._needed = {_before(each, MOVES) for each in (*whole, *factors)}
+        self._needed_in_order = {_before(each, lambda op: op is prims.reshape) for each in whole}
+        self._needed = {_before(each, lambda op: op.is_layout) for each in (*whole, *factors)}
 
     def fused(self) -> Graph:
         with building(Graph()):
             for node in self._graph.nodes:
                 self._schedule.location = node.location
                 if node in self._fusible:
-                    self._formulas[node.result] = self._settled(node, self._formula_for(node))
+                    self._expressions[node.result] = self._settled(node, self._expression_for(node))
                 else:
                     self._keep(node)
             outputs = [self._buffer(each) for each in self._graph.outputs]
         return passes.eliminate_dead_code(self._schedule.graph(outputs))
 
     def _keep(self, node: Node) -> None:
+        if node.op in _MARKERS:
+            # Nothing can see into a kernel, and bufferization inserts its own markers afresh.
+            (x, *_), result = node.operands, node.result
+            if ops.splat_of(x) is None:
+                self._given[result] = self._buffer(x)
+            else:
+                self._expressions[result] = self._of(x)
+            return
         buffers = [self._buffer(each) for each in node.operands]
-        # IREE cannot see into a kernel in any case.
-        if node.op is not prims.barrier or not self._schedule.is_from_kernel(buffers[0]):
-            source = max((self._sources[each] for each in node.results), default=Source.INPUTS)
-            buffers = self._schedule.keep(node, buffers, source)
-        self._given.update(zip(node.results, buffers, strict=True))
+        if node.op in prims.WRITES and ops.splat_of(buffers[0]) is not None:
+            # A kernel fills it, which saves the copy that a constant would get.
+            buffers[0] = self._schedule.materialize(self._of(node.operands[0]))
+        source = max((self._sources[each] for each in node.results), default=Source.INPUTS)
+        if node.op in (prims.while_, prims.if_):
+            fused = {name: Planner(g, self._machine).fused() for name, g in node.regions.items()}
+            changed = Node(node.op, node.operands, fused, node.result_types)
+        else:
+            changed = node
+        results = self._schedule.keep(changed, buffers, source)
+        self._given.update(zip(node.results, results, strict=True))
 
     def _buffer(self, value: Value) -> Value:
         if value in self._given:
             return self._given[value]
-        return value if ops.splat_of(value) is not None else self._store.buffer(self._of(value))
+        # IREE fills a buffer of fixed size without a kernel.
+        is_fill = value.type.is_static and ops.splat_of(value) is not None
+        return value if is_fill else self._memory.buffer(self._of(value))
 
     def _of(self, value: Value) -> Value:
-        if value not in self._formulas:
-            self._formulas[value] = formulas.load(self._given[value])
-        return self._formulas[value]
+        if value not in self._expressions:
+            self._expressions[value] = expressions.load(self._given[value])
+        return self._expressions[value]
 
-    def _settled(self, node: Node, formula: Value) -> Value:
-        """The formula, or a view of its stored elements."""
-        value, nodes = node.result, formulas.nodes_of(formula)
-        work = sum(map(formulas.is_work, nodes))
+    def _settled(self, node: Node, expression: Value) -> Value:
+        """The expression, or a view of its stored elements."""
+        value, nodes = node.result, expressions.nodes_of(expression)
+        work = sum(map(expressions.is_work, nodes))
         if work == 0:
-            return formula
+            return expression
         if value in self._needed_in_order:
-            return self._store.contiguous(formula)
-        reads = list(filter(formulas.is_read, nodes))
+            return self._memory.contiguous(expression)
+        reads = list(filter(expressions.is_read, nodes))
         is_large = work > _MAX_WORK or len({view.operands[0] for view in reads}) > _MAX_BUFFERS
         streams = {view.operands[0] for view in reads if Access.of(view).footprint == value.size}
         is_costly = work > _MAX_REPEATED_WORK or (len(streams) > 1 and value.size != 1)
         if value in self._needed or is_large or (is_costly and self._uses[value] > 1):
-            return self._store.computed(formula, value.shape)
-        return formula
+            return self._memory.computed(expression, value.shape)
+        return expression
 
-    def _formula_for(self, node: Node) -> Value:
-        op, store, result = node.op, self._store, node.result
+    def _expression_for(self, node: Node) -> Value:
+        op, memory, result = node.op, self._memory, node.result
         operands = [self._of(each) for each in node.operands]
         assert isinstance(op, Primitive)
         if op.is_elementwise:
@@ -96,59 +114,61 @@ class Planner:
         if op is prims.dimension:
             return ops.full(result.type.with_shape([1]), node["size"])
         if op is prims.iota:
-            return formulas.load(op(**node.attributes))
+            return expressions.load(op(**node.attributes))
         if op is prims.matmul:
-            return matmuls.multiplied(store, node, *operands)
+            return matmuls.multiplied(memory, node, *operands)
         if op in REDUCTIONS:
             assert isinstance(op, prims.Reduction)
-            return store.reduced(op, operands[0], node.operands[0].shape, node["axes"])
-        if op in MOVES:
-            return self._moved(node, operands[0])
+            return memory.reduced(op, operands[0], node.operands[0].shape, node["axes"])
+        if op.is_layout:
+            return self._rearranged(node, operands[0])
         return self._selected(node, operands)
 
-    def _moved(self, node: Node, formula: Value) -> Value:
+    def _rearranged(self, node: Node, expression: Value) -> Value:
         (old,), size = node.operands, node.result.size
         if node.op is prims.reshape:
-            return formula
+            return expression
         # Testing each place against the borders costs less than a padded copy.
         if node.op is prims.patches and not old.made_by(prims.pad):
-            formula = self._store.computed(formula, old.shape)
+            expression = self._memory.computed(expression, old.shape)
         elif node.op is prims.broadcast and size != old.size:
-            formula = self._store.fit_to_repeat(formula, old.shape, size // old.size)
-            self._formulas[old] = formula
-        return self._store.aligned(formula, lambda x: formulas.moved(x, size, _move_of(node)))
+            expression = self._memory.fit_to_repeat(expression, old.shape, size // old.size)
+            self._expressions[old] = expression
+        return self._memory.aligned(
+            expression, lambda x: expressions.rearranged(x, size, _layout_of(node))
+        )
 
     def _selected(self, node: Node, operands: list[Value]) -> Value:
-        store, shape = self._store, list(node.operands[0].shape)
+        memory, shape = self._memory, list(node.operands[0].shape)
         if node.op is prims.concatenate:
             parts, axis = list(map(self._light, node.operands)), node["axis"]
             lengths = [each.shape[axis] for each in node.operands]
-            return selections.joined(store, parts, node.result.shape, axis, lengths)
+            return selections.joined(memory, parts, node.result.shape, axis, lengths)
         x = self._light(node.operands[0])
         if node.op is prims.gather:
-            return selections.gathered(store, x, shape, operands[1])
+            return selections.gathered(memory, x, shape, operands[1])
         for axis, size in enumerate(node.result.shape):
             if node.op is prims.pad:
                 low, high = node["low"][axis], node["high"][axis]
-                x = selections.padded(store, x, operands[1], shape, axis, low, high)
+                x = selections.padded(memory, x, operands[1], shape, axis, low, high)
             else:
-                x = selections.shifted(store, x, shape, axis, operands[1 + axis], size)
+                x = selections.shifted(memory, x, shape, axis, operands[1 + axis], size)
             shape[axis] = size
         return x
 
     def _light(self, value: Value) -> Value:
-        if formulas.work_in(self._of(value)) > _MAX_WORK_IN_A_PART:
-            self._formulas[value] = self._store.computed(self._of(value), value.shape)
+        if expressions.work_in(self._of(value)) > _MAX_WORK_IN_A_PART:
+            self._expressions[value] = self._memory.computed(self._of(value), value.shape)
         return self._of(value)
 
 
-def _before(value: Value, moves: frozenset[Primitive] | set[Primitive]) -> Value:
-    while value.node and value.node.op in moves:
+def _before(value: Value, is_skipped: Callable[[Op | ForeignOp], bool]) -> Value:
+    while value.node and is_skipped(value.node.op):
         value = value.node.operands[0]
     return value
 
 
-def _move_of(node: Node) -> Callable[[Access], Access]:
+def _layout_of(node: Node) -> Callable[[Access], Access]:
     shape = node.operands[0].shape
     if node.op is prims.transpose:
         return lambda access: access.transposed(shape, node["order"])

@@ -9,8 +9,10 @@ from pyxc.ir.builder import building, emit
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.locations import Location
 from pyxc.ir.shape_env import estimate
-from pyxc.lower.fusion import formulas
+from pyxc.lower.fusion import expressions
 from pyxc.lower.fusion.groups import Group
+from pyxc.lower.machines import Machine
+from pyxc.support.ordering import in_dependency_order
 
 # A kernel that this many others follow is too far back to be worth joining.
 _MAX_FOLLOWERS = 64
@@ -30,10 +32,10 @@ class _Step:
 
 
 class Schedule:
-    """Its values stand for buffers: the graph's inputs, and what its steps store."""
+    """Its values stand for buffers: the graph's inputs, and what its steps memory."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self._graph, self.machine = graph, machine
         self._steps: list[_Step] = []
         self._maker: dict[Value, _Step] = {}
         self._last_maps: dict[Value, _Step] = {}
@@ -42,11 +44,11 @@ class Schedule:
         # That of the node being planned.
         self.location: Location | None = None
 
-    def source_of(self, formula: Value) -> Source:
-        nodes = formulas.nodes_of(formula)
+    def source_of(self, expression: Value) -> Source:
+        nodes = expressions.nodes_of(expression)
         if any(node.symbolic_attributes for node in nodes):
             return Source.INPUTS
-        buffers = (view.operands[0] for view in formulas.reads_of(formula))
+        buffers = (view.operands[0] for view in expressions.reads_of(expression))
         return max(map(self._source_of_buffer, buffers), default=Source.CONSTANTS)
 
     def _source_of_buffer(self, buffer: Value) -> Source:
@@ -54,13 +56,10 @@ class Schedule:
             return self._maker[buffer].source
         return Source.PARAMETERS if buffer in self._weights else Source.INPUTS
 
-    def is_from_kernel(self, buffer: Value) -> bool:
-        return buffer in self._maker and isinstance(self._maker[buffer].work, Group)
-
-    def store(self, member: Value) -> Value:
+    def materialize(self, member: Value) -> Value:
         """The buffer that holds `member`. A kernel that it reads from computes it, if one can."""
         stored, source = Value(member.type), self.source_of(member)
-        buffers = [view.operands[0] for view in formulas.reads_of(member)]
+        buffers = [view.operands[0] for view in expressions.reads_of(member)]
         makers = {self._maker[each] for each in buffers if each in self._maker}
         candidates = sorted(makers, key=lambda each: -each.number)
         for step in (*candidates, *self._siblings(member, buffers)):
@@ -72,7 +71,7 @@ class Schedule:
                 step.work.add(stored, member)
                 break
         else:
-            step = self._add_step(Group.around(stored, member), source)
+            step = self._add_step(Group.around(self.machine, stored, member), source)
         self._connect(step, buffers, [stored])
         if isinstance(step.work, Group) and step.work.columns is None:
             self._last_maps.update(dict.fromkeys(buffers, step))
@@ -80,7 +79,7 @@ class Schedule:
 
     def _siblings(self, member: Value, buffers: Sequence[Value]) -> Iterator[_Step]:
         """Elementwise kernels that stream a buffer which this elementwise member streams too."""
-        if formulas.work_in(member) and member.node and formulas.is_work(member.node):
+        if expressions.work_in(member) and member.node and expressions.is_work(member.node):
             for buffer in buffers:
                 is_streamed = buffer.size == member.size and estimate(buffer.size) > _LARGEST_CACHED
                 step = self._last_maps.get(buffer) if is_streamed else None
@@ -92,7 +91,7 @@ class Schedule:
         pairs = zip(buffers, node.operands, strict=True)
         operands = [ops.reshape(buffer, old.shape) for buffer, old in pairs]
         kept = Node(node.op, operands, node.attributes, node.result_types)
-        # Formulas must not see through a buffer to what made it.
+        # Expressions must not see through a buffer to what made it.
         kept.results = tuple(Value(type_) for type_ in node.result_types)
         step = self._add_step(kept, source)
         self._connect(step, buffers, kept.results)
@@ -128,7 +127,7 @@ class Schedule:
             assert value.node is not None
             return ops.reshape(operand(value.node.operands[0]), value.shape)
 
-        for step in self._in_order():
+        for step in in_dependency_order(self._steps, lambda step: step.needs):
             work, first = step.work, len(graph.nodes)
             with building(graph):
                 if isinstance(work, Node):
@@ -143,16 +142,6 @@ class Schedule:
             pairs = zip(outputs, old.outputs, strict=True)
             graph.outputs = [ops.reshape(operand(new), each.shape) for new, each in pairs]
         return graph
-
-    def _in_order(self) -> Iterator[_Step]:
-        done: set[_Step] = set()
-        stack = self._steps[::-1]
-        while stack:
-            if waiting := [each for each in stack[-1].needs if each not in done]:
-                stack += reversed(waiting)
-            elif (step := stack.pop()) not in done:
-                done.add(step)
-                yield step
 
 
 def _may_lead_to(step: _Step, others: set[_Step]) -> bool:

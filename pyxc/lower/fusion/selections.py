@@ -1,4 +1,4 @@
-"""Formulas whose elements come from places that are computed: padding, joining and indexing."""
+"""Expressions whose elements come from places that are computed: padding, joining and indexing."""
 
 import functools
 import math
@@ -8,8 +8,8 @@ from pyxc.ir import ops
 from pyxc.ir.dims import Dim, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
-from pyxc.lower.fusion import formulas
-from pyxc.lower.fusion.storing import Store
+from pyxc.lower.fusion import expressions
+from pyxc.lower.fusion.materializer import Materializer
 
 
 def _blocks(shape: Sequence[Dim], axis: int, lengths: Sequence[Dim]) -> tuple[Dim, int, Dim]:
@@ -22,9 +22,11 @@ def _blocks(shape: Sequence[Dim], axis: int, lengths: Sequence[Dim]) -> tuple[Di
     return product(shape[:axis]), block, block * product(shape[axis + 1 :])
 
 
-def _picked(store: Store, formula: Value, shape: Sequence[Dim], count: Dim, index: Value) -> Value:
-    pick = functools.partial(formulas.indexed, shape=shape, axis=1, count=count, index=index)
-    return store.aligned(formula, pick)
+def _picked(
+    memory: Materializer, expression: Value, shape: Sequence[Dim], count: Dim, index: Value
+) -> Value:
+    pick = functools.partial(expressions.indexed, shape=shape, axis=1, count=count, index=index)
+    return memory.aligned(expression, pick)
 
 
 def _position(number: Dim) -> Value:
@@ -32,46 +34,56 @@ def _position(number: Dim) -> Value:
 
 
 def padded(
-    store: Store, x: Value, fill: Value, shape: Sequence[Dim], axis: int, low: Dim, high: Dim
+    memory: Materializer,
+    x: Value,
+    fill: Value,
+    shape: Sequence[Dim],
+    axis: int,
+    low: Dim,
+    high: Dim,
 ) -> Value:
     if low == high == 0:
         return x
     before, block, after = _blocks(shape, axis, [low, shape[axis], high])
     first, length, count = low // block, shape[axis] // block, (low + shape[axis] + high) // block
-    index = formulas.coordinate([before, count, after], 1) - _position(first)
-    inner = _picked(store, x, [before, length, after], count, index)
+    index = expressions.coordinate([before, count, after], 1) - _position(first)
+    inner = _picked(memory, x, [before, length, after], count, index)
     is_inside = (index >= 0) & (index < _position(length))
-    return ops.where(is_inside, inner, formulas.broadcast(fill, [inner.size], []))
+    return ops.where(is_inside, inner, expressions.broadcast(fill, [inner.size], []))
 
 
 def joined(
-    store: Store, parts: Sequence[Value], shape: Sequence[Dim], axis: int, lengths: Sequence[Dim]
+    memory: Materializer,
+    parts: Sequence[Value],
+    shape: Sequence[Dim],
+    axis: int,
+    lengths: Sequence[Dim],
 ) -> Value:
     before, block, after = _blocks(shape, axis, lengths)
     count = shape[axis] // block
-    index, result = formulas.coordinate([before, count, after], 1), None
+    index, result = expressions.coordinate([before, count, after], 1), None
     for part, length in zip(parts, lengths, strict=True):
-        picked = _picked(store, part, [before, length // block, after], count, index)
+        picked = _picked(memory, part, [before, length // block, after], count, index)
         result = picked if result is None else ops.where(index >= 0, picked, result)
         index = index - _position(length // block)
     assert result is not None
     return result
 
 
-def gathered(store: Store, table: Value, shape: Sequence[Dim], rows: Value) -> Value:
+def gathered(memory: Materializer, table: Value, shape: Sequence[Dim], rows: Value) -> Value:
     width = product(shape[1:])
-    index = formulas.broadcast(ops.convert(rows, DType.i64), [rows.size, width], [0])
-    return _picked(store, table, [1, shape[0], width], rows.size, index)
+    index = expressions.broadcast(ops.convert(rows, DType.i64), [rows.size, width], [0])
+    return _picked(memory, table, [1, shape[0], width], rows.size, index)
 
 
 def shifted(
-    store: Store, x: Value, shape: Sequence[Dim], axis: int, start: Value, count: Dim
+    memory: Materializer, x: Value, shape: Sequence[Dim], axis: int, start: Value, count: Dim
 ) -> Value:
     """`count` elements along `axis` from `start` on, which is clamped so that they fit."""
     if count == shape[axis]:
         return x
     before, after = product(shape[:axis]), product(shape[axis + 1 :])
     start = ops.minimum(ops.maximum(start, 0), _position(shape[axis] - count))
-    index = formulas.coordinate([before, count, after], 1)
-    index = index + formulas.broadcast(start, [index.size], [])
-    return _picked(store, x, [before, shape[axis], after], count, index)
+    index = expressions.coordinate([before, count, after], 1)
+    index = index + expressions.broadcast(start, [index.size], [])
+    return _picked(memory, x, [before, shape[axis], after], count, index)

@@ -35,22 +35,6 @@ def expand_max_pool(graph: Graph) -> Graph:
     return rewrite(graph, _max_pool_as_reduction)
 
 
-def trim_patch_sources(graph: Graph) -> Graph:
-    """Cuts off what no window reaches. IREE fails on that where a window or a count is 1."""
-    return rewrite(graph, _patches_of_trimmed_source)
-
-
-@on(prims.patches)
-def _patches_of_trimmed_source(node: Node) -> Replacement:
-    (x,) = node.operands
-    steps = zip(
-        node.result.shape[1:], node["window"], node["stride"], node["dilation"], strict=False
-    )
-    reach = [(count - 1) * by + (size - 1) * gap + 1 for count, size, by, gap in steps]
-    trimmed = ops.slice_box(x, [0] * x.rank, (x.shape[0], *reach, x.shape[-1]))
-    return prims.patches(trimmed, **node.attributes)
-
-
 def _patches(node: Node, images: Value, window: Sequence[int], fill: Number) -> Value:
     """`[batch, *positions, *window, channels]`, from channels-first images."""
     padded = ops.pad(

@@ -30,6 +30,16 @@ def expand_exponentials(graph: Graph) -> Graph:
     return rewrite(graph, _as_series, repeat=True)
 
 
+def expand_double_erf(graph: Graph) -> Graph:
+    """Writes `erf` in `f64` as a series, since LLVM has no such function."""
+    return rewrite(graph, _double_erf)
+
+
+@on(prims.erf)
+def _double_erf(node: Node) -> Replacement:
+    return _as_series(node)
+
+
 def _split(x: Value) -> tuple[Value, Value]:
     """For a positive `x`, the `n` and `log(m)` with `x = m * 2**n` and `m` nearest to 1."""
     whole, exponent = taken_apart(x)

@@ -1,13 +1,15 @@
 """Emits graphs as StableHLO, through the MLIR bindings."""
 
 from pyxc.ir.graph import Graph
+from pyxc.lower.bufferization import bufferize
+from pyxc.lower.machines import Machine
 from pyxc.lower.stablehlo import (  # noqa: F401  (registering)
-    dispatches,
     functions,
     iree_rules,
     ordering,
     rules,
 )
+from pyxc.lower.stablehlo.dispatches import KernelEmitter
 from pyxc.lower.stablehlo.emitter import Emitter
 from pyxc.lower.stablehlo.globals import Functions, share_globals
 from pyxc.lower.stablehlo.iree_form import IreeEmitter
@@ -19,12 +21,22 @@ def emit_portable(graph: Graph) -> str:
     return emitter.module_text(lambda: emitter.main(graph))
 
 
-def emit_for_iree(graph: Graph, target: str) -> str:
-    """A module with the calling convention of `pyxc.runtime.executable`."""
+def emit_for_iree(graph: Graph, target: str, machine: Machine | None = None) -> str:
+    """A module with the calling convention of `pyxc.runtime.executable`.
+
+    With a `machine`, the graph must be bufferized, and pyxc writes its kernels.
+    """
     names = [f"p{number}" for number in range(len(graph.parameters))]
-    return emit_functions_for_iree({"main": (graph, names)}, target)
+    return emit_functions_for_iree({"main": (graph, names)}, target, machine)
 
 
-def emit_functions_for_iree(graphs: Functions, target: str) -> str:
-    emitter, plan = IreeEmitter(target), share_globals(graphs)
-    return emitter.module_text(lambda: emitter.program(plan))
+def emit_functions_for_iree(graphs: Functions, target: str, machine: Machine | None) -> str:
+    emitter = KernelEmitter(target, machine) if machine else IreeEmitter(target)
+    layout = share_globals(graphs)
+    if machine and len(graphs) > 1:
+        # Merging the functions' work at load may have given a buffer more readers.
+        bufferized = bufferize(layout.at_load, machine)
+        names = map(layout.names.__getitem__, layout.at_load.outputs)
+        layout.names.update(list(zip(bufferized.outputs, names, strict=True)))
+        layout = layout._replace(at_load=bufferized)
+    return emitter.module_text(lambda: emitter.program(layout))

@@ -1,12 +1,19 @@
-"""A `kernel` becomes an executable of IREE's, and a dispatch of it."""
+"""Emits each node that has a template as an executable of IREE's, and a dispatch of it."""
+
+import itertools
+from collections.abc import Sequence
 
 from pyxc.ir import prims
-from pyxc.ir.dims import symbol
-from pyxc.ir.graph import Node
-from pyxc.lower.loops import loops_of
+from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.types import TensorType
+from pyxc.lower import machines
+from pyxc.lower.bufferization.aliases import allocation_of, buffer_of, is_dispatch, waits_of
+from pyxc.lower.codegen import mlir as loops_in_mlir
+from pyxc.lower.codegen.loops.ir import Function, Space
+from pyxc.lower.codegen.templates import loops_for
 from pyxc.lower.stablehlo import mlir
 from pyxc.lower.stablehlo.emitter import emits
-from pyxc.lower.stablehlo.iree_form import IREE_RULES, IreeEmitter
+from pyxc.lower.stablehlo.iree_form import IREE_RULES, IreeEmitter, signless
 from pyxc.lower.stablehlo.mlir import Handle, attribute, ir
 
 _EXECUTABLE = """
@@ -22,26 +29,84 @@ stream.executable private @{name} {{
 """
 
 
+class KernelEmitter(IreeEmitter):
+    """For a bufferized graph. It states each update in place to IREE as a tied operand."""
+
+    def __init__(self, target: str, machine: machines.Machine) -> None:
+        super().__init__(target)
+        self._machine = machine
+        # The values whose buffers a later write takes over, and the caller's buffer for some.
+        self._overwritten: set[Value] = set()
+        self._placed: dict[Value, Handle] = {}
+        self._tags = itertools.count()
+
+    def place_outputs(self, graph: Graph, buffers: Sequence[Handle]) -> None:
+        """IREE would run a chain of writes in its workspace, and then copy the result out."""
+        for output, buffer in zip(graph.outputs, buffers, strict=False):
+            if (first := allocation_of(output)) is not buffer_of(output):
+                self._placed.setdefault(first, buffer)
+
+    def nodes(self, graph: Graph, inputs: Sequence[Handle]) -> list[Handle]:
+        writes = (node for node in graph.nodes if node.op in prims.WRITES)
+        self._overwritten.update(allocation_of(each.result) for each in writes)
+        return super().nodes(graph, inputs)
+
+    def node(self, node: Node, operands: list[Handle]) -> Handle | list[Handle]:
+        if not is_dispatch(node):
+            return super().node(node, operands)
+        # IREE merges equal dispatches, which would give two writes one buffer. A tag prevents it.
+        is_tagged = not self._overwritten.isdisjoint(node.results)
+        tags = [next(self._tags)] if is_tagged else []
+        results = _dispatch(self, node, loops_for(node, self._machine), tags)
+        for at, value in enumerate(node.results):
+            if value in self._placed:
+                sizes, buffer = self.symbolic_sizes(value.shape), self._placed.pop(value)
+                groups = [results[at]], sizes, [buffer], list[Handle]()
+                results[at] = self.segmented("hal.tensor.alias", signless(value.type), *groups)
+        return list(map(self.from_signless, results, node.result_types))
+
+
 @emits(prims.kernel, table=IREE_RULES)
-def kernel(e: IreeEmitter, node: Node, *operands: Handle) -> list[Handle]:
-    loops = loops_of(node)
-    if loops.text not in e.executables:
-        name = e.executables[loops.text] = f"{loops.title}_{len(e.executables)}"
-        e.declare(ir.Operation.parse(_EXECUTABLE.format(name=name, function=loops.text)))
-    name = e.executables[loops.text]
+def kernel(e: IreeEmitter, node: Node, *_: Handle) -> list[Handle]:
+    """An IR file may hold one even if the rest of it is compiled as plain StableHLO."""
+    results = _dispatch(e, node, loops_for(node, machines.DEFAULT), [])
+    return list(map(e.from_signless, results, node.result_types))
+
+
+def _dispatch(e: IreeEmitter, node: Node, function: Function, tags: list[int]) -> list[Handle]:
+    """The node's results, with signless types."""
+    bound = function.buffers(Space.INPUT, Space.INOUT)
+    waits = waits_of(node)
+    name = _executable(e, function, len(waits), len(tags))
+    tensors = [node.operands[each.position or 0] for each in bound] + waits
+    scratch = [TensorType(each.dtype, (each.size,)) for each in function.buffers(Space.SCRATCH)]
+    results = [*map(signless, node.result_types), *scratch]
+    indices = [*(op.attribute for op in function.arguments), *tags]
     groups = [
-        [e.size(loops.workgroups)],
-        [*operands, *(e.size(symbol(each)) for each in loops.symbols)],
-        e.symbolic_sizes([size for each in node.operands for size in each.shape]),
-        e.symbolic_sizes([size for each in node.results for size in each.shape]),
+        [e.size(loops_in_mlir.workgroups_for(function))],
+        [*(e.to_signless(e.handles[x], x.type) for x in tensors), *map(e.size, indices)],
+        e.symbolic_sizes([size for each in tensors for size in each.shape]),
+        e.symbolic_sizes([size for each in results for size in each.shape]),
     ]
+    attributes = {
+        "entry_points": attribute(f"[@{name}::@{name}]"),
+        "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(group) for group in groups]),
+    }
+    if tied := [f"{at} : index" for at, each in enumerate(bound) if each.space is Space.INOUT]:
+        attributes["tied_operands"] = attribute(f"[{', '.join(tied)}]")
     dispatch = ir.Operation.create(
         "flow.dispatch",
-        results=[mlir.tensor_type(each) for each in node.result_types],
+        results=list(map(mlir.tensor_type, results)),
         operands=[operand for group in groups for operand in group],
-        attributes={
-            "entry_points": attribute(f"[@{name}::@{name}]"),
-            "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(group) for group in groups]),
-        },
+        attributes=attributes,
     )
-    return list(dispatch.results)
+    return list(dispatch.results)[: len(node.results)]
+
+
+def _executable(e: IreeEmitter, function: Function, waits: int, tags: int) -> str:
+    """Its name. A model's layers repeat their kernels, so equal ones are declared once."""
+    text = loops_in_mlir.render(function, waits, tags)
+    if text not in e.executables:
+        name = e.executables[text] = f"{function.name}_{len(e.executables)}"
+        e.declare(ir.Operation.parse(_EXECUTABLE.format(name=name, function=text)))
+    return e.executables[text]

@@ -36,6 +36,7 @@ class Emitter:
     def __init__(self) -> None:
         # Where each symbol can be read: an input, its type and its axis.
         self._symbols: dict[str, tuple[Handle, TensorType, int]] = {}
+        self.handles: dict[Value, Handle] = {}
 
     def module_text(self, fill: Callable[[], None]) -> str:
         with ir.Context(), ir.Location.unknown():
@@ -73,7 +74,8 @@ class Emitter:
 
     def nodes(self, graph: Graph, inputs: Sequence[Handle]) -> list[Handle]:
         """Emits the graph's nodes in place, and returns its outputs."""
-        handles: dict[Value, Handle] = dict(zip(graph.inputs, inputs, strict=True))
+        handles = self.handles
+        handles.update(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             results = self.node(node, [handles[each] for each in node.operands])
             results = results if isinstance(results, list) else [results]

@@ -53,25 +53,29 @@ class IreeEmitter(Emitter):
         tied = self.op("flow.tensor.tie_shape", signless(type_), self.to_signless(x, type_), *sizes)
         return self.from_signless(tied, type_)
 
-    def program(self, plan: ModuleLayout) -> None:
-        for key, value in plan.parameters.items():
+    def program(self, layout: ModuleLayout) -> None:
+        for key, value in layout.parameters.items():
             source = f'#flow.parameter.named<"weights"::{ir.StringAttr.get(key)}>'
-            _declare_global(plan.names[value], value.type, source)
-        if plan.at_load.outputs:
-            self._initializer(plan.at_load, plan.names)
-        for title, graph in plan.functions.items():
-            self._entry_point(title, graph, plan.names)
+            _declare_global(layout.names[value], value.type, source)
+        if layout.at_load.outputs:
+            self._initializer(layout.at_load, layout.names)
+        for title, graph in layout.functions.items():
+            self._entry_point(title, graph, layout.names)
 
     def _entry_point(self, title: str, graph: Graph, names: dict[Value, str]) -> None:
         passed = [each for each in graph.inputs if each not in names]
         roles = [f"iree.abi.output = {n} : index" for n in range(len(graph.outputs))]
         roles += ["iree.abi.transients"] if _has_fixed_workspace(graph) else []
         types = [mlir.tensor_type(each.type) for each in passed]
+        requests = enumerate(each.made_by(prims.donate) for each in graph.outputs)
+        donations = " ".join(f"{passed.index(n.operands[1])}:{at}" for at, n in requests if n)
+        facts = {"iree.reflection": attribute(f'{{pyxc.donations = "{donations}"}}')}
         block = self.function(
             title,
             types + [ir.Type.parse("!hal.buffer")] * len(roles),
             graph,
             arg_attrs=ir.ArrayAttr.get([attribute(f"{{{r}}}") for r in [""] * len(passed) + roles]),
+            **(facts if donations else {}),
         )
         self._first = block.owner
         with ir.InsertionPoint(block):
@@ -80,7 +84,11 @@ class IreeEmitter(Emitter):
                 self._load(names[each], each.type) if each in names else next(arguments)
                 for each in graph.inputs
             ]
+            self.place_outputs(graph, list(arguments))
             self.function_body(graph, inputs)
+
+    def place_outputs(self, graph: Graph, buffers: Sequence[Handle]) -> None:
+        """A hook that gets the caller's buffer for each output, before the body is emitted."""
 
     def _initializer(self, graph: Graph, names: dict[Value, str]) -> None:
         """Runs the work on parameters once, into globals."""

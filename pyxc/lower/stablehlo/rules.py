@@ -279,6 +279,11 @@ def if_(e: Emitter, node: Node, flag: Handle, *operands: Handle) -> list[Handle]
     return e.branch(flag, node, operands)
 
 
+@emits(prims.after, prims.copy, prims.donate)
+def first_operand(e: Emitter, node: Node, x: Handle, *_: Handle) -> Handle:
+    return x
+
+
 @emits(prims.call)
 def call(e: Emitter, node: Node, *operands: Handle) -> list[Handle]:
     return e.nodes(node["body"], operands)

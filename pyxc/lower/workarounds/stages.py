@@ -12,7 +12,6 @@ from pyxc.ir.rewrite import Replacement, on, rewrite
 from pyxc.ir.shape_env import assume_less
 from pyxc.lower.legalize import scans, sorting
 from pyxc.lower.legalize.chunks import depth_of, in_chunks, never_zero, sum_of_products
-from pyxc.lower.workarounds.barriers import REDUCTIONS
 
 _LONGEST_REDUCTION = 1024
 _LONGEST_PRODUCT = 8192
@@ -38,7 +37,7 @@ def _chunk_count(length: Dim, most: int) -> Dim:
     return least
 
 
-@on(*REDUCTIONS)
+@on(prims.reduce_sum, prims.reduce_max, prims.reduce_min, prims.reduce)
 def _reduction_in_stages(node: Node) -> Replacement:
     op, axes, count = node.op, node["axes"], len(node.results)
     assert isinstance(op, Primitive)

@@ -1,7 +1,7 @@
-"""Shapes whose work IREE shares rightly among a Vulkan workgroup's threads.
+"""Shapes whose work IREE shares rightly among a workgroup's threads.
 
-Where an inner axis gets one thread, IREE hands the next axis to that thread too. The others repeat
-its work, which is slow, and in a sum is a race.
+On Vulkan, where an inner axis gets one thread, IREE hands the next axis to that thread too. The
+others repeat its work, which is slow, and in a sum is a race.
 """
 
 from pyxc.ir import ops, prims
@@ -45,3 +45,16 @@ def _flat_reduction(node: Node) -> Replacement:
     shape = node.result.size, product(x.shape[axis] for axis in axes)
     rows = prims.barrier(ops.reshape(moved, shape if is_last else shape[::-1]))
     return ops.reshape(node.op(rows, axes=(int(is_last),)), node.result.shape)
+
+
+def scan_along_rows(graph: Graph) -> Graph:
+    """IREE gives every thread of a workgroup the whole of a scan along any axis but the last."""
+    return rewrite(graph, _along_last_axis)
+
+
+@on(prims.cumsum)
+def _along_last_axis(node: Node) -> Replacement:
+    (x,), axis, last = node.operands, node["axis"], node.result.rank - 1
+    if axis == last:
+        return None
+    return ops.move_axis(prims.cumsum(ops.move_axis(x, axis, last), axis=last), last, axis)

@@ -4,7 +4,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
-from pyxc.lower.workarounds.barriers import in_loops_and_branches
+from pyxc.lower.workarounds.isolation import in_loops_and_branches
 
 
 def hide_zero_factors(graph: Graph) -> Graph:

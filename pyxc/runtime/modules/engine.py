@@ -13,8 +13,9 @@ from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Array, Buffer
 from pyxc.runtime.executable import Executable, Instance
 from pyxc.runtime.modules import arrays, choosing, files, sizes
-from pyxc.runtime.modules.manifest import Build, Entry, Manifest, Slot, Type
+from pyxc.runtime.modules.manifest import Build, Check, Entry, Manifest, Slot, Type
 from pyxc.runtime.targets import EXPORTED
+from pyxc.support import interrupts
 
 
 class Engine:
@@ -56,25 +57,37 @@ class Engine:
         self, name: str, arguments: Mapping[str, Array], found: Mapping[str, int], seed: int
     ) -> dict[str, Array]:
         """The results by name. It changes the state, and any arguments that the model writes."""
-        entry = self._manifest["entries"][name]
+        entry, function = self._manifest["entries"][name], self._functions[name]
         with self._lock:
             inputs = [self._input(slot, arguments, found, seed) for slot in entry["inputs"]]
-            # New state lies beside the old, so that a call that fails changes nothing.
+            # New state lies beside the old, unless the program can update it safely in place.
             outputs = [
-                self._device.new(*_resolved(slot, found), pooled=False) for slot in entry["outputs"]
+                inputs[function.donations[at]]
+                if at in function.donations
+                else self._device.new(*_resolved(slot, found), pooled=False)
+                for at, slot in enumerate(entry["outputs"])
             ]
-            self._instance.call(self._functions[name], inputs, outputs)
-            _raise_failed_check(entry, outputs)
-            results = {}
-            for slot, buffer in zip(entry["outputs"], outputs, strict=True):
-                key = slot["name"]
-                if slot["kind"] == "state":
-                    self._state[key] = buffer
-                elif slot["kind"] == "argument":
-                    arguments[key][...] = buffer.array
-                elif slot["kind"] == "result":
-                    results[key] = buffer.array
-        return results
+            filled = list(zip(entry["outputs"], outputs, strict=True))
+
+            def keep_new_state() -> None:
+                if self._instance.has_run and _failed_check(entry, outputs) is None:
+                    self._state |= {
+                        slot["name"]: x for slot, x in filled if slot["kind"] == "state"
+                    }
+
+            self._instance.has_run = False
+            try:
+                self._instance.call(function, inputs, outputs)
+            finally:
+                # An interrupted call changes all of the state or none of it.
+                if self._state:
+                    interrupts.finish(keep_new_state)
+        if check := _failed_check(entry, outputs):
+            raise (IndexError if check["error"] == "IndexError" else RuntimeError)(check["message"])
+        for slot, buffer in filled:
+            if slot["kind"] == "argument":
+                arguments[slot["name"]][...] = buffer.array
+        return {slot["name"]: x.array for slot, x in filled if slot["kind"] == "result"}
 
     def _input(
         self, slot: Slot, arguments: Mapping[str, Array], found: Mapping[str, int], seed: int
@@ -93,7 +106,6 @@ def _resolved(type_: Type, found: Mapping[str, int]) -> tuple[tuple[int, ...], n
     return sizes.resolve(type_["shape"], found), arrays.dtype_named(type_["dtype"])
 
 
-def _raise_failed_check(entry: Entry, outputs: list[Any]) -> None:
-    if entry["checks"] and (failed := int(outputs[-1].array)) >= 0:
-        check = entry["checks"][failed]
-        raise (IndexError if check["error"] == "IndexError" else RuntimeError)(check["message"])
+def _failed_check(entry: Entry, outputs: list[Buffer]) -> Check | None:
+    failed = int(outputs[-1].array) if entry["checks"] else -1
+    return entry["checks"][failed] if failed >= 0 else None

@@ -1,10 +1,10 @@
 """Runs a workaround's graph with the workaround, and then without it.
 
-    python -m tests.lower.workarounds.ablation FILE TARGET
+    python -m tests.lower.workarounds.ablation FILE
 
-It has a process of its own, since IREE may then crash or write out of bounds. The file's name is
-the pass's. Its comments may give each input's values, which are repeated to fill it, and a relative
-tolerance.
+It has a process of its own, since IREE may then crash or write out of bounds. A file's name starts
+with its pass's. Its comments give the target, where `stablehlo` is the CPU with no kernels of ours.
+They may also give each input's values, which are repeated to fill it, and a relative tolerance.
 """
 
 import json
@@ -15,9 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pyxc.compiler import emission
+from pyxc.compiler import emission, program
 from pyxc.ir.text import parse
-from pyxc.lower.targets import REWRITES, Rewrites
+from pyxc.lower import pipeline
+from pyxc.settings import config
 from tests.ir.agreement import compiled, evaluated
 
 
@@ -44,20 +45,18 @@ def assert_agrees(path, target, seed):
         assert not Path(reports).read_text()
 
 
-def without(name, target):
-    kept = ([each for each in part if each.__name__ != name] for part in REWRITES[target])
-    return Rewrites(*map(tuple, kept))
-
-
 if __name__ == "__main__":
-    file, target = Path(sys.argv[1]), sys.argv[2]
-    # The last resort would hide a failure to compile.
-    REWRITES[target] = without("isolate_every_op", target)
-    # A worker would have all the passes.
-    emission.iree_stablehlo = emission.emit_here
+    file = Path(sys.argv[1])
+    (target,), name = directives(file, "TARGET"), file.stem.partition("-")[0]
+    if target == "stablehlo":
+        target, config.codegen = "cpu", "stablehlo"
+    # A fallback would hide a failure to compile, and a worker would have all the passes.
+    program.backends_for = lambda *given: pipeline.backends_for(*given)[:1]
+    emission.iree_stablehlo = pipeline.iree_stablehlo
     assert_agrees(file, target, seed=0)
     print("right with it", flush=True)
-    REWRITES[target] = without(file.stem, target)
+    every_pass = pipeline.passes_for
+    pipeline.passes_for = lambda backend: [p for p in every_pass(backend) if p.__name__ != name]
     # Other inputs, or memory that the program fails to write may still hold the right values.
     assert_agrees(file, target, seed=1)
     print("right without it")

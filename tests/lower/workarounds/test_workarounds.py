@@ -1,4 +1,4 @@
-"""Each workaround is needed: its graph in `workarounds/` goes wrong without it."""
+"""Each workaround is needed: its graph in `graphs/` goes wrong without it."""
 
 import os
 import subprocess
@@ -7,16 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from pyxc.compiler import emission
-from pyxc.ir.text import parse
-from pyxc.lower.targets import PORTABLE, REWRITES
+from pyxc.lower import targets
 from pyxc.opt import registry
 from pyxc.runtime.gpus import cards, vulkan
-from tests.helpers import ROOT, count
-from tests.ir.agreement import assert_agree, compiled, evaluated
+from tests.helpers import ROOT
 from tests.lower.workarounds import ablation
 
-GRAPHS = sorted(Path(__file__).with_name("workarounds").glob("*.pxir"))
+GRAPHS = sorted(Path(__file__).with_name("graphs").glob("*.pxir"))
 
 
 def graphs_for(target):
@@ -24,10 +21,10 @@ def graphs_for(target):
     return pytest.mark.parametrize("path", chosen, ids=lambda path: path.stem)
 
 
-def assert_needed(path, target):
+def assert_needed(path):
     # Without the workaround, the program may well be invalid.
     variables = {name: each for name, each in os.environ.items() if name != "VK_INSTANCE_LAYERS"}
-    command = [sys.executable, "-m", "tests.lower.workarounds.ablation", path, target]
+    command = [sys.executable, "-m", "tests.lower.workarounds.ablation", path]
     done = subprocess.run(
         command, cwd=ROOT, env=variables, capture_output=True, text=True, timeout=600, check=False
     )
@@ -36,16 +33,37 @@ def assert_needed(path, target):
 
 def test_every_target_rewrite_has_a_test():
     """Those that only give a graph a faster or a simpler form have a FileCheck file."""
-    used = {*PORTABLE, *(each for forms, fusion, _ in REWRITES.values() for each in forms + fusion)}
+    lists = (targets.PORTABLE, targets.KERNELS, *targets.PLAIN.values())
+    used = {each for legalize, finish in lists for each in legalize + finish}
     rewrites = used.intersection(registry.groups()["Target rewrites"])
-    files = [*GRAPHS, *(ROOT / "tests/filecheck/targets").glob("*.pxir")]
-    assert {each.__name__ for each in rewrites} == {each.stem.replace("-", "_") for each in files}
+    tested = {each.stem.partition("-")[0] for each in GRAPHS}
+    tested |= {p.stem.replace("-", "_") for p in (ROOT / "tests/filecheck/targets").glob("*.pxir")}
+    assert {each.__name__ for each in rewrites} == tested
+
+
+def test_few_workarounds_are_left_beside_our_own_kernels():
+    used = targets.KERNELS.legalize + targets.KERNELS.finish
+    workarounds = [each.__name__ for each in used if ".workarounds." in each.__module__]
+    assert workarounds == ["isolate_region_results", "keep_out_of_loading"]
+
+
+@pytest.mark.slow
+@graphs_for("stablehlo")
+def test_plain_stablehlo_needs(path):
+    assert_needed(path)
+
+
+@pytest.mark.slow
+def test_our_own_kernels_have_none_of_the_faults_of_plain_stablehlo():
+    for path in GRAPHS:
+        if path.stem.startswith(("isolate_ops", "copy_before_writes", "guard_indices")):
+            ablation.assert_agrees(path, "cpu", seed=0)
 
 
 @pytest.mark.slow
 @graphs_for("cpu")
 def test_the_cpu_needs(path):
-    assert_needed(path, "cpu")
+    assert_needed(path)
 
 
 @pytest.mark.slow
@@ -54,21 +72,10 @@ def test_the_cpu_needs(path):
 def test_vulkan_needs(path, gpu):
     if not cards.chosen(vulkan.API).card.caveat:
         pytest.skip("some of these faults are the software driver's own")
-    assert_needed(path, gpu)
+    assert_needed(path)
 
 
 @pytest.mark.slow
 @graphs_for("cuda")
 def test_cuda_needs(path, standin):
-    assert_needed(path, "cuda")
-
-
-@pytest.mark.parametrize("gpu", ["vulkan"], indirect=True)
-def test_the_last_resort_compiles_what_a_gpu_refuses(gpu, monkeypatch):
-    path = GRAPHS[0].with_name("isolate_loop_nests.pxir")
-    monkeypatch.setitem(REWRITES, gpu, ablation.without(path.stem, gpu))
-    monkeypatch.setattr(emission, "iree_stablehlo", emission.emit_here)
-    graph, retries = parse(path.read_text()), count("compile_retries")
-    inputs = list(ablation.inputs_of(path, graph))
-    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
-    assert count("compile_retries") == retries + 1
+    assert_needed(path)

@@ -21,6 +21,10 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType, static
 from pyxc.lower.aten.registry import aten
 
+_COPIES_BACK = (
+    *(aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default),
+    *(aten.as_strided_scatter.default, aten.copy.default, aten.copy_.default),
+)
 # A model's layers repeat their calls.
 _has_checks = functools.lru_cache(maxsize=8192)(trial_lowering_has_checks)
 
@@ -50,11 +54,16 @@ def refusal_of(node: fx.Node, dims: Mapping[str, Dim], sizes: Mapping[str, int])
         for example in [] if is_view(node) else tensors_in(node.meta.get("val")):
             if example.is_conj() or example.is_neg():
                 return "its result is a conjugated or negated view"
-            if not layouts.is_dense(*_layout(example, sizes)[:2]):
+            if not (layouts.is_dense(*_layout(example, sizes)[:2]) or _is_only_copied(node)):
                 return "its result has gaps or overlaps"
     except (Unsupported, IRError) as refusal:
         return str(refusal)
     return None
+
+
+def _is_only_copied(node: fx.Node) -> bool:
+    """Functionalization writes to a view by copying it back into its base, whatever its strides."""
+    return all(user.target in _COPIES_BACK and user.args[0] is not node for user in node.users)
 
 
 def segment_of(
@@ -92,7 +101,7 @@ def segment_of(
         graph,
         inputs,
         [_known_layout(each.meta["val"], sizes) for each in inputs],
-        [_layout(each.meta["val"], sizes) for each in outputs],
+        [_dense(_layout(each.meta["val"], sizes)) for each in outputs],
         len(counters) // 2,
         sum(map(_node_has_checks, graph.nodes)) > 0,
     )
@@ -113,6 +122,15 @@ def _layout(example: torch.Tensor, sizes: Mapping[str, int]) -> Layout:
         tuple(static(dim_of(n, sizes)) for n in each) for each in (example.shape, example.stride())
     )
     return shape, strides, example.dtype
+
+
+def _dense(layout: Layout) -> Layout:
+    shape, strides, dtype = layout
+    return (
+        layout
+        if layouts.is_dense(shape, strides)
+        else (shape, layouts.contiguous_strides(shape), dtype)
+    )
 
 
 def _known_layout(example: torch.Tensor, sizes: Mapping[str, int]) -> Layout | None:

@@ -12,7 +12,7 @@ from pyxc.capture.fx.exporting.symbols import Symbols, expression_of
 from pyxc.capture.fx.exporting.tracing import Traced
 from pyxc.compiler.program import failures_of
 from pyxc.errors import ExportError, Unsupported
-from pyxc.ir import ops
+from pyxc.ir import ops, prims
 from pyxc.ir.builder import building
 from pyxc.ir.dims import SymbolicDim, symbol
 from pyxc.ir.dtypes import DType
@@ -20,6 +20,7 @@ from pyxc.ir.graph import Graph, Value
 from pyxc.ir.types import TensorType
 from pyxc.lower import pipeline
 from pyxc.lower.aten.promotion import RuntimeScalar
+from pyxc.lower.bufferization import is_worth_donating
 from pyxc.runtime.modules.manifest import Check, Entry, Slot, Tree, Type
 
 
@@ -181,11 +182,18 @@ class Builder:
                 f"the model depends on its sizes in a way that a call cannot check: {error}"
             ) from None
 
+    def _donated(self, key: tuple[Any, str], new: Value) -> Value:
+        """Large state is updated where it lies."""
+        old = self._inputs.get(key) if key[0] == "state" else None
+        is_wanted = old is not None and old.type == new.type and is_worth_donating(new.type)
+        return prims.donate(new, old) if old is not None and is_wanted else new
+
     def _optimized(self, graph: Graph) -> Graph:
         """Weights come first among its inputs, and only those that it reads."""
         graph.inputs = [*self._weights.values(), *self._inputs.values()]
         graph.parameters = frozenset(range(len(self._weights)))
-        graph.outputs = list(self._outputs.values())
+        with building(graph):
+            graph.outputs = [self._donated(*each) for each in self._outputs.items()]
         graph = pipeline.optimize(graph)
         read = {*graph.outputs, *(operand for node in graph.nodes for operand in node.operands)}
         count, named = len(self._weights), zip(self._weights, graph.inputs, strict=False)

@@ -1,0 +1,207 @@
+"""Builds a function of the loop IR. Arithmetic on literal indices is folded as it goes."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+from pyxc.ir.dims import Dim, Factor, surely_less, symbol
+from pyxc.ir.dtypes import Array, DType, Number
+from pyxc.ir.graph import Node
+from pyxc.lower.codegen.loops.ir import (
+    Block,
+    Buffer,
+    Function,
+    IndexVar,
+    Op,
+    Operand,
+    Register,
+    Space,
+    Var,
+)
+from pyxc.lower.machines import Machine
+
+Index: TypeAlias = "int | RuntimeIndex"
+Result = TypeVar("Result", bound=Var)
+
+
+class RuntimeIndex(IndexVar):
+    """An index whose operators add ops. `//` and `%` need operands that are not negative."""
+
+    def __init__(self, builder: "Builder") -> None:
+        self._builder = builder
+
+    def __add__(self, other: Index) -> Index:
+        return self if other == 0 else self._builder.index("index.add", self, other)
+
+    def __mul__(self, other: Index) -> Index:
+        if other in (0, 1):
+            return self if other else 0
+        return self._builder.index("index.mul", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Index) -> Index:
+        return self + other * -1
+
+    def __rsub__(self, other: Index) -> Index:
+        return self * -1 + other
+
+    def __floordiv__(self, other: Index) -> Index:
+        return self if other == 1 else self._builder.index("index.div", self, other)
+
+    def __mod__(self, other: Index) -> Index:
+        return 0 if other == 1 else self._builder.index("index.rem", self, other)
+
+    def __rfloordiv__(self, other: int) -> Index:
+        return other and self._builder.index("index.div", other, self)
+
+    def __rmod__(self, other: int) -> Index:
+        return other and self._builder.index("index.rem", other, self)
+
+
+class Builder:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        # Constants, sizes and buffers are made once, before everything else.
+        self._prologue: list[Op] = []
+        self._hoisted: dict[Hashable, Any] = {}
+        self._body: list[Op] = []
+        self._ops = self._body
+
+    def finish(self, name: str, tasks: Dim, threads: int = 1) -> Function:
+        return Function(name, self._prologue + self._body, tasks, threads)
+
+    def emit(self, name: str, result: Result, *operands: Operand, attribute: Any = None) -> Result:
+        self._ops.append(Op(name, operands, (result,), attribute))
+        return result
+
+    def effect(self, name: str, *operands: Operand) -> None:
+        self._ops.append(Op(name, operands))
+
+    @contextmanager
+    def _appending_to(self, ops: list[Op]) -> Iterator[None]:
+        outer, self._ops = self._ops, ops
+        yield
+        self._ops = outer
+
+    def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if key not in self._hoisted:
+            with self._appending_to(self._prologue):
+                self._hoisted[key] = make()
+        return self._hoisted[key]
+
+    def constant(self, value: Number | Array, dtype: DType) -> Register:
+        array = dtype.cast(value)
+        key, result = (dtype, array.tobytes()), Register(dtype, array.size)
+        found: Register = self._once(key, lambda: self.emit("constant", result, attribute=array))
+        return found
+
+    # Indices.
+
+    def index(self, name: str, *operands: Operand, attribute: Any = None) -> RuntimeIndex:
+        return self.emit(name, RuntimeIndex(self), *operands, attribute=attribute)
+
+    def minimum(self, first: Index, second: Index) -> Index:
+        if isinstance(first, int) and isinstance(second, int):
+            return min(first, second)
+        return self.index("index.min", first, second)
+
+    def maximum(self, first: Index, second: Index) -> Index:
+        if isinstance(first, int) and isinstance(second, int):
+            return max(first, second)
+        return self.index("index.max", first, second)
+
+    def argument(self, value: Dim) -> RuntimeIndex:
+        """The host passes it, so kernels that differ only in such values share their code."""
+        with self._appending_to(self._prologue):
+            return self.index("argument", attribute=value)
+
+    def size(self, dim: Dim) -> Index:
+        if isinstance(dim, int):
+            return dim
+
+        def evaluate() -> Index:
+            if dim.name:
+                return self.argument(dim)
+            total: Index = 0
+            for factors, scale in dim.terms:
+                term: Index = scale
+                for factor in factors:
+                    term = term * self._factor(factor)
+                total = total + term
+            return total
+
+        found: Index = self._once(dim, evaluate)
+        return found
+
+    def divisor(self, dim: Dim) -> Index:
+        """A size to divide by. If it is 0, no element exists for the quotient to address."""
+        return self.size(dim) if surely_less(0, dim) else self.maximum(self.size(dim), 1)
+
+    def _factor(self, factor: Factor) -> Index:
+        if isinstance(factor, str):
+            return self.size(symbol(factor))
+        return self.index("index.floordiv", *map(self.size, (factor.numerator, factor.denominator)))
+
+    # Memory.
+
+    def buffer(self, dtype: DType, size: Dim, space: Space, position: int | None = None) -> Buffer:
+        with self._appending_to(self._prologue):
+            return self.emit("buffer", Buffer(dtype, size, space, position), self.size(size))
+
+    def operand(self, node: Node, position: int, space: Space = Space.INPUT) -> Buffer:
+        value = node.operands[position]
+        return self.buffer(value.dtype, value.size, space, position)
+
+    def operands(self, node: Node) -> list[Buffer]:
+        return [self.operand(node, position) for position in range(len(node.operands))]
+
+    def results(self, node: Node) -> list[Buffer]:
+        values = enumerate(node.results)
+        return [self.buffer(each.dtype, each.size, Space.OUTPUT, at) for at, each in values]
+
+    def load(self, buffer: Buffer, offset: Index, lanes: int = 1) -> Register:
+        return self.emit("load", Register(buffer.dtype, lanes), buffer, offset)
+
+    def gather(self, buffer: Buffer, offsets: Sequence[Index]) -> Register:
+        parts = [self.load(buffer, offset) for offset in offsets]
+        return self.emit("pack", Register(buffer.dtype, len(parts)), *parts)
+
+    def store(self, buffer: Buffer, offset: Index, value: Register) -> None:
+        self.effect("store", buffer, offset, value)
+
+    # Control flow.
+
+    @contextmanager
+    def when(self, condition: Register) -> Iterator[None]:
+        body = Block()
+        with self._appending_to(body.ops):
+            yield
+        self._ops.append(Op("if", (condition,), body=body))
+
+    @contextmanager
+    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[RuntimeIndex]:
+        counter = RuntimeIndex(self)
+        body = Block([counter])
+        with self._appending_to(body.ops):
+            yield counter
+        self._ops.append(Op("for", (start, stop, step), body=body))
+
+    def fold(
+        self,
+        start: Index,
+        stop: Index,
+        step: int,
+        initial: Sequence[Register],
+        update: Callable[[Index, Sequence[Register]], Sequence[Register]],
+    ) -> Sequence[Register]:
+        """A loop in which `update` maps the counter and the carried values to their next values."""
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+            return update(start, initial) if start < stop else initial
+        counter = RuntimeIndex(self)
+        carried, results = ([Register(x.dtype, x.lanes) for x in initial] for _ in range(2))
+        body = Block([counter, *carried])
+        with self._appending_to(body.ops):
+            body.results = list(update(counter, carried))
+        self._ops.append(Op("for", (start, stop, step, *initial), tuple(results), body=body))
+        return results

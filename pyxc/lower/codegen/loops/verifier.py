@@ -1,0 +1,152 @@
+"""Checks that a function of the loop IR is well formed, and that it fits a machine."""
+
+from collections.abc import Callable, Sequence
+
+from pyxc.errors import IRError
+from pyxc.ir.dtypes import DType
+from pyxc.ir.primitive import PRIMITIVES, require
+from pyxc.ir.types import TensorType
+from pyxc.lower.codegen.loops.ir import Buffer, Function, IndexVar, Op, Operand, Register, Space
+from pyxc.lower.machines import Machine
+
+INDEX_ARITHMETIC = ("add", "mul", "div", "rem", "floordiv", "min", "max")
+
+# The kinds of the operands and results: `i` is an index, `r` a register and `b` a buffer.
+_SIGNATURES = {
+    **dict.fromkeys(["argument", "task_id", "thread_id"], "->i"),
+    **{f"index.{name}": "ii->i" for name in INDEX_ARITHMETIC},
+    "from_index": "i->r",
+    "to_index": "r->i",
+    "constant": "->r",
+    "broadcast": "r->r",
+    "extract": "r->r",
+    "fma": "rrr->r",
+    "copysign": "rr->r",
+    "buffer": "i->b",
+    "load": "bi->r",
+    "store": "bir->",
+    "prefetch": "bi->",
+    "is_same_memory": "bb->r",
+    "barrier": "->",
+    "if": "r->",
+}
+_LOCAL = (Space.SHARED, Space.PRIVATE)
+_FLAG, _WORD = TensorType(DType.i1, (1,)), TensorType(DType.i64, (1,))
+
+
+def verify(function: Function, machine: Machine) -> None:
+    """Raises `IRError` at the first broken rule."""
+    try:
+        _verify_ops(function.ops, set(), is_top_level=True)
+        _verify_limits(function, machine)
+    except IRError as error:
+        raise IRError(f"in the loops of {function.name}: {error}") from None
+
+
+def _verify_limits(function: Function, machine: Machine) -> None:
+    local = function.buffers(*_LOCAL)
+    require(all(isinstance(each.size, int) for each in local), "local memory needs a fixed size")
+    shared = sum(x.size * x.dtype.bits // 8 for x in local if x.space is Space.SHARED)
+    for what, count, limit in [
+        ("threads", function.threads, machine.max_threads),
+        ("bytes of shared memory", shared, machine.shared_memory_bytes),
+        ("buffers", len(function.buffers(*Space)) - len(local), machine.max_buffers),
+    ]:
+        assert isinstance(count, int)
+        require(count <= limit, f"it needs {count} {what}, and {machine.name} has {limit}")
+
+
+def _verify_ops(ops: Sequence[Op], defined: set[Operand], is_top_level: bool = False) -> None:
+    for op in ops:
+        try:
+            _require_defined(op.operands, defined)
+            require(defined.isdisjoint(op.results), "it defines a value for the second time")
+            require(is_top_level or op.name not in ("argument", "buffer"), "it must not be nested")
+            require(
+                (op.body is not None) == (op.name in ("for", "if")), "only for and if have a body"
+            )
+            kinds = f"{_kinds(op.operands)}->{_kinds(op.results)}"
+            require(kinds == (wanted := _signature(op)), f"it must be {wanted}, not {kinds}")
+            require(_has_right_types(op), "the types do not fit")
+        except IRError as error:
+            raise IRError(f"{op.name}: {error}") from None
+        if op.body:
+            inner = defined | {*op.body.arguments}
+            _verify_ops(op.body.ops, inner)
+            _require_defined(op.body.results, inner)
+        defined.update(op.results)
+
+
+def _require_defined(operands: Sequence[Operand], defined: set[Operand]) -> None:
+    is_known = all(isinstance(each, int) or each in defined for each in operands)
+    require(is_known, "it uses a value that is not in scope")
+
+
+def _kinds(values: Sequence[Operand]) -> str:
+    return "".join(
+        "i" if isinstance(each, int | IndexVar) else "b" if isinstance(each, Buffer) else "r"
+        for each in values
+    )
+
+
+def _signature(op: Op) -> str:
+    if op.name in _SIGNATURES:
+        return _SIGNATURES[op.name]
+    if op.name == "for":
+        carried = "r" * len(op.results)
+        return f"iii{carried}->{carried}"
+    is_elementwise = op.name in PRIMITIVES and PRIMITIVES[op.name].is_elementwise
+    require(is_elementwise or op.name == "pack", "there is no such op")
+    return f"{'r' * len(op.operands)}->r"
+
+
+def _types(values: Sequence[Operand]) -> list[TensorType]:
+    return [TensorType(x.dtype, (x.lanes,)) for x in values if isinstance(x, Register)]
+
+
+def _has_right_types(op: Op) -> bool:
+    operands, results = _types(op.operands), _types(op.results)
+    if op.name in _TYPE_RULES:
+        return _TYPE_RULES[op.name](op, *operands, *results)
+    if op.name in _SIGNATURES:
+        return True
+    attributes = {"dtype": results[0].dtype} if op.name in ("convert", "bitcast") else {}
+    return list(PRIMITIVES[op.name].infer(operands, attributes)) == results
+
+
+def _loop_fits(op: Op, *_: TensorType) -> bool:
+    assert op.body is not None
+    step, sides = op.operands[2], (op.operands, op.body.arguments, op.body.results)
+    has_counter = _kinds(op.body.arguments) == "i" + _kinds(op.results)
+    carries = all(_types(each) == _types(op.results) for each in sides)
+    return isinstance(step, int) and step > 0 and has_counter and carries
+
+
+def _access_fits(op: Op, value: TensorType) -> bool:
+    buffer = op.operands[0]
+    assert isinstance(buffer, Buffer)
+    require(op.name == "load" or buffer.space is not Space.INPUT, "it writes to an input")
+    return value.dtype is buffer.dtype
+
+
+def _extract_fits(op: Op, whole: TensorType, part: TensorType) -> bool:
+    (lanes,), (count,) = whole.shape, part.shape
+    return whole.dtype is part.dtype and op.attribute >= 0 and op.attribute + count <= lanes
+
+
+def _are_like_floats(_: Op, *types: TensorType) -> bool:
+    return len(set(types)) == 1 and types[0].dtype.is_float
+
+
+# Each takes the op, and the types of the registers among its operands and results.
+_TYPE_RULES: dict[str, Callable[..., bool]] = {
+    "constant": lambda op, x: x == (DType.of(op.attribute), (op.attribute.size,)),
+    "broadcast": lambda _, x, wide: x == wide.with_shape([1]),
+    "extract": _extract_fits,
+    "pack": lambda _, *types: [*types[:-1]] == [types[-1].with_shape([1])] * types[-1].size,
+    "for": _loop_fits,
+    **dict.fromkeys(["load", "store"], _access_fits),
+    **dict.fromkeys(["fma", "copysign"], _are_like_floats),
+    **dict.fromkeys(["from_index", "to_index"], lambda _, x: x == _WORD),
+    **dict.fromkeys(["if", "is_same_memory"], lambda _, x: x == _FLAG),
+}

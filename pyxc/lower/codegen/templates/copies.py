@@ -1,0 +1,81 @@
+"""The templates that copy blocks of memory: `copy`, `concatenate` and the slice update."""
+
+import contextlib
+from collections.abc import Callable
+
+from pyxc.ir import ops, prims
+from pyxc.ir.dims import Dim, product
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Node
+from pyxc.lower.codegen.loops.arithmetic import Arithmetic
+from pyxc.lower.codegen.loops.builder import Builder, Index
+from pyxc.lower.codegen.loops.ir import Buffer, Function, Register, Space
+from pyxc.lower.codegen.templates.addressing import offset_of
+from pyxc.lower.codegen.templates.tasks import Shares, kernel_name
+from pyxc.lower.fusion.access import Run, merged
+
+
+def copy(b: Builder, node: Node) -> Function:
+    (source,), (target,), shares = b.operands(node), b.results(node), Shares(b, node.result.size)
+    with contextlib.ExitStack() as scope:
+        if node.attributes.get("may_alias"):
+            is_donated = b.emit("is_same_memory", Register(DType.i1), source, target)
+            scope.enter_context(b.when(Arithmetic(b).apply(prims.not_, is_donated)))
+        _copy_rows(b, shares, source, 1, source.size, target, lambda _: 0)
+    return b.finish(kernel_name("copy", source.size), shares.count)
+
+
+def concatenate(b: Builder, node: Node) -> Function:
+    parts, (target,), shares = b.operands(node), b.results(node), Shares(b, node.result.size)
+    axis = node["axis"]
+    rows, pitch = product(node.result.shape[:axis]), product(node.result.shape[axis:])
+    start: Dim = 0
+    for value, part in zip(node.operands, parts, strict=True):
+
+        def row_start(row: Index, start: Dim = start) -> Index:
+            return row * b.size(pitch) + b.size(start)
+
+        columns = product(value.shape[axis:])
+        _copy_rows(b, shares, part, rows, columns, target, row_start)
+        start = start + columns
+    return b.finish(kernel_name("concatenate", rows, pitch), shares.count)
+
+
+def write_box(b: Builder, node: Node) -> Function:
+    """Updates its first operand in place. This is the KV-cache append."""
+    whole, box = (each.shape for each in node.operands[:2])
+    target, update = b.operand(node, 0, Space.INOUT), b.operand(node, 1)
+    pitches = [product(whole[axis + 1 :]) for axis in range(len(whole))]
+    corner: Index = 0
+    for axis, pitch in enumerate(pitches):
+        if (room := whole[axis] - box[axis]) != 0:
+            start = b.minimum(b.maximum(_start(b, node, 2 + axis), 0), b.size(room))
+            corner = corner + start * b.size(pitch)
+    runs = merged(map(Run, box, pitches))
+    outer, columns = (runs[:-1], runs[-1].size) if runs and runs[-1].stride == 1 else (runs, 1)
+    rows, shares = product(each.size for each in outer), Shares(b, update.size)
+    _copy_rows(b, shares, update, rows, columns, target, lambda n: corner + offset_of(b, outer, n))
+    return b.finish(kernel_name("write", rows, columns), shares.count)
+
+
+def _start(b: Builder, node: Node, position: int) -> Index:
+    """A constant comes as an argument, so the writes of a loop over rows share one kernel."""
+    if (fixed := ops.splat_of(node.operands[position])) is not None:
+        return b.argument(int(fixed))
+    return Arithmetic(b).to_index(b.load(b.operand(node, position), 0))
+
+
+def _copy_rows(
+    b: Builder,
+    shares: Shares,
+    source: Buffer,
+    rows: Dim,
+    columns: Dim,
+    target: Buffer,
+    row_start: Callable[[Index], Index],
+) -> None:
+    def move(row: Index, column: Index, lanes: int) -> None:
+        elements = b.load(source, row * b.size(columns) + column, lanes)
+        b.store(target, row_start(row) + column, elements)
+
+    shares.cover(rows, columns, b.machine.map_lanes, move)

@@ -1,0 +1,94 @@
+"""Materializes expressions, in the memory order that is cheapest to write and to read."""
+
+from collections.abc import Callable, Sequence
+
+from pyxc.ir import ops, prims
+from pyxc.ir.dims import Dim, product
+from pyxc.ir.graph import Value
+from pyxc.ir.shape_env import estimate
+from pyxc.lower.fusion import expressions
+from pyxc.lower.fusion.access import Access, Misaligned, inner_stride
+from pyxc.lower.fusion.schedule import Schedule
+
+# A copy in which vectors can be read at once is a small part of this many reads.
+_REPEATS_WORTH_ORDERING = 16
+
+
+class Materializer:
+    """Each method takes expressions, and all but `buffer` return one."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self._buffers: dict[Value, Value] = {}
+
+    def buffer(self, expression: Value) -> Value:
+        """A buffer with just these elements, in row-major order."""
+        if expressions.plain_view(expression) == Access.whole(expression.size):
+            assert expression.node is not None
+            if expression.node.operands[0].size == expression.size:
+                return expression.node.operands[0]
+        if expression not in self._buffers:
+            self._buffers[expression] = self.schedule.materialize(expression)
+        return self._buffers[expression]
+
+    def contiguous(self, expression: Value) -> Value:
+        return expressions.load(self.buffer(expression))
+
+    def computed(self, expression: Value, shape: Sequence[Dim]) -> Value:
+        """A plain view. What has to be stored for that keeps the order of its largest operand."""
+        if expressions.plain_view(expression):
+            return expression
+        largest = expressions.largest_read(expression)
+        if largest is None or largest.footprint != expression.size:
+            return self.contiguous(expression)
+        order = expressions.in_memory_order(expression, shape, range(len(shape)))
+        try:
+            stored = self.contiguous(expressions.transposed(expression, shape, order))
+        except Misaligned:
+            return self.contiguous(expression)
+        return expressions.transposed(stored, [shape[at] for at in order], ops.inverse_order(order))
+
+    def fit_to_repeat(self, expression: Value, shape: Sequence[Dim], repeats: Dim) -> Value:
+        """Makes the expression cheap to evaluate many times over."""
+        accesses = [Access.of(view) for view in expressions.views_of(expression)]
+        if all(access.footprint == 1 for access in accesses):
+            return expression
+        is_in_order = all(inner_stride(access.runs) in (0, 1) for access in accesses)
+        if not is_in_order and estimate(repeats) >= _REPEATS_WORTH_ORDERING:
+            return self.contiguous(expression)
+        is_light = expressions.work_in(expression) == bool(expression.made_by(prims.convert))
+        return expression if is_light else self.computed(expression, shape)
+
+    def aligned(self, expression: Value, layout: Callable[[Value], Value]) -> Value:
+        """`layout(expression)`, from a copy if the expression's strides do not allow it."""
+        try:
+            return layout(expression)
+        except Misaligned:
+            return layout(self.contiguous(expression))
+
+    def split(self, expression: Value, shape: Sequence[Dim]) -> Value:
+        """The same elements, with views that have strides for each axis of `shape`."""
+        fits = all(Access.of(view).splits_into(shape) for view in expressions.views_of(expression))
+        return expression if fits else self.contiguous(expression)
+
+    def reduced(
+        self,
+        reduction: prims.Reduction,
+        expression: Value,
+        shape: Sequence[Dim],
+        axes: Sequence[int],
+    ) -> Value:
+        expression = self.split(expression, shape)
+        kept = expressions.in_memory_order(expression, shape, ops.other_axes(len(shape), axes))
+        along = expressions.in_memory_order(expression, shape, axes)
+        sizes, columns = [shape[axis] for axis in kept], product(shape[axis] for axis in axes)
+        result = self.split(
+            expressions.transposed(expression, shape, kept + along), [product(sizes), columns]
+        )
+        if columns != 1:
+            rows = prims.reshape(result, shape=(product(sizes), columns))
+            result = expressions.load(self.schedule.materialize(reduction(rows, axes=(1,))))
+        elif reduction is prims.reduce_sum:
+            # A sum starts from +0, so that it is never -0.
+            result = result + 0
+        return expressions.transposed(result, sizes, ops.inverse_order(kept))
