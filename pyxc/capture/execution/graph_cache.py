@@ -16,7 +16,7 @@ from pyxc.capture.core import callers
 from pyxc.capture.core.nodes import Node
 from pyxc.capture.core.storage import Storage
 from pyxc.capture.core.trace import Outcome, Trace
-from pyxc.capture.execution import checking
+from pyxc.capture.execution import checking, replay_writes
 from pyxc.capture.execution.replay import replay
 from pyxc.capture.execution.specializations import Specialization
 from pyxc.capture.graphs import explaining, stage_files, stored_graphs
@@ -220,23 +220,21 @@ class GraphCacheEntry:
     ) -> Work:
         if is_auto and (reason := specialization.reason_to_replay(symbols)):
             return self._replayed(step, reason)
-        (trace, _, donated), donates = step, False
-        run, dtypes = None, self._history.skeleton.scalar_dtypes
+        run, donates, trace = None, False, step.trace
         binary = specialization.stored and specialization.stored.binary
-        is_timed = config.check or (is_auto and specialization.standing.needs_race)
-        may_overlap = bool(binary and binary.is_parallel(symbols)) and not is_timed
+        is_timed = is_auto and bool(binary) and specialization.standing.needs_race
+        replay_seconds = _time_replay(step) if is_timed and not config.check else None
+        may_overlap = bool(binary and binary.is_parallel(symbols)) and not (
+            is_timed or config.check
+        )
         speculates = may_overlap and config.target == "cpu"
+        # A checked run is replayed afterwards, from the same inputs.
+        donated = () if config.check else step.donated
+        dtypes = self._history.skeleton.scalar_dtypes
         try:
             if specialization.stored or (specialization.program and not is_auto):
-                # A timed or checked run is replayed afterwards, from the same inputs.
                 run, donates = specialization.work(
-                    trace,
-                    symbols,
-                    weights,
-                    dtypes,
-                    self._learn_from_write,
-                    speculates,
-                    () if is_timed else donated,
+                    trace, symbols, weights, dtypes, self._learn_from_write, speculates, donated
                 )
                 self._bound_runs += bool(weights)
         except CompileError as error:
@@ -253,29 +251,20 @@ class GraphCacheEntry:
             return Work(run)
         if config.check:
             run = functools.partial(checking.checked, run, trace, specialization, self.record)
-        elif is_timed:
-            run = functools.partial(self._raced, run, specialization, step)
+        elif replay_seconds is not None:
+            run = functools.partial(self._raced, run, specialization, replay_seconds)
         if is_auto:
             run = functools.partial(self._or_replayed, run, specialization, symbols, step)
         return Work(run, True, may_overlap, donates)
 
     def _raced(
-        self,
-        run: Callable[[], Outcome],
-        specialization: Specialization,
-        step: _Step,
+        self, run: Callable[[], Outcome], specialization: Specialization, replay_seconds: float
     ) -> Outcome:
-        start = time.perf_counter()
+        start, standing = time.perf_counter(), specialization.standing
         outcome = run()
-        middle = time.perf_counter()
-        if outcome.error is None:
-            with stats.timing("replaying"):
-                replay(step.trace, step.roots, leaves_a_core=False)
-            specialization.standing.note_race(middle - start, time.perf_counter() - middle)
-            if self._disk_key and (
-                specialization.standing.is_retired or not specialization.standing.losses
-            ):
-                specialization.save(self._disk_key)
+        standing.note_race(time.perf_counter() - start, replay_seconds)
+        if self._disk_key and (standing.is_retired or not standing.losses):
+            specialization.save(self._disk_key)
         return outcome
 
     def _or_replayed(
@@ -322,6 +311,16 @@ class GraphCacheEntry:
         if self._bound_runs < _RUNS_WORTH_BINDING and self._patience < 32:
             self._patience *= 2
         self._bound_runs = 0
+
+
+def _time_replay(step: _Step) -> float | None:
+    """None if a check fails. It writes in place as a real replay would, and then undoes that."""
+    start = time.perf_counter()
+    with stats.timing("replaying"):
+        outcome = replay(step.trace, step.roots, leaves_a_core=False, donated=step.donated)
+    seconds = time.perf_counter() - start
+    replay_writes.roll_back()
+    return None if outcome.error else seconds
 
 
 def _may_switch() -> bool:

@@ -176,15 +176,15 @@ def _launch(may_overlap: bool) -> None:
         heap.note_run(is_replay=not work.is_compiled)
         # A program that overwrites its inputs cannot run twice. On the program thread, where no
         # signal handler runs, its results cannot be lost either.
-        is_deferred = work.donates or (may_overlap and work.may_overlap and _can_overlap())
-        outcome = Future(work.run) if is_deferred else work.run()
+        overlaps = may_overlap and work.may_overlap and _can_overlap()
+        outcome = Future(work.run) if overlaps or work.donates else work.run()
         run = _Run(next_serial(), held, checks, outcome, entry.record.number)
         has_failed = isinstance(outcome, Outcome) and outcome.error is not None
         # Otherwise a signal handler or a finalizer has flushed meanwhile, and done this work.
         if launch == _launches:
             _run, UndoLog.entries = run, UndoLog.entries if has_failed else []
             if isinstance(outcome, Future):
-                outcome.start()
+                outcome.start() if overlaps else outcome.wait()
     except Exception as error:
         if callers.is_interrupt(error):
             raise

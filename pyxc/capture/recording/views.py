@@ -99,27 +99,34 @@ def _access(
     held: Layout, view: Layout, offset: int, is_write: bool
 ) -> tuple[Call | None, tuple[int, ...]]:
     """The call that reads or writes a view, and its scalars. None if the view is the contents."""
+    (shape, strides, _), count = view, math.prod(held[0])
+    if (slack := count - layouts.span(shape, strides)) < offset:
+        raise RuntimeError(f"a view of size {list(shape)} at {offset} exceeds its storage")
+    is_box = strided.is_box_at(count, shape, strides, offset)
+    return _access_call(held, view, is_write, slack > 0, is_box), (offset,) * (slack > 0)
+
+
+@_remember
+def _access_call(
+    held: Layout, view: Layout, is_write: bool, can_move: bool, is_box: bool
+) -> Call | None:
+    """It is cached apart from the offset, which is new at every step of a decoding loop."""
     (held_shape, held_strides, dtype), (shape, strides, _) = held, view
     # An axis of size 1 may have any stride, which must not make equal graphs differ.
     strides, held_strides = _settled(shape, strides), _settled(held_shape, held_strides)
     if not is_write and (tuple(shape), strides) == (tuple(held_shape), held_strides):
-        return None, ()
-    count = math.prod(held_shape)
-    if offset + layouts.span(shape, strides) > count:
-        raise RuntimeError(f"a view of size {list(shape)} at {offset} exceeds its storage")
-    can_move = layouts.span(shape, strides) < count
+        return None
     attributes = {
         "storage": OperandRef(0),
         "layout": held_strides,
         **({"update": OperandRef(1)} if is_write else {}),
         "strides": strides,
         "offset": OperandRef(0, is_scalar=True) if can_move else 0,
-        "is_box": strided.is_box_at(count, shape, strides, offset),
+        "is_box": is_box,
     }
     result = TensorType(ir_dtype(dtype), tuple(held_shape if is_write else shape))
     op = strided.WRITE if is_write else strided.READ
-    call = Call(op, attributes, (result,), (DType.i64,) * can_move)
-    return intern(call), (offset,) * can_move
+    return intern(Call(op, attributes, (result,), (DType.i64,) * can_move))
 
 
 def _settled(shape: Sequence[int], strides: tuple[int, ...]) -> tuple[int, ...]:

@@ -64,6 +64,9 @@ def _suits_sums(y: Value, batch: Dim, rows: Dim, k: Dim, columns: Dim) -> bool:
     """Whether to multiply elementwise and sum, which reads the right operand where it lies."""
     if k == 1 or columns == 1 or estimate(rows * k * columns) < _MIN_WORK:
         return True
+    if rows == 1 and any(view.operands[1:] for view in expressions.reads_of(y)):
+        # A dynamic slice, such as a window of a KV cache, would have to be copied for one use.
+        return True
     access = expressions.largest_read(y)
     if access is None or estimate(rows) > _FEW_ROWS_TO_TRANSPOSE:
         return False
