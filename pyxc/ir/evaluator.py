@@ -11,6 +11,7 @@ from pyxc.ir.dtypes import Array
 from pyxc.ir.graph import Graph, Node
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.types import bind_symbols
+from pyxc.support.ordering import last_readers
 
 
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -37,9 +38,7 @@ def evaluate_node(node: Node, operands: Sequence[Array], sizes: Mapping[str, int
 
 def _run(graph: Graph, inputs: Sequence[Array], sizes: Mapping[str, int]) -> list[Array]:
     arrays = dict(zip(graph.inputs, inputs, strict=True))
-    last_reader = {operand: node for node in graph.nodes for operand in node.operands}
-    for output in graph.outputs:
-        last_reader.pop(output, None)
+    last_reader = last_readers(graph.nodes, graph.outputs)
     for node in graph.nodes:
         results = evaluate_node(node, [arrays[operand] for operand in node.operands], sizes)
         arrays.update(zip(node.results, results, strict=True))

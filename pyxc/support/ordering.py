@@ -1,7 +1,7 @@
-"""A topological sort that disturbs the given order as little as it can."""
+"""The order of a graph's nodes, for any kind of graph."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
 
@@ -9,7 +9,7 @@ Item = TypeVar("Item", bound=Hashable)
 def in_dependency_order(
     items: Sequence[Item], needs: Callable[[Item], Iterable[Item]]
 ) -> Iterator[Item]:
-    """Each item comes just after whatever it needs that has not come yet.
+    """A topological sort that keeps the given order, but moves up what an item needs.
 
     `graphlib` goes breadth first, which would keep far more values alive at once.
     """
@@ -21,3 +21,11 @@ def in_dependency_order(
         elif (item := stack.pop()) not in done:
             done.add(item)
             yield item
+
+
+def last_readers(nodes: Iterable[Any], outputs: Iterable[Item]) -> dict[Item, Any]:
+    """For each of the nodes' `operands` that is no output, the node after which it can be freed."""
+    readers = {operand: node for node in nodes for operand in node.operands}
+    for output in outputs:
+        readers.pop(output, None)
+    return readers
