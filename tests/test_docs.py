@@ -12,6 +12,7 @@ from pyxc.ir.passes.checks import checks_in
 from pyxc.ir.text import parse
 from tests.helpers import ROOT
 from tests.manual import PAGES, python_snippets, run_python_snippets, snippets
+from tests.opt.commands import pyxc_opt
 
 SURE_CHECK = """graph() {
   %yes = constant true : i1[]
@@ -25,6 +26,7 @@ COMMANDS = {
     "make test": ("--dry-run", "-m pytest"),
     "pyxc-opt step.pxir -O --emit": ("&& cat step.mlir", "stablehlo.exponential"),
     "pyxc-opt step.pxir -O --target=cpu": ("", "kernel"),
+    "pyxc-opt step.pxir --emit=loops": ("", r"loops \w+\(tasks="),
     "pyxc-opt": ("", r"graph\("),
     "pyxc profile": ("", "Kernel"),
     "python -m tools.benchmarks.fixed_shapes ": (
@@ -128,6 +130,20 @@ def test_each_graph_in_the_manual_is_valid():
     graphs = [parse(text) for page in PAGES for text in snippets(page, "mlir")]
     assert graphs
     assert all(graph.outputs for graph in graphs)
+
+
+def test_the_walkthrough_shows_what_each_stage_prints(dev, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_python_snippets("walkthrough.md")
+    stages = [[], ["-O"], ["-O", "--target=cpu"], ["--emit=loops"]]
+    shown = snippets("walkthrough.md", "mlir") + snippets("walkthrough.md", "text")
+    assert [pyxc_opt("step.pxir", *flags)[1] for flags in stages] == shown
+
+
+def test_each_path_in_the_manual_exists():
+    for page, path in PAGES.items():
+        for named in re.findall(r"`((?:pyxc|tests|tools)/[\w./]*)`", path.read_text()):
+            assert (ROOT / named).exists(), f"{page}: {named}"
 
 
 def test_each_link_has_its_page_and_heading():

@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,15 +17,13 @@ import numpy as np
 import torch
 
 from examples.search import export
-from pyxc import versions
 from pyxc.compiler import aot
 from pyxc.runtime.binaries import bundled
-from tools.checks.native_runs import run_natively
+from tools.checks.native_runs import RUNTIME, arm_tool, pip, run_natively
 
 ROOT = Path(__file__).parents[2]
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SHAPES = [(1, 1), (1, 7), (3, 40), (16, 128), (2, 512)]
-RUNTIME = f"iree-base-runtime=={versions.installed('iree-base-runtime')}"
 TOLERANCE = 1e-5
 CALL = """
 import sys, numpy, pyxc
@@ -34,10 +31,6 @@ module = pyxc.load(sys.argv[1])
 numpy.save(sys.argv[2], module(*numpy.load(sys.argv[2])))
 print(repr(module).split(" on ")[-1].partition(":")[0])
 """
-
-
-def pip(python: object, *arguments: object) -> None:
-    subprocess.run([str(python), "-m", "pip", "--quiet", *map(str, arguments)], check=True)
 
 
 def slim_python(scratch: Path) -> Path:
@@ -52,16 +45,6 @@ def slim_python(scratch: Path) -> Path:
         ).returncode:
             raise SystemExit(f"the slim install has {absent}")
     return python
-
-
-def arm_tool(scratch: Path) -> list[str]:
-    options = ["--no-deps", "--only-binary=:all:", "--platform=manylinux_2_28_aarch64"]
-    pip(sys.executable, "download", *options, "--dest", scratch / "arm", RUNTIME)
-    with zipfile.ZipFile(next((scratch / "arm").glob("*.whl"))) as wheel:
-        wheel.extractall(scratch / "arm")
-    tool = scratch / "arm/iree/_runtime_libs/iree-run-module"
-    tool.chmod(0o755)
-    return ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", str(tool)]
 
 
 def main() -> None:
