@@ -1,4 +1,4 @@
-"""Decides which replayed graphs are worth a compile, and has the worker do one at a time."""
+"""Decides which replayed graphs are worth compiling, and compiles them in turn in a worker."""
 
 import abc
 import atexit
@@ -9,22 +9,22 @@ from typing import NamedTuple
 
 from pyxc.compiler.compile_requests import Reply, Request, answer
 from pyxc.compiler.program import Binary
-from pyxc.compiler.worker import IDLE_SECONDS, Worker, WorkerDied
+from pyxc.compiler.worker import IDLE_SECONDS, ManagedWorker, WorkerDied
 from pyxc.support import stats
 from pyxc.support.weak import WeakSet
 
-# About how long a compile takes: this much, and this much more for each recorded op.
+# The estimate of a compile's duration: a fixed cost, plus a cost for each recorded op.
 _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 1.0, 0.015
-# A compile starts once its graph's replays, weighted by their share of all replays, have cost this
-# part of it. So a steady loop starts one at once, and a shape that seldom recurs does not.
+# A compile starts once its graph's replay time, weighted by its share of all replay time, reaches
+# this fraction of the estimate. So a steady loop compiles at once, and a rare shape does not.
 _WORTH_COMPILING = 0.05
-# A cheap graph that keeps recurring is compiled once that is a small part of the time it has lived.
+# A cheap graph is compiled anyway after this many runs, once its age is this many compile times.
 _RUNS_OF_A_REGULAR_GRAPH, _AGE_IN_COMPILES = 4, 8
 # `finish` starts the compile of any graph with this share of the replays since it first ran.
 _WORTH_FINISHING = 0.2
-# That a compile was killed, as for want of memory, says little of its graph. So it is tried
-# again after a pause, which doubles each time up to the limit.
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 30.0, 3600.0
+# A killed compile, for example by the OOM killer, says little about its graph. So it is retried
+# after a pause, which doubles each time up to the limit.
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 30.0, 3600.0
 
 
 class Usage(NamedTuple):
@@ -36,7 +36,7 @@ class Usage(NamedTuple):
 
 
 class Job(abc.ABC):
-    """A compile that may be wanted. It is forgotten once nothing refers to it."""
+    """A potential compile. The queue drops it once nothing else refers to it."""
 
     def __init__(self, ops: int) -> None:
         self.state = "replayed"
@@ -55,10 +55,10 @@ class Job(abc.ABC):
         return self.state == "replayed" and time.monotonic() >= self._retry_at
 
     def postpone(self, reason: str) -> None:
-        """It is called in place of `end`, if the compile was cut short."""
+        """Schedules a retry. It is called instead of `end` if the compile was killed."""
         if not self._pause:
             self.warnings.append(f"pyxc will try again later to compile a graph: {reason}")
-        self._pause = min(max(2 * self._pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+        self._pause = min(max(2 * self._pause, _FIRST_PAUSE_SECONDS), _MAX_PAUSE_SECONDS)
         self._retry_at, self.state = time.monotonic() + self._pause, "replayed"
 
     def is_worth_compiling(self) -> bool:
@@ -73,7 +73,7 @@ class Job(abc.ABC):
 
     @abc.abstractmethod
     def begin(self) -> Request:
-        """It is called on the compile thread, as `end` is."""
+        """Builds the request. Like `end`, it is called on the compile thread."""
 
     def end(self, reply: Reply) -> None:
         stats.counts.update(reply.counts)
@@ -84,8 +84,7 @@ class Job(abc.ABC):
 
 
 class _Queue:
-    def __init__(self, is_open: bool) -> None:
-        self.is_open = is_open
+    def __init__(self) -> None:
         self.all_replays = Usage()
         self.is_compiling = False
         self._jobs = WeakSet[Job]()
@@ -93,7 +92,6 @@ class _Queue:
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._is_served = False
-        self._worker: Worker | None = None
 
     def add(self, job: Job) -> None:
         with self._lock:
@@ -113,20 +111,9 @@ class _Queue:
             for job in self._in_state("replayed"):
                 if job.may_start() and max(job.shares()) >= _WORTH_FINISHING:
                     self.start(job)
-            # Nothing gives notice when a queued job is forgotten.
+            # This polls, because nothing notifies it when a queued job is garbage collected.
             while self.is_compiling or self._in_state("queued"):
                 self._changed.wait(1)
-
-    def close(self) -> None:
-        with self._lock:
-            self.is_open = False
-            if self._worker:
-                self._worker.kill()
-
-    def disown(self) -> None:
-        """In a forked child. The worker watches this connection to see its parent die."""
-        if self._worker:
-            self._worker.connection.close()
 
     def _in_state(self, state: str) -> list[Job]:
         return [job for job in self._jobs if job.state == state]
@@ -138,13 +125,13 @@ class _Queue:
     def _compile_next(self) -> bool:
         with self._lock:
             if not self._changed.wait_for(lambda: self._in_state("queued"), IDLE_SECONDS):
-                self._stop_worker()
+                _worker.stop_if_idle()
                 self._is_served = False
                 return False
             job = max(self._in_state("queued"), key=lambda each: each.usage.seconds)
             job.state, self.is_compiling = "compiling", True
         try:
-            reply = self._ask(job.begin())
+            reply = _worker.call(answer, job.begin())
         except Exception as error:
             was_killed = isinstance(error, WorkerDied) and error.was_killed
             reply = Reply(str(error), {}, {}, [], was_killed=was_killed)
@@ -157,32 +144,14 @@ class _Queue:
             self._changed.notify_all()
         return True
 
-    def _ask(self, request: Request, may_retry: bool = True) -> Reply:
-        with self._lock:
-            if not self.is_open:
-                raise WorkerDied("the program is ending")
-            worker = self._worker = self._worker or Worker()
-        try:
-            return worker.call(answer, request)
-        except WorkerDied:
-            with self._lock:
-                self._stop_worker()
-            if not may_retry:
-                raise
-        return self._ask(request, may_retry=False)
 
-    def _stop_worker(self) -> None:
-        if self._worker:
-            self._worker.stop()
-            self._worker = None
-
-
-_queue = _Queue(is_open=True)
+_worker = ManagedWorker()
+_queue = _Queue()
 
 
 def is_available() -> bool:
     """False in a forked child, which has none of the threads that compile and run programs."""
-    return _queue.is_open
+    return _worker.is_open
 
 
 def is_compiling() -> bool:
@@ -194,7 +163,7 @@ def all_replays() -> Usage:
 
 
 def shares(usage: Usage, earlier: Usage) -> tuple[float, float]:
-    """What part of the replays since `earlier` these are, by number and by time."""
+    """The fraction that `usage` makes up of all replays since `earlier`, by count and by time."""
     runs, seconds = (now - then for now, then in zip(all_replays(), earlier, strict=True))
     return usage.runs / max(runs, 1), usage.seconds / max(seconds, 1e-9)
 
@@ -214,9 +183,11 @@ def finish() -> None:
 
 def _after_fork() -> None:
     global _queue
-    _queue.disown()
-    _queue = _Queue(is_open=False)
+    _worker.close()
+    _queue = _Queue()
 
 
-atexit.register(lambda: _queue.close())
+# Closing the worker keeps the compile thread from starting another at exit. The worker's own fork
+# hook was registered first, so a child has disowned its parent's process before it closes.
+atexit.register(_worker.close)
 os.register_at_fork(after_in_child=_after_fork)

@@ -1,6 +1,6 @@
-"""What a worker does to lower, optimize and compile a graph while the user's program runs on.
+"""The worker's side of a background compile: it lowers, optimizes and compiles a graph.
 
-A thread would hold the interpreter's lock, and slow the user's loop fivefold.
+A thread would hold the GIL, and slow the user's loop fivefold.
 """
 
 import os
@@ -17,7 +17,7 @@ from pyxc.lower import pipeline
 from pyxc.settings import config
 from pyxc.support import stats
 
-# Below the user's loop, but not so far that a busy machine starves it.
+# A lower priority than the user's loop, but not so low that a busy machine starves the compile.
 _NICENESS = 8
 
 

@@ -45,7 +45,7 @@ class Runner(Protocol):
         """
 
 
-# It takes the inputs, and the buffers for some of the outputs by position.
+# Takes the inputs, and preallocated buffers for some outputs, keyed by position.
 _Function = Callable[[Sequence[Buffer], Mapping[int, Buffer]], list[Buffer]]
 # Each check's exception type and message.
 _Failures = list[tuple[str, str]]
@@ -60,7 +60,7 @@ class Binary(NamedTuple):
     output_types: tuple[TensorType, ...]
     failures: _Failures
     cost: Dim
-    # What a binding holds beside the parameters themselves.
+    # The memory for values computed from the parameters at load, such as packed weights.
     packed_bytes: int
     temporaries: list[Dim]
 
@@ -111,7 +111,7 @@ def compile_with_fallback(
                 source = emit(backend)
             code = compile_module(source, TARGETS[target], variant)
         except (CompileError, IRError) as failure:
-            # A kill, as for want of memory, says nothing of the backend.
+            # A kill, for example by the OOM killer, is not the backend's fault.
             if isinstance(failure, CompileKilled):
                 raise
             failures.append(failure)
@@ -143,7 +143,7 @@ class Program:
         if isinstance(source, Graph) and target is not None:
             source = compile_graph(source, target, emission.iree_stablehlo)
         self.binary = source if isinstance(source, Binary) else None
-        # For some outputs, by position, the input whose memory they can take over.
+        # Maps an output's position to that of the input whose buffer it can reuse if donated.
         self.donations: dict[int, int] = {}
         if isinstance(source, Binary):
             executable = Executable(source.code, TARGETS[source.target])
@@ -153,7 +153,7 @@ class Program:
             self._failures, self._bind = failures_of(source), _evaluated(source)
 
     def bind(self, parameters: Sequence[Buffer] = ()) -> Runner:
-        """Fixes the graph's parameters. Work that depends only on them is done now."""
+        """Binds the graph's parameters, and does now the work that depends only on them."""
         run = self._bind(parameters)
 
         def run_and_check(
@@ -205,7 +205,7 @@ def _loaded(binary: Binary, executable: Executable) -> Callable[[Sequence[Buffer
         distinct = dict.fromkeys(zip(map(passed.__getitem__, symbolic), shapes, strict=True))
         sizes = bind_symbols([type_ for type_, _ in distinct], [shape for _, shape in distinct])
         if sizes and binary.target == "cpu":
-            # IREE allocates these itself, since no workspace has a fixed size for them.
+            # IREE allocates these temporaries itself, since a workspace must have a static size.
             require_memory(max((resolve(each, sizes) for each in binary.temporaries), default=0))
         resolved = {each: (each.resolved_shape(sizes), each.dtype.numpy) for each in set(results)}
         return list(map(resolved.__getitem__, results)), binary.is_parallel(sizes)

@@ -1,5 +1,6 @@
 """A Python process that calls functions for this one, and ends with it."""
 
+import atexit
 import contextlib
 import os
 import pickle
@@ -17,19 +18,19 @@ from pyxc.support import interrupts
 
 Result = TypeVar("Result")
 
-# A worker holds much memory, so it ends when it has been idle this long.
+# A worker holds a lot of memory, so it exits after being idle this long.
 IDLE_SECONDS = 20
 
 
 class WorkerDied(Exception):
     def __init__(self, reason: str, status: int = 0) -> None:
         super().__init__(reason)
-        # A crash, on the other hand, would happen again.
+        # A killed worker is worth retrying later, whereas a crash would happen again.
         self.was_killed = -status in (signal.SIGKILL, signal.SIGTERM)
 
 
 class Worker:
-    """The user's end. The process leads a group of its own, which Ctrl-C does not reach."""
+    """A handle to a worker process. It has its own process group, so Ctrl-C does not reach it."""
 
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
@@ -45,7 +46,7 @@ class Worker:
             )
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """What the function returns there. It must not raise."""
+        """Calls the function in the worker and returns its result. The function must not raise."""
         try:
             self.connection.send((function, arguments))
             reply: Result = self.connection.recv()
@@ -60,7 +61,7 @@ class Worker:
         return reply
 
     def kill(self) -> None:
-        """Ends the process and the compiler under it."""
+        """Kills the process and any `iree-compile` that it started."""
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -70,6 +71,79 @@ class Worker:
         self.kill()
         self.connection.close()
         self._log.close()
+
+
+class ManagedWorker:
+    """A `Worker` that starts on first use, and is replaced if it has died or was interrupted.
+
+    Its process is killed at exit, and a forked child starts its own. The hooks for those two events
+    keep the instance alive, so create it at module level.
+    """
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self._reset()
+        atexit.register(self._kill)
+        os.register_at_fork(after_in_child=self._disown)
+
+    def _reset(self) -> None:
+        # The state lock is not held during a call, so that `close` need not wait for one.
+        self._call_lock, self._state_lock = threading.RLock(), threading.RLock()
+        self._idle: Worker | None = None
+        self._busy: Worker | None = None
+
+    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Like `Worker.call`, but retries once, since the process may have exited while idle."""
+        with self._call_lock:
+            try:
+                return self._call_once(function, *arguments)
+            except WorkerDied:
+                return self._call_once(function, *arguments)
+
+    def stop_if_idle(self) -> None:
+        """Frees the process's memory. The next call starts a new one."""
+        with self._state_lock:
+            worker, self._idle = self._idle, None
+            if worker:
+                worker.stop()
+
+    def close(self) -> None:
+        """Kills the process. A call in progress, and every later one, raises `WorkerDied`."""
+        with self._state_lock:
+            self.is_open = False
+            self._kill()
+
+    def _call_once(self, function: Callable[..., Result], *arguments: object) -> Result:
+        with self._state_lock:
+            if not self.is_open:
+                raise WorkerDied("the program is ending")
+            # An interrupted worker still owes its reply, so only one that has replied is reused.
+            worker = self._idle or Worker()
+            self._idle, self._busy = None, worker
+        try:
+            result = worker.call(function, *arguments)
+        except BaseException:
+            with self._state_lock:
+                self._busy = None
+                worker.stop()
+            raise
+        with self._state_lock:
+            # A signal handler may have made a call meanwhile, with a worker of its own.
+            self.stop_if_idle()
+            self._idle, self._busy = worker, None
+        return result
+
+    def _kill(self) -> None:
+        with self._state_lock:
+            self.stop_if_idle()
+            if self._busy:
+                self._busy.kill()
+
+    def _disown(self) -> None:
+        """Closes a forked child's copy of the pipe, whose end tells a worker its parent died."""
+        for worker in filter(None, (self._idle, self._busy)):
+            worker.connection.close()
+        self._reset()
 
 
 def serve() -> None:

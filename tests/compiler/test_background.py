@@ -96,7 +96,7 @@ def test_the_costliest_graph_compiles_first(auto, monkeypatch):
         def begin(self):
             order.append(self.usage.seconds)
 
-    monkeypatch.setattr(background._queue, "_ask", lambda request: 1 / 0)
+    monkeypatch.setattr(background._worker, "call", lambda *_: 1 / 0)
     with background._queue._changed:
         for cost in (10, 30, 20):
             jobs.append(Job(ops=0))
@@ -129,27 +129,35 @@ def test_deterministic_runs_never_change_over(auto):
 
 @pytest.mark.parametrize("victim", ["iree-compile", "pyxc.compiler.worker"])
 @pytest.mark.slow
-def test_a_killed_compile_is_tried_again(victim, auto):
+def test_a_killed_compile_is_tried_again(victim, auto, monkeypatch):
     steps(auto, 2)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(pyxc.sync, wait=True)
         find_process(os.getpid(), "iree-compile")
         os.kill(find_process(os.getpid(), victim), signal.SIGKILL)
         waiting.result(120)
+    if victim == "iree-compile":
+        # A dead worker is replaced at once. A killed compiler is retried only after a pause.
+        with pytest.warns(UserWarning, match="try again later.*status -9"):
+            steps(auto)
+        assert count("executions") == 0
+        later = SimpleNamespace(monotonic=lambda: time.monotonic() + 60)
+        monkeypatch.setattr(background, "time", later)
+        pyxc.sync(wait=True)
     steps(auto)
-    assert count("executions") == 1
+    assert (count("executions"), count("compile_retries")) == (1, 0)
 
 
 def test_a_graph_whose_compiles_are_killed_is_tried_again_ever_later(auto, monkeypatch):
     asked, clock = [], SimpleNamespace(monotonic=lambda: now)
 
-    def killed(request):
+    def killed(*_):
         asked.append(now)
         raise WorkerDied("its process ended", -signal.SIGKILL)
 
     monkeypatch.setattr(background, "time", clock)
-    monkeypatch.setattr(background, "_LONGEST_PAUSE_SECONDS", 120)
-    monkeypatch.setattr(background._queue, "_ask", killed)
+    monkeypatch.setattr(background, "_MAX_PAUSE_SECONDS", 120)
+    monkeypatch.setattr(background._worker, "call", killed)
     with pytest.warns(UserWarning, match="try again later") as caught:  # noqa: PT031
         for now in range(0, 340, 10):  # noqa: B007
             steps(auto, 2)
@@ -158,10 +166,10 @@ def test_a_graph_whose_compiles_are_killed_is_tried_again_ever_later(auto, monke
 
 
 def test_a_graph_that_crashes_its_worker_is_not_tried_again(auto, monkeypatch):
-    def crashed(request):
+    def crashed(*_):
         raise WorkerDied("its process ended", -signal.SIGSEGV)
 
-    monkeypatch.setattr(background._queue, "_ask", crashed)
+    monkeypatch.setattr(background._worker, "call", crashed)
     steps(auto, 2)
     pyxc.sync(wait=True)
     with pytest.warns(UserWarning, match="keeps replaying"):
@@ -289,7 +297,7 @@ print(x.tolist(), pyxc.metrics.counters()["executions"] > 0)
 
 def test_a_compile_that_an_earlier_process_left_undone_starts_at_once(auto, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(background._queue, "_ask", lambda request: 1 / 0)
+        patch.setattr(background._worker, "call", lambda *_: 1 / 0)
         steps(auto, 2)
         pyxc.sync(wait=True)
     graph_cache.forget_all()
@@ -309,7 +317,11 @@ def with_programs(monkeypatch, change):
 
 
 def test_a_program_that_is_slower_than_its_replay_is_retired_for_good(auto, monkeypatch):
-    with_programs(monkeypatch, lambda run, inputs: time.sleep(0.5) or run(inputs))
+    def run_slowly(run, inputs, outputs=(), donated=()):
+        time.sleep(0.5)
+        return run(inputs, outputs, donated)
+
+    with_programs(monkeypatch, run_slowly)
     steps(auto, 2)
     pyxc.sync(wait=True)
     steps(auto, 5)
@@ -323,10 +335,10 @@ def test_a_program_that_is_slower_than_its_replay_is_retired_for_good(auto, monk
 
 
 def test_a_program_without_memory_gives_way_to_its_replay(auto, monkeypatch):
-    def run_if_small(run, inputs):
+    def run_if_small(run, inputs, outputs=(), donated=()):
         if inputs[0].shape[0] > 20:
             raise MemoryError
-        return run(inputs)
+        return run(inputs, outputs, donated)
 
     with_programs(monkeypatch, run_if_small)
     monkeypatch.setattr(program, "_MAX_COST_FOR_ONE_THREAD", 0)
