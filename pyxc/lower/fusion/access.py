@@ -1,4 +1,4 @@
-"""Where a tensor's elements lie in a buffer, and how each move changes that."""
+"""Strided access patterns: where a tensor's elements are in a buffer, after any layout ops."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from pyxc.ir.graph import Node
 
 
 class Misaligned(Exception):
-    """No strides describe the result of a move. They always do for a contiguous operand."""
+    """Strides cannot describe a layout op's result. Never raised for a contiguous operand."""
 
 
 class Run(NamedTuple):
@@ -20,7 +20,7 @@ Runs = tuple[Run, ...]
 
 
 def merged(runs: Iterable[Run]) -> Runs:
-    """The same walk in the fewest runs."""
+    """Coalesces adjacent runs, keeping the order in which the elements are visited."""
     kept: list[Run] = []
     for size, stride in runs:
         if kept and kept[-1].stride == size * stride:
@@ -63,11 +63,11 @@ class Access(NamedTuple):
 
     @property
     def footprint(self) -> Dim:
-        """How many elements it reads, leaving out those that a broadcast repeats."""
+        """The number of elements read, not counting the repeats of a broadcast."""
         return product(size for size, stride in self.runs if stride != 0)
 
     def split(self, shape: Sequence[Dim]) -> list[Runs]:
-        """The runs of each axis."""
+        """Splits the runs among the axes of `shape`, or raises `Misaligned`."""
         left, axes = list(self.runs), []
         for wanted in reversed(shape):
             axis: list[Run] = []
@@ -106,17 +106,20 @@ class Access(NamedTuple):
             axes[axis] = tuple(Run(size, -stride) for size, stride in axes[axis])
         return Access.joined(offset, axes)
 
-    def sliced(self, shape: Sequence[Dim], cuts: Iterable[tuple[Dim, Dim, int]]) -> "Access":
-        """Each cut is a start, a count and a step."""
+    def sliced(self, shape: Sequence[Dim], slices: Iterable[tuple[Dim, Dim, int]]) -> "Access":
+        """Applies a strided slice, given as a start, a count and a step for each axis."""
         offset, axes = self.offset, []
-        for runs, size, (start, count, step) in zip(self.split(shape), shape, cuts, strict=True):
+        for runs, size, (start, count, step) in zip(self.split(shape), shape, slices, strict=True):
             if count != size:
-                # Only the outermost run can be cut, and only between whole turns of the others.
-                turn, stride = size // runs[0].size, runs[0].stride
-                if turn != 1 and not (step == 1 and divides(turn, start) and divides(turn, count)):
+                # Only the outermost run can be sliced, and only at whole iterations of the inner
+                # ones.
+                inner, stride = size // runs[0].size, runs[0].stride
+                if inner != 1 and not (
+                    step == 1 and divides(inner, start) and divides(inner, count)
+                ):
                     raise Misaligned
-                offset = offset + start // turn * stride
-                runs = (Run(count // turn, stride * step), *runs[1:])
+                offset = offset + start // inner * stride
+                runs = (Run(count // inner, stride * step), *runs[1:])
             axes.append(runs)
         return Access.joined(offset, axes)
 

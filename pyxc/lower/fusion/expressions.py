@@ -1,4 +1,4 @@
-"""Fused expressions: values that are computed where they are used, and are not in memory.
+"""Fused expressions: values that are computed where they are used, and never materialized.
 
 An expression is a flat IR value, built by elementwise primitives from views and constants. A layout
 op on it changes only the strides of its views.
@@ -29,7 +29,7 @@ def coordinate(shape: Sequence[Dim], axis: int) -> Value:
 
 
 def nodes_of(expression: Value) -> list[Node]:
-    """Each node after its operands. What a view reads is not part of the expression."""
+    """The expression's nodes in topological order, without the buffers that its views read."""
     ordered: dict[Node, None] = {}
     stack = [expression.node]
     while stack:
@@ -50,7 +50,7 @@ def views_of(expression: Value) -> list[Node]:
 
 
 def is_read(node: Node) -> bool:
-    """Whether it is a view of memory, which one of a counter is not."""
+    """Whether the node loads from memory. A view of an iota does not."""
     return node.op is prims.view and not node.operands[0].made_by(prims.iota)
 
 
@@ -67,7 +67,7 @@ def work_in(expression: Value) -> int:
 
 
 def plain_view(expression: Value) -> Access | None:
-    """Where the elements lie, if all the expression does is to read them."""
+    """The access pattern, if the expression is just a strided load."""
     view = expression.made_by(prims.view)
     if view and len(view.operands) == 1 and is_read(view):
         return Access.of(view)
@@ -91,7 +91,7 @@ def _rebuilt(expression: Value, size: Dim, reload: Callable[[Node, Value | None]
 
 
 def rearranged(expression: Value, size: Dim, layout: Callable[[Access], Access]) -> Value:
-    """The expression of `size` elements that `layout` picks. It may raise `Misaligned`."""
+    """Applies `layout` to every view, giving `size` elements. It may raise `Misaligned`."""
 
     def reload(view: Node, shift: Value | None) -> Value:
         return load(view.operands[0], layout(Access.of(view)), shift)
@@ -110,7 +110,7 @@ def broadcast(expression: Value, shape: Sequence[Dim], axes: Sequence[int]) -> V
 
 
 def indexed(expression: Value, shape: Sequence[Dim], axis: int, count: Dim, index: Value) -> Value:
-    """Makes `axis` of length `count`. Each new element comes from where `index` says on that axis.
+    """Gathers along `axis`, whose length becomes `count`. `index` has an entry per result element.
 
     An index out of range is clamped. It may raise `Misaligned`.
     """
@@ -134,7 +134,7 @@ def largest_read(expression: Value) -> Access | None:
 
 
 def in_memory_order(expression: Value, shape: Sequence[Dim], axes: Sequence[int]) -> list[int]:
-    """The axes, sorted so that a walk over them reads the largest operand in order."""
+    """Sorts the axes so that loops over them read the largest operand in memory order."""
     access = largest_read(expression)
     if access is None or any(view.operands[1:] for view in views_of(expression)):
         return list(axes)

@@ -1,4 +1,4 @@
-"""A kernel while it is planned: the expressions that it stores, and which others may join them."""
+"""Fusion groups: the values that one kernel materializes, and the rules for adding another."""
 
 import math
 from dataclasses import dataclass, field
@@ -16,17 +16,18 @@ from pyxc.lower.machines import Machine
 # Bufferization may pass a kernel more buffers, to order it after other kernels.
 _SPARE_BUFFERS = 4
 _MAX_NODES = 800
-# A reduction keeps its row on one core, so few long rows would leave the others idle.
-_LONGEST_LONE_ROW = 1 << 14
+# A reduction runs each row on one core, so a few long rows would leave the other cores idle.
+_MAX_SERIAL_ROW_LENGTH = 1 << 14
 _ENOUGH_ROWS = 16
-# To reduce a product's rows, one task holds whole rows on its stack and reads all of the panels.
-_WIDEST_REDUCED_PRODUCT = 2048
-_LARGEST_REDUCED_PANELS = 1 << 16
+# To reduce in a matmul's epilogue, one task keeps whole rows of the result on its stack and reads
+# every panel of the right operand.
+_MAX_REDUCED_MATMUL_COLUMNS = 2048
+_MAX_REDUCED_PANEL_ELEMENTS = 1 << 16
 
 
 @dataclass(eq=False)
 class Group:
-    """Loops over `size` elements. `columns` is None until a member needs rows of some length.
+    """One loop nest over `size` elements. `columns` is None until a member needs a row length.
 
     `members` maps each materialized value to its expression, which may be a reduction or a matmul.
     """
@@ -39,30 +40,30 @@ class Group:
     members: dict[Value, Value] = field(default_factory=dict)
     _nodes: dict[Node, None] = field(default_factory=dict)
     _buffers: set[Value] = field(default_factory=set)
-    # Those of the views that have a value for each element of the loops.
+    # The access patterns of the views that span the whole iteration space.
     _accesses: set[Access] = field(default_factory=set)
 
     @staticmethod
-    def around(machine: Machine, stored: Value, member: Value) -> "Group":
+    def around(machine: Machine, buffer: Value, member: Value) -> "Group":
         size, columns = _loops_for(member)
         group = Group(machine, size, columns)
-        if product := member.made_by(prims.panel_matmul):
-            k = product.operands[0].shape[-1]
+        if matmul := member.made_by(prims.panel_matmul):
+            k = matmul.operands[0].shape[-1]
             group.may_reduce = (
                 isinstance(columns, int)
-                and columns <= _WIDEST_REDUCED_PRODUCT
-                and columns * estimate(k) <= _LARGEST_REDUCED_PANELS
+                and columns <= _MAX_REDUCED_MATMUL_COLUMNS
+                and columns * estimate(k) <= _MAX_REDUCED_PANEL_ELEMENTS
             )
         elif columns is not None:
             group.across_rows = _reads_across_rows(machine, member, size // columns, columns)
-        group.add(stored, member)
+        group.add(buffer, member)
         return group
 
-    def add(self, stored: Value, member: Value) -> None:
-        self.members[stored] = member
+    def add(self, buffer: Value, member: Value) -> None:
+        self.members[buffer] = member
         self.columns = self.columns or _loops_for(member)[1]
         self._nodes.update(dict.fromkeys(expressions.nodes_of(member)))
-        self._buffers.update([stored, *(view.operands[0] for view in expressions.reads_of(member))])
+        self._buffers.update([buffer, *(view.operands[0] for view in expressions.reads_of(member))])
         if not member.made_by(prims.panel_matmul):
             self._accesses |= self._accesses_of(member)
 
@@ -81,7 +82,7 @@ class Group:
             fits = not self.across_rows
         else:
             fits = wanted == columns and self._can_reduce(member, wanted)
-        if not fits or not all(self._is_at_hand(view) for view in reads):
+        if not fits or not all(self._is_available_in_loop(view) for view in reads):
             return False
         accesses = self._accesses | self._accesses_of(member)
         return columns is None or all(self._suits_rows(each, columns) for each in accesses)
@@ -95,11 +96,11 @@ class Group:
         if member.node.op not in REDUCTIONS or self.across_rows or not self.may_reduce:
             return False
         is_shared = estimate(self.size // columns) >= _ENOUGH_ROWS
-        is_short = estimate(columns) <= _LONGEST_LONE_ROW
+        is_short = estimate(columns) <= _MAX_SERIAL_ROW_LENGTH
         return estimate(columns) >= self.machine.gather_lanes and (is_shared or is_short)
 
-    def _is_at_hand(self, view: Node) -> bool:
-        """Whether a view of a member reads only what the loops have just computed."""
+    def _is_available_in_loop(self, view: Node) -> bool:
+        """Whether the view, if it reads a member, reads only what the loops have just computed."""
         source, size = view.operands[0], view.result.size
         if source not in self.members:
             return True
@@ -121,7 +122,7 @@ class Group:
         )
 
     def emit(self, results: list[Value], real: dict[Value, Value]) -> list[Value]:
-        """Adds the kernel to the graph under construction. `real` holds what it reads."""
+        """Adds the kernel to the graph being built. `real` maps buffers to that graph's values."""
         sources = dict.fromkeys(
             view.operands[0]
             for member in self.members.values()
@@ -132,10 +133,10 @@ class Group:
 
         def body(*inputs: Value) -> list[Value]:
             copies = dict(zip(sources, inputs, strict=True))
-            for stored, member in self.members.items():
+            for buffer, member in self.members.items():
                 for node in expressions.nodes_of(member):
                     self._copy(node, copies)
-                copies[stored] = copies[member]
+                copies[buffer] = copies[member]
             return [copies[each] for each in results]
 
         traced = trace(body, *(each.type for each in operands))
@@ -161,7 +162,7 @@ class Group:
 
 
 def _loops_for(member: Value) -> tuple[Dim, Dim | None]:
-    """How many elements a member loops over, and how many of them make a row, if that matters."""
+    """The size of a member's iteration space, and its row length if it needs a particular one."""
     node = member.node
     assert node is not None
     if node.op in REDUCTIONS:

@@ -10,19 +10,19 @@ from pyxc.lower.fusion import expressions
 from pyxc.lower.fusion.access import Access, Misaligned, inner_stride
 from pyxc.lower.fusion.schedule import Schedule
 
-# A copy in which vectors can be read at once is a small part of this many reads.
+# With this many reads of each element, a contiguous copy that allows vector loads pays for itself.
 _REPEATS_WORTH_ORDERING = 16
 
 
 class Materializer:
-    """Each method takes expressions, and all but `buffer` return one."""
+    """Each method takes fused expressions, and all but `buffer` return one."""
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self._buffers: dict[Value, Value] = {}
 
     def buffer(self, expression: Value) -> Value:
-        """A buffer with just these elements, in row-major order."""
+        """A buffer that holds exactly the expression's elements, in row-major order."""
         if expressions.plain_view(expression) == Access.whole(expression.size):
             assert expression.node is not None
             if expression.node.operands[0].size == expression.size:
@@ -35,7 +35,7 @@ class Materializer:
         return expressions.load(self.buffer(expression))
 
     def computed(self, expression: Value, shape: Sequence[Dim]) -> Value:
-        """A plain view. What has to be stored for that keeps the order of its largest operand."""
+        """A strided load of the values, materialized if need be in the largest operand's order."""
         if expressions.plain_view(expression):
             return expression
         largest = expressions.largest_read(expression)
@@ -43,13 +43,15 @@ class Materializer:
             return self.contiguous(expression)
         order = expressions.in_memory_order(expression, shape, range(len(shape)))
         try:
-            stored = self.contiguous(expressions.transposed(expression, shape, order))
+            materialized = self.contiguous(expressions.transposed(expression, shape, order))
         except Misaligned:
             return self.contiguous(expression)
-        return expressions.transposed(stored, [shape[at] for at in order], ops.inverse_order(order))
+        return expressions.transposed(
+            materialized, [shape[at] for at in order], ops.inverse_order(order)
+        )
 
-    def fit_to_repeat(self, expression: Value, shape: Sequence[Dim], repeats: Dim) -> Value:
-        """Makes the expression cheap to evaluate many times over."""
+    def cheap_to_broadcast(self, expression: Value, shape: Sequence[Dim], repeats: Dim) -> Value:
+        """Makes the expression cheap to evaluate `repeats` times, by materializing it if needed."""
         accesses = [Access.of(view) for view in expressions.views_of(expression)]
         if all(access.footprint == 1 for access in accesses):
             return expression
@@ -60,7 +62,7 @@ class Materializer:
         return expression if is_light else self.computed(expression, shape)
 
     def aligned(self, expression: Value, layout: Callable[[Value], Value]) -> Value:
-        """`layout(expression)`, from a copy if the expression's strides do not allow it."""
+        """Applies `layout`, materializing the expression first if its strides do not allow that."""
         try:
             return layout(expression)
         except Misaligned:

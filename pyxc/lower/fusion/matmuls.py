@@ -1,4 +1,4 @@
-"""The form of a matrix product."""
+"""Lowers a matmul to a GEMM over packed panels, or to a fused multiply and sum."""
 
 from pyxc.ir import ops, prims
 from pyxc.ir.analysis import Source
@@ -12,24 +12,27 @@ from pyxc.lower.fusion.access import Access, inner_stride
 from pyxc.lower.fusion.materializer import Materializer
 from pyxc.lower.machines import Machine
 
-# A longer running total drifts in f32, and its operands leave the cache before their next use.
-LONGEST_CONTRACTION = 8192
-# Below these, a copy into panels costs more than it saves.
+# With a longer K, an f32 accumulator loses accuracy, and the operands leave the cache before their
+# next use.
+MAX_CONTRACTION_LENGTH = 8192
+# Below these sizes, packing the right operand into panels costs more than it saves.
 _MIN_WORK = 1 << 12
 _FEW_ROWS_TO_TRANSPOSE = 3
 _FEW_ROWS_TO_COPY = 12
-# Longer steps than this leave most of each cache line's set unused.
-_LONGEST_STEP = 128
+# A longer stride along K maps to few cache sets, and leaves most of the cache unused.
+_MAX_K_STRIDE = 128
 
 
-def multiplied(memory: Materializer, node: Node, x: Value, y: Value) -> Value:
-    """The expression of a `matmul`, given those of its operands."""
+def lower_matmul(memory: Materializer, node: Node, x: Value, y: Value) -> Value:
+    """The fused expression for a `matmul`, given those of its operands."""
     *outer, rows, columns = node.result.shape
     batch = product(outer)
     k = node.operands[0].shape[-2 if node.attributes.get("transpose_x") else -1]
     x = _matrices(memory, x, [batch, rows, k], node.attributes.get("transpose_x", False))
     y = _matrices(memory, y, [batch, k, columns], node.attributes.get("transpose_y", False))
-    if x.dtype not in (DType.f32, DType.f64) or _suits_sums(y, batch, rows, k, columns):
+    if x.dtype not in (DType.f32, DType.f64) or _prefers_multiply_and_sum(
+        y, batch, rows, k, columns
+    ):
         shape = [batch, rows, k, columns]
         x = memory.split(memory.computed(x, shape[:3]), shape[:3])
         terms = expressions.broadcast(x, shape, [0, 1, 2]) * expressions.broadcast(
@@ -46,7 +49,7 @@ def multiplied(memory: Materializer, node: Node, x: Value, y: Value) -> Value:
 
 
 def may_drift(k: Dim) -> bool:
-    return not isinstance(k, int) or k > LONGEST_CONTRACTION
+    return not isinstance(k, int) or k > MAX_CONTRACTION_LENGTH
 
 
 def _matrices(
@@ -60,8 +63,8 @@ def _matrices(
     )
 
 
-def _suits_sums(y: Value, batch: Dim, rows: Dim, k: Dim, columns: Dim) -> bool:
-    """Whether to multiply elementwise and sum, which reads the right operand where it lies."""
+def _prefers_multiply_and_sum(y: Value, batch: Dim, rows: Dim, k: Dim, columns: Dim) -> bool:
+    """Whether to multiply elementwise and sum, which avoids packing the right operand."""
     if k == 1 or columns == 1 or estimate(rows * k * columns) < _MIN_WORK:
         return True
     if rows == 1 and any(view.operands[1:] for view in expressions.reads_of(y)):
@@ -82,7 +85,7 @@ def _left_operand(
     machine = memory.schedule.machine
     is_reused = estimate(columns) > 2 * _panel_width(machine, columns, x.dtype)
     height = next((each for each in machine.strip_rows if divides(each, rows)), None)
-    if estimate(step) > _LONGEST_STEP and is_reused and height:
+    if estimate(step) > _MAX_K_STRIDE and is_reused and height:
         count = rows // height
         shape, order = [batch, count, height, k], [0, 1, 3, 2]
         strips = memory.contiguous(expressions.transposed(memory.split(x, shape), shape, order))
@@ -121,7 +124,7 @@ def _can_read_in_place(memory: Materializer, panels: Value, shape: list[Dim], ro
     step = estimate(inner_stride(steps))
     if memory.schedule.source_of(panels) is Source.PARAMETERS:
         return step == width
-    return step <= _LONGEST_STEP or estimate(rows) <= _FEW_ROWS_TO_COPY
+    return step <= _MAX_K_STRIDE or estimate(rows) <= _FEW_ROWS_TO_COPY
 
 
 def _access(view: Value) -> Access:

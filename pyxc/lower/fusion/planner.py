@@ -1,4 +1,4 @@
-"""Decides which values are stored. Every other one is an expression, computed where it is used."""
+"""Decides which values are materialized. The rest are fused into their consumers."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from pyxc.lower.machines import Machine
 
 _MAX_WORK = 96
 _MAX_BUFFERS = 8
-# Arithmetic is cheaper than memory, so a value with several users is computed for each of them.
+# Arithmetic is cheaper than memory traffic, so up to this many ops are recomputed for each user.
 _MAX_REPEATED_WORK = 40
 # The parts of a concatenation are all computed for each element of the result.
 _MAX_WORK_IN_A_PART = 2
@@ -32,13 +32,13 @@ class Planner:
         self._sources = Dependence(graph)
         self._fusible = set(filter(can_fuse, graph.nodes))
         self._expressions: dict[Value, Value] = {}
-        # The buffers of the values that no kernel makes.
+        # The buffers of the values that no fused kernel computes.
         self._given = {each: each for each in graph.inputs}
         self._uses = Counter(each for node in graph.nodes for each in set(node.operands))
         kept = (node for node in graph.nodes if node not in self._fusible)
         whole = [*graph.outputs, *(each for node in kept for each in node.operands)]
         factors = (node.operands[0] for node in self._fusible if node.op is prims.matmul)
-        # Storing these as soon as they are made lets all their users read them.
+        # These must be materialized anyway. Doing it at once lets all their users read the buffer.
         self._needed_in_order = {_before(each, lambda op: op is prims.reshape) for each in whole}
         self._needed = {_before(each, lambda op: op.is_layout) for each in (*whole, *factors)}
 
@@ -47,7 +47,9 @@ class Planner:
             for node in self._graph.nodes:
                 self._schedule.location = node.location
                 if node in self._fusible:
-                    self._expressions[node.result] = self._settled(node, self._expression_for(node))
+                    self._expressions[node.result] = self._fuse_or_materialize(
+                        node, self._expression_for(node)
+                    )
                 else:
                     self._keep(node)
             outputs = [self._buffer(each) for each in self._graph.outputs]
@@ -55,7 +57,7 @@ class Planner:
 
     def _keep(self, node: Node) -> None:
         if node.op in _MARKERS:
-            # Nothing can see into a kernel, and bufferization inserts its own markers afresh.
+            # Kernels are opaque to later passes, and bufferization inserts its own markers again.
             (x, *_), result = node.operands, node.result
             if ops.splat_of(x) is None:
                 self._given[result] = self._buffer(x)
@@ -64,7 +66,7 @@ class Planner:
             return
         buffers = [self._buffer(each) for each in node.operands]
         if node.op in prims.WRITES and ops.splat_of(buffers[0]) is not None:
-            # A kernel fills it, which saves the copy that a constant would get.
+            # Filling the destination in a kernel avoids the copy that a constant would need.
             buffers[0] = self._schedule.materialize(self._of(node.operands[0]))
         source = max((self._sources[each] for each in node.results), default=Source.INPUTS)
         if node.op in (prims.while_, prims.if_):
@@ -87,8 +89,8 @@ class Planner:
             self._expressions[value] = expressions.load(self._given[value])
         return self._expressions[value]
 
-    def _settled(self, node: Node, expression: Value) -> Value:
-        """The expression, or a view of its stored elements."""
+    def _fuse_or_materialize(self, node: Node, expression: Value) -> Value:
+        """Returns the expression to keep it fused, or else materializes it and returns a load."""
         value, nodes = node.result, expressions.nodes_of(expression)
         work = sum(map(expressions.is_work, nodes))
         if work == 0:
@@ -116,7 +118,7 @@ class Planner:
         if op is prims.iota:
             return expressions.load(op(**node.attributes))
         if op is prims.matmul:
-            return matmuls.multiplied(memory, node, *operands)
+            return matmuls.lower_matmul(memory, node, *operands)
         if op in REDUCTIONS:
             assert isinstance(op, prims.Reduction)
             return memory.reduced(op, operands[0], node.operands[0].shape, node["axes"])
@@ -128,11 +130,11 @@ class Planner:
         (old,), size = node.operands, node.result.size
         if node.op is prims.reshape:
             return expression
-        # Testing each place against the borders costs less than a padded copy.
+        # A bounds test for each element costs less than a padded copy.
         if node.op is prims.patches and not old.made_by(prims.pad):
             expression = self._memory.computed(expression, old.shape)
         elif node.op is prims.broadcast and size != old.size:
-            expression = self._memory.fit_to_repeat(expression, old.shape, size // old.size)
+            expression = self._memory.cheap_to_broadcast(expression, old.shape, size // old.size)
             self._expressions[old] = expression
         return self._memory.aligned(
             expression, lambda x: expressions.rearranged(x, size, _layout_of(node))
@@ -177,6 +179,6 @@ def _layout_of(node: Node) -> Callable[[Access], Access]:
     if node.op is prims.reverse:
         return lambda access: access.reversed(shape, node["axes"])
     if node.op is prims.slice_:
-        cuts = list(zip(node["start"], node["shape"], node["step"], strict=True))
-        return lambda access: access.sliced(shape, cuts)
+        slices = list(zip(node["start"], node["shape"], node["step"], strict=True))
+        return lambda access: access.sliced(shape, slices)
     return lambda access: access.windows(node)

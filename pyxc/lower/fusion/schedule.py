@@ -14,10 +14,10 @@ from pyxc.lower.fusion.groups import Group
 from pyxc.lower.machines import Machine
 from pyxc.support.ordering import in_dependency_order
 
-# A kernel that this many others follow is too far back to be worth joining.
+# A kernel with more transitive users than this is too far back to be worth fusing into.
 _MAX_FOLLOWERS = 64
 # Reading a buffer of up to this many elements a second time costs little.
-_LARGEST_CACHED = 1 << 15
+_MAX_CACHED_ELEMENTS = 1 << 15
 
 
 @dataclass(eq=False)
@@ -32,16 +32,16 @@ class _Step:
 
 
 class Schedule:
-    """Its values stand for buffers: the graph's inputs, and what its steps memory."""
+    """Its values stand for buffers: the graph's inputs, and what its steps materialize."""
 
     def __init__(self, graph: Graph, machine: Machine) -> None:
         self._graph, self.machine = graph, machine
         self._steps: list[_Step] = []
-        self._maker: dict[Value, _Step] = {}
+        self._producer: dict[Value, _Step] = {}
         self._last_maps: dict[Value, _Step] = {}
         self._weights = {graph.inputs[position] for position in graph.parameters}
         self._read_elsewhere: set[Value] = set()
-        # That of the node being planned.
+        # The source location of the node being planned.
         self.location: Location | None = None
 
     def source_of(self, expression: Value) -> Source:
@@ -52,46 +52,52 @@ class Schedule:
         return max(map(self._source_of_buffer, buffers), default=Source.CONSTANTS)
 
     def _source_of_buffer(self, buffer: Value) -> Source:
-        if buffer in self._maker:
-            return self._maker[buffer].source
+        if buffer in self._producer:
+            return self._producer[buffer].source
         return Source.PARAMETERS if buffer in self._weights else Source.INPUTS
 
     def materialize(self, member: Value) -> Value:
-        """The buffer that holds `member`. A kernel that it reads from computes it, if one can."""
-        stored, source = Value(member.type), self.source_of(member)
+        """Returns a buffer for `member`, fusing it into a producer as an epilogue if possible."""
+        result, source = Value(member.type), self.source_of(member)
         buffers = [view.operands[0] for view in expressions.reads_of(member)]
-        makers = {self._maker[each] for each in buffers if each in self._maker}
-        candidates = sorted(makers, key=lambda each: -each.number)
+        producers = {self._producer[each] for each in buffers if each in self._producer}
+        candidates = sorted(producers, key=lambda each: -each.number)
         for step in (*candidates, *self._siblings(member, buffers)):
-            # Work on weights alone is done at load, so it has kernels of its own.
+            # Work that depends only on weights is done at load, so it gets its own kernels.
             if isinstance(step.work, Node) or step.source is not source:
                 continue
-            # IREE gives every result of a kernel that reads nothing the value of its first.
-            if step.reads_memory and step.work.accepts(member) and not _may_lead_to(step, makers):
-                step.work.add(stored, member)
+            # If a kernel has no inputs, IREE gives all of its results the value of the first.
+            if (
+                step.reads_memory
+                and step.work.accepts(member)
+                and not _may_lead_to(step, producers)
+            ):
+                step.work.add(result, member)
                 break
         else:
-            step = self._add_step(Group.around(self.machine, stored, member), source)
-        self._connect(step, buffers, [stored])
+            step = self._add_step(Group.around(self.machine, result, member), source)
+        self._connect(step, buffers, [result])
         if isinstance(step.work, Group) and step.work.columns is None:
             self._last_maps.update(dict.fromkeys(buffers, step))
-        return stored
+        return result
 
     def _siblings(self, member: Value, buffers: Sequence[Value]) -> Iterator[_Step]:
-        """Elementwise kernels that stream a buffer which this elementwise member streams too."""
+        """Candidates for horizontal fusion: elementwise kernels that read the same large buffer."""
         if expressions.work_in(member) and member.node and expressions.is_work(member.node):
             for buffer in buffers:
-                is_streamed = buffer.size == member.size and estimate(buffer.size) > _LARGEST_CACHED
+                is_streamed = (
+                    buffer.size == member.size and estimate(buffer.size) > _MAX_CACHED_ELEMENTS
+                )
                 step = self._last_maps.get(buffer) if is_streamed else None
                 if step and isinstance(step.work, Group) and step.work.columns is None:
                     yield step
 
     def keep(self, node: Node, buffers: Sequence[Value], source: Source) -> list[Value]:
-        """Adds a node as it is, but for its operands. Returns the buffers of its results."""
+        """Adds an unfused node that reads `buffers`. Returns the buffers of its results."""
         pairs = zip(buffers, node.operands, strict=True)
         operands = [ops.reshape(buffer, old.shape) for buffer, old in pairs]
         kept = Node(node.op, operands, node.attributes, node.result_types)
-        # Expressions must not see through a buffer to what made it.
+        # Fresh values keep fused expressions from looking through a buffer to its producer.
         kept.results = tuple(Value(type_) for type_ in node.result_types)
         step = self._add_step(kept, source)
         self._connect(step, buffers, kept.results)
@@ -104,12 +110,12 @@ class Schedule:
     def _connect(self, step: _Step, reads: Iterable[Value], writes: Iterable[Value]) -> None:
         for buffer in reads:
             step.reads_memory = True
-            maker = self._maker.get(buffer, step)
-            if maker is not step:
+            producer = self._producer.get(buffer, step)
+            if producer is not step:
                 self._read_elsewhere.add(buffer)
-                step.needs[maker] = None
-                maker.users.append(step)
-        self._maker.update(dict.fromkeys(writes, step))
+                step.needs[producer] = None
+                producer.users.append(step)
+        self._producer.update(dict.fromkeys(writes, step))
 
     def graph(self, outputs: Sequence[Value]) -> Graph:
         """The graph that returns these buffers, in the shapes of the old graph's outputs."""
@@ -145,7 +151,7 @@ class Schedule:
 
 
 def _may_lead_to(step: _Step, others: set[_Step]) -> bool:
-    """Whether another of these has to run after `step`, which then cannot wait for it."""
+    """Whether one of `others` may depend on `step`, so that fusing could create a cycle."""
     followers, stack = set[_Step](), [step]
     while stack:
         for user in stack.pop().users:

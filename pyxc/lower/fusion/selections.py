@@ -1,4 +1,4 @@
-"""Expressions whose elements come from places that are computed: padding, joining and indexing."""
+"""Fused expressions with computed indices: pad, concatenate, gather and dynamic slice."""
 
 import functools
 import math
@@ -13,9 +13,9 @@ from pyxc.lower.fusion.materializer import Materializer
 
 
 def _blocks(shape: Sequence[Dim], axis: int, lengths: Sequence[Dim]) -> tuple[Dim, int, Dim]:
-    """What lies before the axis, the largest block that divides its parts, and what lies after.
+    """Returns the outer size, the largest block length that divides all `lengths`, and inner size.
 
-    All of a block comes from one part, so it can be read as vectors.
+    The inner size includes the block. A block comes from a single part, so it allows vector loads.
     """
     fixed = [each for each in lengths if isinstance(each, int)]
     block = math.gcd(*fixed) if len(fixed) == len(lengths) else 1
@@ -79,7 +79,7 @@ def gathered(memory: Materializer, table: Value, shape: Sequence[Dim], rows: Val
 def shifted(
     memory: Materializer, x: Value, shape: Sequence[Dim], axis: int, start: Value, count: Dim
 ) -> Value:
-    """`count` elements along `axis` from `start` on, which is clamped so that they fit."""
+    """A dynamic slice of `count` elements along `axis`. `start` is clamped so that they fit."""
     if count == shape[axis]:
         return x
     before, after = product(shape[:axis]), product(shape[axis + 1 :])

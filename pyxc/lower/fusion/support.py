@@ -17,7 +17,7 @@ def can_fuse(node: Node) -> bool:
         return False
     if op is prims.constant:
         return node.result.size == 1
-    # These read at a clamped index, which needs an element to land on.
+    # These read at a clamped index, so the axis must not be empty.
     if op is prims.gather:
         return has_elements(node.operands[0], 0)
     if op is prims.pad:

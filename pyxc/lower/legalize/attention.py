@@ -1,4 +1,4 @@
-"""The form of attention."""
+"""Decomposition of attention."""
 
 from pyxc.ir import ops, prims
 from pyxc.ir.graph import Graph, Node

@@ -1,28 +1,28 @@
-"""The form of a product whose sums are long."""
+"""Split-K for matmuls with a long contracted axis."""
 
 from pyxc.ir import prims
 from pyxc.ir.dims import surely_less
 from pyxc.ir.graph import Graph, Node
 from pyxc.ir.rewrite import Replacement, on, rewrite
-from pyxc.lower.fusion.matmuls import LONGEST_CONTRACTION
+from pyxc.lower.fusion.matmuls import MAX_CONTRACTION_LENGTH
 from pyxc.lower.legalize.chunks import depth_of, sum_of_products
 
 _CHUNKS = range(1024, 127, -1)
 
 
 def split_long_contractions(graph: Graph) -> Graph:
-    """Turns a product with very long sums, such as a filter's gradient, into a sum of products."""
+    """Splits a matmul with a very long K, such as a filter's gradient, into a sum of matmuls."""
     return rewrite(graph, _sum_of_shorter_products)
 
 
 @on(prims.matmul)
 def _sum_of_shorter_products(node: Node) -> Replacement:
     x, y = node.operands
-    depth, size = depth_of(node), node.result.size
-    if not (isinstance(depth, int) and depth > LONGEST_CONTRACTION and x.dtype.is_float):
+    k, size = depth_of(node), node.result.size
+    if not (isinstance(k, int) and k > MAX_CONTRACTION_LENGTH and x.dtype.is_float):
         return None
-    chunk = next((each for each in _CHUNKS if depth % each == 0), None)
+    chunk = next((each for each in _CHUNKS if k % each == 0), None)
     # The partial sums must take less memory than the operands.
-    if chunk is None or not surely_less(size * (depth // chunk), x.size + y.size):
+    if chunk is None or not surely_less(size * (k // chunk), x.size + y.size):
         return None
-    return sum_of_products(node, depth // chunk)
+    return sum_of_products(node, k // chunk)

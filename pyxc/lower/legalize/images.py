@@ -1,4 +1,4 @@
-"""The form of convolution and pooling: channels last, and convolutions as matmuls.
+"""Legalizes convolution and pooling: channels last, and convolutions as matmuls (im2col).
 
 IREE runs a channels-first convolution about 50 times slower than PyTorch does.
 """
@@ -69,7 +69,7 @@ def _per_group(x: Value, rows: Dim, inner: int, groups: int) -> Value:
 
 
 def _is_depthwise(node: Node, outputs: Dim) -> bool:
-    """Whether each channel has one filter of its own, so that a product would have one column."""
+    """Whether each channel has one filter of its own, so that a matmul would have one column."""
     return bool(1 < node["groups"] == node.operands[0].shape[1] == outputs)
 
 

@@ -1,4 +1,4 @@
-"""Rewrites the cases that neither fusion nor a kernel template takes into ones that they do."""
+"""Rewrites the ops that neither fusion nor a kernel template supports into ones that they do."""
 
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim
@@ -6,7 +6,7 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.rewrite import Replacement, on, rewrite
 from pyxc.lower.fusion.support import can_fuse
 
-# Each part is a buffer, and a kernel takes only so many.
+# Each part of a concatenation is a buffer, and a kernel takes a limited number of those.
 _MAX_PARTS = 24
 
 
@@ -53,7 +53,7 @@ def _bordered(x: Value, fill: Value, axis: int, low: Dim, high: Dim) -> Value:
 
 @on(prims.gather)
 def _gather_from_empty(node: Node) -> Replacement:
-    """A size such as `n - 1` may be 0, and then the index needs a row of zeros to land on."""
+    """Adds a row of zeros for the clamped index to read, since a size such as `n - 1` may be 0."""
     table, rows = node.operands
     if can_fuse(node):
         return None

@@ -1,4 +1,4 @@
-"""The form of a scan along an axis of symbolic length."""
+"""Expands a scan along an axis of symbolic length into a loop."""
 
 import functools
 from collections.abc import Callable
@@ -28,30 +28,30 @@ def doubled(node: Node) -> Value:
 
 
 def running_totals(x: Value, combine: Callable[..., Value], *runs: Value) -> Value:
-    """Along the first axis. With `runs`, a sorted vector, they start again at each new number.
+    """A scan along the first axis. With `runs`, a sorted vector, it restarts at each new number.
 
-    Each turn joins every element with the one that is twice as far back as at the last.
+    Each iteration combines every element with the one twice as far back as in the iteration before.
     """
     length = x.shape[0]
 
-    def turn(reach: Value, totals: Value, *runs: Value) -> list[Value]:
+    def iteration(reach: Value, totals: Value, *runs: Value) -> list[Value]:
         earlier = prims.iota(size=length, dtype=DType.i64) - reach
         joins, earlier = earlier >= 0, ops.maximum(earlier, 0)
         for keys in runs:
             joins = joins & ops.equal(prims.gather(keys, earlier), keys)
         joined = combine(prims.gather(totals, earlier), totals)
         totals = ops.where(ops.broadcast(joins, totals.shape, [0]), joined, totals)
-        # Fused, each turn would compute all those before it twice.
+        # Without the barrier, fusion would make each iteration compute the earlier ones twice.
         return [reach * 2, prims.barrier(totals), *runs]
 
     state = [ops.scalar(1, DType.i64), x, *runs]
     if isinstance(length, int):
         for _ in range((length - 1).bit_length()):
-            state = turn(*state)
+            state = iteration(*state)
         return state[1]
     types = [each.type for each in state]
     condition = trace(lambda reach, *_: reach < ops.scalar(length, DType.i64), *types)
-    return prims.while_.apply(*state, condition=condition, body=trace(turn, *types))[1]
+    return prims.while_.apply(*state, condition=condition, body=trace(iteration, *types))[1]
 
 
 def _by_doubling(node: Node) -> Replacement:

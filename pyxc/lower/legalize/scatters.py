@@ -1,4 +1,4 @@
-"""The form of a scatter."""
+"""Rewrites single-row scatters so that they fuse."""
 
 from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
@@ -8,7 +8,7 @@ from pyxc.ir.rewrite import Replacement, on, rewrite
 
 
 def select_single_rows(graph: Graph) -> Graph:
-    """Writes a scatter of one row as a `select`, which fuses. A cache takes a token that way."""
+    """Writes a scatter of one row as a `select`, which fuses. This is the KV-cache append."""
     return rewrite(graph, _one_row_as_select)
 
 

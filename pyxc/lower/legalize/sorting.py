@@ -1,4 +1,4 @@
-"""The form of long sorts."""
+"""Expands long sorts into bitonic sorting networks."""
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from pyxc.ir.library.counting import repeat
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
 # The longest axis that is left to IREE's own sort.
-LONGEST_SORT = 256
-_LONGEST_AXIS = 1 << 31
+MAX_SORT_LENGTH = 256
+_MAX_AXIS_LENGTH = 1 << 31
 
 
 def expand_long_sorts(graph: Graph) -> Graph:
@@ -21,17 +21,17 @@ def expand_long_sorts(graph: Graph) -> Graph:
 
 @on(prims.sort)
 def _long_sort_as_network(node: Node) -> Replacement:
-    is_short = surely_less(node.operands[0].shape[node["axis"]], LONGEST_SORT + 1)
+    is_short = surely_less(node.operands[0].shape[node["axis"]], MAX_SORT_LENGTH + 1)
     return None if is_short else as_network(node)
 
 
 def as_network(node: Node) -> list[Value]:
     axis = node["axis"]
     length = node.operands[0].shape[axis]
-    masks = _partner_masks(length if isinstance(length, int) else _LONGEST_AXIS)
+    masks = _partner_masks(length if isinstance(length, int) else _MAX_AXIS_LENGTH)
 
-    def exchange(turn: Value, keys: Value, places: Value) -> list[Value]:
-        mask = prims.gather(prims.constant(value=np.array(masks, np.int32)), turn)
+    def exchange(stage: Value, keys: Value, places: Value) -> list[Value]:
+        mask = prims.gather(prims.constant(value=np.array(masks, np.int32)), stage)
         own = prims.iota(size=length, dtype=DType.i32)
         # A partner past the end stands for a key that sorts last, and so never moves.
         partner = ops.where((own ^ mask) < ops.scalar(length, DType.i32), own ^ mask, own)
@@ -44,23 +44,25 @@ def as_network(node: Node) -> list[Value]:
 
     moved = [ops.move_axis(each, axis, 0) for each in node.operands]
     keys, *carried = (ops.flatten(each, 1) for each in moved)
-    keys, places = repeat(_turns(length), exchange, [keys, ops.iota(keys.shape, 0, DType.i32)])
+    keys, places = repeat(
+        _stage_count(length), exchange, [keys, ops.iota(keys.shape, 0, DType.i32)]
+    )
     results = [keys, *(ops.take_along(each, 0, places) for each in carried)]
     return [ops.move_axis(ops.reshape(each, moved[0].shape), 0, axis) for each in results]
 
 
-def _turns(length: Dim) -> Value | int:
-    """A network for a longer axis starts with the one for a shorter."""
+def _stage_count(length: Dim) -> Value | int:
+    """The number of stages to run. A shorter axis's network is a prefix of a longer one's."""
     if isinstance(length, int):
         return len(_partner_masks(length))
     size, total = ops.scalar(length, DType.i64), ops.scalar(0, DType.i64)
-    for level in range((_LONGEST_AXIS - 1).bit_length()):
+    for level in range((_MAX_AXIS_LENGTH - 1).bit_length()):
         total = ops.where(size > (1 << level), total + (level + 1), total)
     return total
 
 
 def _partner_masks(length: int) -> list[int]:
-    """At each turn, an element is compared with the one whose index differs in these bits."""
+    """For each stage, the mask that is XORed with an element's index to find its partner."""
     masks = []
     for level in range((length - 1).bit_length()):
         masks += [(2 << level) - 1, *(1 << bit for bit in reversed(range(level)))]

@@ -7,8 +7,8 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
-# The most elements that one running total takes in.
-LONGEST_SUM = 2048
+# The most elements that one accumulator may sum.
+MAX_SUM_LENGTH = 2048
 
 
 def split_long_sums(graph: Graph) -> Graph:
@@ -35,12 +35,12 @@ def _sum_in_stages(node: Node) -> Replacement:
     (x,), axes = node.operands, sorted(node["axes"])
     sizes = [x.shape[axis] for axis in axes]
     if x.dtype is DType.f32 and not isinstance(product(sizes), int):
-        # Its length is not known, so it cannot be cut into stages.
+        # The length is symbolic, so the sum cannot be split into stages.
         return ops.convert(ops.sum_(ops.convert(x, DType.f64), axes), x.dtype)
-    if not x.dtype.is_float or not surely_less(LONGEST_SUM, product(sizes)):
+    if not x.dtype.is_float or not surely_less(MAX_SUM_LENGTH, product(sizes)):
         return None
     inner = [
-        axis for at, axis in enumerate(axes) if not surely_less(LONGEST_SUM, product(sizes[at:]))
+        axis for at, axis in enumerate(axes) if not surely_less(MAX_SUM_LENGTH, product(sizes[at:]))
     ]
     if not inner:
         if not isinstance(sizes[-1], int):
@@ -51,8 +51,8 @@ def _sum_in_stages(node: Node) -> Replacement:
 
 
 def _split_axis(x: Value, axis: int, length: int) -> Value:
-    """Turns one long axis into two, padding with zeros only if no fair divisor exists."""
-    divisors = (size for size in range(LONGEST_SUM, 63, -1) if length % size == 0)
-    chunk = next(divisors, LONGEST_SUM)
+    """Splits one long axis into two, padding with zeros only if no suitable divisor exists."""
+    divisors = (size for size in range(MAX_SUM_LENGTH, 63, -1) if length % size == 0)
+    chunk = next(divisors, MAX_SUM_LENGTH)
     x = ops.pad_end(x, axis, -length % chunk)
     return ops.reshape(x, (*x.shape[:axis], -(-length // chunk), chunk, *x.shape[axis + 1 :]))

@@ -1,4 +1,4 @@
-"""Sine and cosine. Vulkan promises them only to 5e-4, only within one turn, and not in `f64`."""
+"""Sine and cosine. Vulkan promises them only to 5e-4, only within one period, and not in `f64`."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from pyxc.ir.rewrite import Replacement, on, rewrite
 from pyxc.lower.math.bits import bias_of, taken_apart
 
 _LOW_HALF = (1 << 32) - 1
-# Enough for the largest `f64`, and 128 more.
+# Enough bits of pi for the largest `f64`, and 128 more.
 _BITS_OF_PI = 1280
 
 
@@ -48,7 +48,7 @@ def _by_quadrant(node: Node) -> Replacement:
 
 @functools.cache
 def _turns(dtype: DType) -> tuple[Array, Array]:
-    """For each exponent, 128 binary places of the turns in one unit of the significand."""
+    """For each exponent, 128 fraction bits of one unit of the significand divided by 2π."""
     lowest, per_radian = -bias_of(dtype) - dtype.significand_bits + 1, 1 / (2 * _pi())
     powers = range(lowest + 128, lowest + 128 + 2 * bias_of(dtype) + 2)
     places = [int(per_radian * Fraction(2) ** power) for power in powers]
@@ -57,7 +57,7 @@ def _turns(dtype: DType) -> tuple[Array, Array]:
 
 
 def _pi() -> Fraction:
-    """By Machin's formula."""
+    """Computes pi by Machin's formula."""
 
     def arccot(n: int) -> int:
         terms = range(_BITS_OF_PI // 4)

@@ -11,7 +11,7 @@ def bias_of(dtype: DType) -> int:
 
 
 def taken_apart(x: Value) -> tuple[Value, Value]:
-    """`abs(x)` is the first times `2 ** (second - bias - fraction bits)`. Both are `i64`."""
+    """The `i64` pair `m, e` for which `abs(x)` is `m * 2 ** (e - bias - fraction bits)`."""
     fraction_bits = x.dtype.significand_bits - 1
     bits = ops.convert(floats.bits_of(prims.abs_(x)), DType.i64)
     exponent, fraction = bits >> fraction_bits, bits & ((1 << fraction_bits) - 1)
@@ -20,7 +20,7 @@ def taken_apart(x: Value) -> tuple[Value, Value]:
 
 
 def times_power_of_two(x: Value, exponent: Value) -> Value:
-    """In two steps, so that the power may be out of range where the product is not."""
+    """Scales in two steps, since the power of two may be out of range when the result is not."""
     bias, integer = bias_of(x.dtype), floats.bits_of(x).dtype
     exponent = ops.convert(ops.minimum(ops.maximum(exponent, 2 - 2 * bias), 2 * bias), integer)
     first = (exponent + 2 * bias) >> 1

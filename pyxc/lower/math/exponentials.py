@@ -76,7 +76,7 @@ def _pow(node: Node) -> Replacement:
     second = prims.round_(rest)
     size = _scaled(_exp_near_zero((rest - second) * _LOG_2), first + second)
     base = prims.abs_(x)
-    # Beyond this, any base but 1 leaves the range.
+    # Beyond this exponent, any base but 1 overflows or underflows.
     is_tame = (
         (base > 0) & (base < math.inf) & (prims.abs_(y) < 2.0 ** (dtype.significand_bits + 12))
     )

@@ -55,7 +55,7 @@ def _sine_of_reduced_angle(node: Node) -> Replacement:
     for piece in _PIECES:
         turns = turns + _less_whole_turns(wide * piece)
     turns = _less_whole_turns(turns)
-    # The sine is symmetric about a quarter turn.
+    # The sine is symmetric about a quarter of its period.
     turns = ops.maximum(ops.minimum(turns, 0.5 - turns), -0.5 - turns)
     angle = turns * math.tau
     result = ops.convert(angle * floats.polynomial(angle * angle, _SINE_SERIES), x.dtype)
@@ -100,7 +100,7 @@ def atan2_from_first_octant(y: Value, x: Value) -> Value:
     rise, run = prims.abs_(y), prims.abs_(x)
     slope = ops.minimum(rise, run) / ops.maximum(rise, run)
     slope = ops.where(ops.equal(rise, run), ops.convert(rise > 0, x.dtype), slope)
-    # The series converges fast only near 0, so steep slopes are turned back by 45 degrees.
+    # The series converges fast only near 0, so steep slopes are rotated back by 45 degrees.
     is_steep = slope > math.tan(math.pi / 8)
     slope = ops.where(is_steep, (slope - 1) / (slope + 1), slope)
     terms = _ARCTANGENT_SERIES[: None if x.dtype is DType.f64 else 9]
@@ -112,7 +112,7 @@ def atan2_from_first_octant(y: Value, x: Value) -> Value:
 
 
 def _subtracted_from(constant: float, x: Value) -> Value:
-    """With the part of the constant that rounding drops, or a small `x` would vanish too soon."""
+    """Adds back the constant's rounding error, or a small `x` would be lost too soon."""
     return constant - (x - (constant - float(x.dtype.cast(constant))))
 
 
