@@ -65,7 +65,7 @@ def _strided(node: Node, source: str, shape: Shape, strides: str, offset: str, w
     _require_layout(node, storage, where)
     steps, first = _strides(node, strides, len(shape), where), node.attributes.get(offset) or 0
     if isinstance(first, OperandRef):
-        # One that comes at run time must at least have room at the start.
+        # An offset that is known only at run time is checked as if it were 0.
         literal = ops.splat_of(node.operands[first.position])
         first = 0 if literal is None else literal.item()
     require(_is_dim(first), f"the {offset} of {where} must be an integer")

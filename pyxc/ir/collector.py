@@ -8,7 +8,7 @@ from pyxc.support.interrupts import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Each collection would walk the growing graph again, which makes large graphs slow."""
+    """Pauses the collector, since each collection would traverse the whole growing graph."""
     was_enabled = gc.isenabled()
     try:
         gc.disable()

@@ -46,7 +46,7 @@ class SymbolicDim:
         return hash(self.terms)
 
     def __reduce__(self) -> tuple[type[SymbolicDim], tuple[tuple[Term, ...]]]:
-        """Strings hash differently in another process, so the hash must not travel."""
+        """Leaves the cached hash out of a pickle, since strings hash differently per process."""
         return SymbolicDim, (self.terms,)
 
     def __add__(self, other: Dim) -> Dim:
@@ -162,7 +162,7 @@ def _lower_bound(dim: Dim) -> int | None:
 
 
 def _least_factor(factor: Factor) -> int:
-    """Negative if the factor may be."""
+    """A lower bound of the factor. It is negative if the factor may be negative."""
     if isinstance(factor, str):
         return 1
     top, bottom = _lower_bound(factor.numerator), factor.denominator
@@ -242,7 +242,7 @@ def _divide_by_integer(top: Dim, bottom: int) -> Dim:
 
 
 def _long_division(numerator: Dim, denominator: Dim) -> Dim | None:
-    """The polynomial that `denominator` multiplies to `numerator`, if there is one."""
+    """The exact polynomial quotient of `numerator` by `denominator`, if there is one."""
     (divisors, step), quotient = _terms(denominator)[0], _sum_of(())
     while numerator != 0:
         factors, scale = _terms(numerator)[0]

@@ -79,19 +79,19 @@ class DType(enum.Enum):
 
     @property
     def double(self) -> "DType":
-        """The double-precision dtype that is as real or as complex as this one."""
+        """`c128` for a complex dtype, and otherwise `f64`."""
         return DType.c128 if self.is_complex else DType.f64
 
     @property
     def lowest(self) -> Number:
-        """The value that no other is below: minus infinity for floats."""
+        """The smallest value, which is minus infinity for floats."""
         if self.kind is Kind.INTEGER:
             return int(np.iinfo(self.numpy).min)
         return -np.inf if self.is_float else False
 
     @property
     def highest(self) -> Number:
-        """The value that no other is above: infinity for floats."""
+        """The largest value, which is infinity for floats."""
         if self.kind is Kind.INTEGER:
             return int(np.iinfo(self.numpy).max)
         return np.inf if self.is_float else True

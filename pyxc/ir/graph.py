@@ -50,7 +50,7 @@ class Op:
     is_elementwise: bool
     # Whether it only rearranges or repeats the elements of its one operand, at fixed strides.
     is_layout: bool
-    # Whether rewrites must leave its regions as they are.
+    # Whether its regions are opaque to rewrites.
     is_sealed = False
 
 

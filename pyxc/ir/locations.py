@@ -30,7 +30,7 @@ Location = SourceLine | TextPosition
 
 
 def blame(error: BaseException, location: Location | None) -> None:
-    """Ties an error of any type to a location. The first one, which is the innermost, stays."""
+    """Attaches a location to an error of any type. The first, innermost location is kept."""
     if location is not None:
         vars(error).setdefault("ir_location", location)
 

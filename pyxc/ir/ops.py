@@ -160,7 +160,7 @@ def concatenate(parts: Sequence[Value], axis: int) -> Value:
 
 
 def take_along(x: Value, axis: int, index: Value) -> Value:
-    """For each element of `index`, the one of `x` that differs only in being there on `axis`."""
+    """Gathers from `x` along `axis`, like numpy's `take_along_axis`."""
     places = scalar(0, DType.i64)
     for each, size in enumerate(x.shape):
         coordinate = convert(index, DType.i64) if each == axis % x.rank else iota(index.shape, each)

@@ -41,7 +41,7 @@ def with_original(rule: Callable[[Node, Node], Replacement]) -> Rule:
 
 
 def unchanged(region: Graph) -> Graph:
-    """For `in_regions`."""
+    """The identity pass. Give it as `in_regions` to leave regions as they are."""
     return region
 
 

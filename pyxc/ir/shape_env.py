@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pyxc.ir.dims import Dim, resolve, surely_less, symbols_in
 from pyxc.support.interrupts import contextmanager
 
-# What a symbol is taken to be if nothing is known of it.
+# The estimate for every symbol outside `using`, where nothing is known of their values.
 _DEFAULT_SIZE = 64
 
 
@@ -22,7 +22,7 @@ class ShapeEnv:
     example: Mapping[str, int]
     # Values for choosing tiles and tasks, which affect only speed.
     typical: Mapping[str, int]
-    # Each must be positive.
+    # Expressions that must be positive at run time.
     guards: set[Dim] = field(default_factory=set)
 
 

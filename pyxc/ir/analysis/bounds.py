@@ -1,4 +1,4 @@
-"""Guards under which a graph stays inside its buffers, for sizes that no trace has vouched for."""
+"""Guards that keep a graph inside its buffers, for sizes that no trace has validated."""
 
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim

@@ -5,17 +5,17 @@ from pyxc.ir.dims import Dim, product
 from pyxc.ir.graph import Graph, Node
 
 _FREE = (prims.reshape, prims.broadcast, prims.transpose, prims.constant, prims.call, prims.donate)
-# A multiply-add in a matmul takes about this part of the time that an elementwise op does.
+# About this many multiply-adds in a matmul take as long as one elementwise op.
 _MULTIPLY_ADDS_IN_AN_OP = 4
 
 
 def cost_of(graph: Graph) -> Dim:
-    """In elementwise ops on one element. A loop's body counts once."""
+    """The cost, in units of one elementwise op on one element. A loop's body counts once."""
     return sum(_cost(node) for node in graph.walk() if node.op not in _FREE)
 
 
 def large_temporaries(graph: Graph) -> list[Dim]:
-    """The bytes of each value that no kernel can avoid storing, and that may dwarf its operands."""
+    """The byte sizes of values that must be materialized, and may far exceed their operands."""
     sizes: set[Dim] = set()
     for node in graph.walk():
         if node.op is prims.attention:
@@ -30,8 +30,8 @@ def large_temporaries(graph: Graph) -> list[Dim]:
 def _cost(node: Node) -> Dim:
     if node.op is prims.matmul:
         x, y = node.operands
-        depth = x.shape[-2 if node.attributes.get("transpose_x") else -1]
-        return y.size + node.result.size * depth // _MULTIPLY_ADDS_IN_AN_OP
+        k = x.shape[-2 if node.attributes.get("transpose_x") else -1]
+        return y.size + node.result.size * k // _MULTIPLY_ADDS_IN_AN_OP
     if node.op is prims.convolution:
         return node.result.size * product(node.operands[1].shape[1:]) // _MULTIPLY_ADDS_IN_AN_OP
     if node.op is prims.filter_gradient:

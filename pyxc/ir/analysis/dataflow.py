@@ -1,7 +1,7 @@
-"""The framework: an analysis gives a lattice of facts and a rule for one node.
+"""The dataflow framework: an analysis gives a lattice of facts and a transfer function.
 
-The solvers here do the rest. They visit straight-line code once, without recursion, and sweep a
-node's regions until no fact at their borders changes.
+The solvers visit straight-line code once, without recursion, and iterate over a node's regions
+until the facts at their boundaries reach a fixed point.
 """
 
 from abc import ABC, abstractmethod
@@ -17,12 +17,12 @@ Fact = TypeVar("Fact")
 class Analysis(ABC, Generic[Fact]):
     """A fact for each value. Facts are compared with `==`."""
 
-    # Whether a flag passes facts to or from the results that it decides.
+    # Whether facts follow control dependences, between a condition and the results it decides.
     follows_steering = False
 
     @abstractmethod
     def join(self, first: Fact, second: Fact) -> Fact:
-        """The most exact fact that covers both."""
+        """The least upper bound: the most precise fact that covers both."""
 
     def _channels(self, node: Node) -> list[Channel]:
         return channels(node) + (steering(node) if self.follows_steering else [])
@@ -85,7 +85,11 @@ class Forward(Analysis[Fact]):
         return self._cross_borders(node, facts, widen) or changed
 
     def _cross_borders(self, node: Node, facts: dict[Value, Fact], widen: bool) -> bool:
-        """With `widen`, a fact that changes goes to the top, so that counting loops settle."""
+        """Propagates facts across region boundaries.
+
+        With `widen`, a fact that changes goes to the top of the lattice, so that counting loops
+        converge.
+        """
         changed = False
         for sources, targets in self._channels(node):
             for arriving in [facts[source] for source in sources if source in facts]:
@@ -98,9 +102,9 @@ class Forward(Analysis[Fact]):
 
 
 class Backward(Analysis[Fact]):
-    """Facts flow from a graph's outputs to the values that they are made of.
+    """Facts flow from a graph's outputs back to the values that they are computed from.
 
-    The lattice must have no endless rising chain.
+    The lattice must have no infinite ascending chain.
     """
 
     # The bottom of the lattice, which a value has until something reads it.

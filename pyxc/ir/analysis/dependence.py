@@ -10,7 +10,7 @@ from pyxc.ir.primitive import Primitive
 
 
 class Source(enum.IntEnum):
-    """The most changeable thing that a value is computed from."""
+    """The most frequently changing thing that a value depends on."""
 
     CONSTANTS = enum.auto()
     PARAMETERS = enum.auto()
@@ -32,7 +32,7 @@ class Dependence(Forward[Source]):
 
     def transfer(self, node: Node, operands: Sequence[Source]) -> Sequence[Source]:
         source = max(operands, default=Source.CONSTANTS)
-        # A foreign op may draw random numbers, and a symbol's value comes from an input.
+        # A foreign op may use RNG, and a symbol's value comes from an input.
         is_opaque = not isinstance(node.op, Primitive) or node.op is prims.barrier
         if source is not Source.INPUTS and (is_opaque or _has_symbols(node)):
             source = Source.INPUTS

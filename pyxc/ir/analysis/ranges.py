@@ -58,7 +58,7 @@ class Ranges(Forward[Interval | None]):
         rule = _RULES.get(node.op)
         if rule is None or anything[0] is None or None in operands:
             return anything
-        # Rules compute without limits. What does not fit the dtype wraps, to anywhere.
+        # Rules compute with unbounded integers. A result outside the dtype may wrap to any value.
         exact = rule(node, *operands)
         return [exact] if exact and anything[0].covers(exact) else anything
 

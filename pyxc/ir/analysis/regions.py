@@ -1,4 +1,4 @@
-"""How values cross the borders of a node's regions. This is all that analyses know of regions."""
+"""How values flow into and out of a node's regions. Analyses know nothing else about regions."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ WITH_REGIONS = frozenset({prims.call, prims.if_, prims.while_, prims.reduce, pri
 
 
 class Channel(NamedTuple):
-    """The elements of any source may turn up in any target."""
+    """A dataflow edge: the elements of any source may reach any target."""
 
     sources: Sequence[Value]
     targets: Sequence[Value]
@@ -33,7 +33,7 @@ def channels(node: Node) -> list[Channel]:
 
 
 def steering(node: Node) -> list[Channel]:
-    """From the flag that picks a branch or ends a loop, to the results that it decides."""
+    """The control dependence of a node's results on its branch or loop condition."""
     if node.op is prims.while_:
         return [Channel(node["condition"].outputs, node.results)]
     return [Channel(node.operands[:1], node.results)] if node.op is prims.if_ else []

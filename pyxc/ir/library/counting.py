@@ -1,4 +1,4 @@
-"""A loop that runs a number of times that is known before it starts."""
+"""A counted loop, whose trip count is known before it starts."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,13 +15,17 @@ def repeat(
     state: Sequence[Value],
     fixed: Sequence[Value] = (),
 ) -> Sequence[Value]:
-    """Replaces the state by `step(turn, *state, *fixed)` for each turn in `range(count)`."""
+    """Replaces the state by `step(i, *state, *fixed)` for each iteration `i` in `range(count)`."""
 
-    def goes_on(turn: Value, *rest: Value) -> Value:
-        return turn < (rest[-1] if isinstance(count, Value) else ops.scalar(count, DType.i64))
+    def goes_on(iteration: Value, *rest: Value) -> Value:
+        return iteration < (rest[-1] if isinstance(count, Value) else ops.scalar(count, DType.i64))
 
-    def body(turn: Value, *rest: Value) -> list[Value]:
-        return [turn + 1, *step(turn, *rest[: len(state) + len(fixed)]), *rest[len(state) :]]
+    def body(iteration: Value, *rest: Value) -> list[Value]:
+        return [
+            iteration + 1,
+            *step(iteration, *rest[: len(state) + len(fixed)]),
+            *rest[len(state) :],
+        ]
 
     operands = [ops.scalar(0, DType.i64), *state, *fixed]
     operands += [count] if isinstance(count, Value) else []

@@ -59,7 +59,7 @@ def hypot(x: Value, y: Value) -> Value:
 
 
 def negated_where(flag: Value, x: Value) -> Value:
-    """Through its bits, since a driver may take `-x` to be `0 - x`, and lose a zero's sign."""
+    """Negates by flipping the sign bit. A driver may compute `0 - x`, and lose a zero's sign."""
     bits = bits_of(x)
     return prims.bitcast(ops.where(flag, bits ^ bits.dtype.lowest, bits), dtype=x.dtype)
 

@@ -26,9 +26,9 @@ def threefry(key: tuple[Value, Value], counter: tuple[Value, Value]) -> tuple[Va
     schedule = (*key, key[0] ^ key[1] ^ _KEY_PARITY)
     x, y = counter[0] + schedule[0], counter[1] + schedule[1]
     for block in range(1, 6):
-        for turn in _ROTATIONS[(block - 1) % 2]:
+        for rotation in _ROTATIONS[(block - 1) % 2]:
             x = x + y
-            y = ((y << turn) | (y >> (32 - turn))) ^ x
+            y = ((y << rotation) | (y >> (32 - rotation))) ^ x
         x, y = x + schedule[block % 3], y + schedule[(block + 1) % 3] + block
     return x, y
 
@@ -53,10 +53,10 @@ def first_words(count: int, seed: int, offset: int) -> Array:
         x += schedule[0]
         y, high = np.full_like(x, (offset + schedule[1]) & _WORD), np.empty_like(x)
         for block in range(1, 6):
-            for turn in _ROTATIONS[(block - 1) % 2]:
+            for rotation in _ROTATIONS[(block - 1) % 2]:
                 x += y
-                np.right_shift(y, 32 - turn, out=high)
-                y <<= turn
+                np.right_shift(y, 32 - rotation, out=high)
+                y <<= rotation
                 y |= high
                 y ^= x
             x += schedule[block % 3]

@@ -1,4 +1,4 @@
-"""The blocks that slices, reads and writes touch, and what can be proved of two of them."""
+"""The blocks that static and dynamic slices read or write, and proofs of how two overlap."""
 
 from typing import NamedTuple
 
@@ -53,7 +53,7 @@ def place_within(inner: Box, outer: Box) -> list[Dim] | None:
 
 
 def are_disjoint(first: Box, second: Box) -> bool:
-    """False means "not proven"."""
+    """Whether the blocks provably do not overlap. False means "not proven"."""
     pairs = zip(first, second, strict=True)
     return any(_ends_before(a, b) or _ends_before(b, a) for a, b in pairs)
 

@@ -38,7 +38,7 @@ def fold_constants(graph: Graph) -> Graph:
             return None
         return list(map(_literal_or, node.results, facts))
 
-    # Regions wait until the facts of their operands are known.
+    # Regions are folded later, once the facts about their operands are known.
     return rewrite(graph, drop_passed_check, fold_regions, fold, in_regions=lambda region: region)
 
 

@@ -22,7 +22,7 @@ def splice(region: Graph, operands: Sequence[Value]) -> list[Value]:
 
 
 def copy_of(region: Graph) -> Graph:
-    """A region with values of its own. Analyses merge the facts of one that two nodes share."""
+    """Clones a region with fresh values. Analyses merge the facts of one that two nodes share."""
     return trace(lambda *inputs: splice(region, inputs), *region.input_types)
 
 

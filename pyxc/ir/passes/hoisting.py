@@ -1,4 +1,4 @@
-"""Setting apart the work that need not be repeated at every call."""
+"""Hoisting of the work that need not be repeated at every call."""
 
 from pyxc.ir import prims
 from pyxc.ir.analysis import Dependence, Source
@@ -42,7 +42,7 @@ def _source(node: Node, sources: Dependence) -> Source:
 
 
 def _worth_keeping(fixed: list[Node], sources: Dependence) -> set[Node]:
-    """Leaves out broadcasts and what merely follows from them: storing those wastes memory."""
+    """Leaves out broadcasts and values derived from them: materializing those wastes memory."""
     cheap: set[Value] = set()
     worthy = set()
     for node in fixed:

@@ -1,4 +1,4 @@
-"""Folding the ops that move or convert elements.
+"""Folding of layout ops and conversions.
 
 Broadcasts sink below the other ops, which then work on fewer elements. Since every chain is folded
 as it grows, a rule's replacement meets only a few more rules, however long the chain was.

@@ -59,7 +59,7 @@ def simplify(graph: Graph) -> Graph:
 
 @on(*_NEUTRAL)
 def _drop_neutral_operand(node: Node) -> Replacement:
-    # A complex product with 1 makes NaN of an infinite part.
+    # Multiplying a complex number by 1 gives NaN if one of its parts is infinite.
     found = None if node.result.dtype.is_complex else _split_off(node, _NEUTRAL)
     return found and found[0]
 

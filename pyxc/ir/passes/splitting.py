@@ -56,7 +56,7 @@ def _on_parts(node: Node) -> Replacement:
         (a, b), (c, d) = map(parts, operands)
         return join(apply(a, c)[0] - apply(b, d)[0], apply(a, d)[0] + apply(b, c)[0])
 
-    # All the rest treat the two parts alike and apart.
+    # Every other op applies to the real and imaginary parts separately.
     split = [parts(each) if each.dtype.is_complex else (each, each) for each in operands]
     firsts, seconds = (apply(*side) for side in zip(*split, strict=True))
     if op is prims.equal:
@@ -79,7 +79,7 @@ def _converted(x: Value, dtype: DType) -> Value:
 def _quotient(a: Value, b: Value, c: Value, d: Value) -> Value:
     """`(a + bi) / (c + di)` by Smith's method, which squares nothing and so stays in range."""
     is_flat = prims.abs_(c) >= prims.abs_(d)
-    # Multiplying above and below by -i makes a steep divisor flat.
+    # If `|d| > |c|`, multiplying numerator and denominator by -i swaps their roles.
     a, b, c, d = (ops.where(is_flat, *choices) for choices in [(a, b), (b, -a), (c, d), (d, -c)])
     slope = d / c
     length = c + d * slope

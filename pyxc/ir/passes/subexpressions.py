@@ -17,7 +17,7 @@ def eliminate_common_subexpressions(graph: Graph) -> Graph:
     seen: dict[Hashable, Node] = {}
 
     def reuse(node: Node) -> Replacement:
-        # A foreign op may draw random numbers, so two equal calls need not agree.
+        # A foreign op may use RNG, so two equal calls need not agree.
         if not isinstance(node.op, Primitive):
             return None
         operands = frozenset(node.operands) if node.op in prims.COMMUTATIVE else node.operands

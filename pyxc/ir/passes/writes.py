@@ -1,4 +1,4 @@
-"""Passes over chains of writes, which is what assignment to a view becomes."""
+"""Passes over chains of dynamic slice updates, which is what functionalized view writes become."""
 
 from collections import Counter
 from collections.abc import Iterator

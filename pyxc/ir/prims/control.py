@@ -1,4 +1,4 @@
-"""Primitives that steer a computation."""
+"""Control-flow primitives, run-time checks and the optimization barrier."""
 
 from collections.abc import Callable, Sequence
 

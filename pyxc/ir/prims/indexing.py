@@ -87,7 +87,7 @@ def _box(x: Array, starts: Sequence[Array], shape: Sequence[int]) -> tuple[slice
 
 @primitive(lambda x, *starts, shape: x[_box(x, starts, shape)])
 def read_box(x: TensorType, *starts: TensorType, shape: Shape) -> TensorType:
-    """The block of `shape` at `starts`, which are clamped so that it fits."""
+    """A dynamic slice: the block of `shape` at `starts`, which are clamped so that it fits."""
     _require_box(x, starts, shape)
     return x.with_shape(shape)
 
@@ -100,7 +100,7 @@ def _write_box(x: Array, update: Array, *starts: Array) -> Array:
 
 @primitive(_write_box)
 def write_box(x: TensorType, update: TensorType, *starts: TensorType) -> TensorType:
-    """The operand with `update` in place at `starts`, which are clamped so that it fits."""
+    """A dynamic slice update: writes `update` at `starts`, which are clamped so that it fits."""
     require_one_dtype(x, update)
     _require_box(x, starts, update.shape)
     return x

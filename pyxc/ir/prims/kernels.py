@@ -1,4 +1,4 @@
-"""Primitives that say how a graph is cut into loop nests, and how those read memory."""
+"""Primitives that describe fused kernels: their loop nests, and their strided loads."""
 
 from collections.abc import Sequence
 from typing import Any

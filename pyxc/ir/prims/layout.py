@@ -1,4 +1,4 @@
-"""Primitives that move elements without changing them."""
+"""Layout ops: primitives that rearrange elements without changing them."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Matrix products, and attention."""
+"""Matmuls and attention."""
 
 import numpy as np
 
@@ -40,12 +40,12 @@ def _panel_matmul(x: Array, panels: Array, columns: int) -> Array:
 
 @primitive(_panel_matmul)
 def panel_matmul(x: TensorType, panels: TensorType, *, columns: Dim) -> TensorType:
-    """`[b, m, k]` times each panel of `[b, p, k, w]`: each row's first `columns`, flattened."""
+    """GEMM of `[b, m, k]` by panels `[b, p, k, w]`: each row's first `columns`, flattened."""
     require_one_dtype(x, panels)
     require_kind(x, Kind.FLOAT)
     require((x.rank, panels.rank) == (3, 4), "operands must be [b, m, k] and [b, p, k, w]")
-    batch, count, depth, width = panels.shape
-    require(x.shape[::2] == (batch, depth), "the operands must agree on b and k")
+    batch, count, k, width = panels.shape
+    require(x.shape[::2] == (batch, k), "the operands must agree on b and k")
     require(not surely_less(count * width, columns), f"the panels lack {columns} columns")
     return x.with_shape([batch * x.shape[1] * columns])
 

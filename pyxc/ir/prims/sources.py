@@ -1,4 +1,4 @@
-"""Primitives that make a value from nothing."""
+"""Primitives with no operands."""
 
 import numpy as np
 

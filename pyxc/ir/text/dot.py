@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pyxc.ir.graph import Graph, Value
 from pyxc.ir.text.printer import arguments_text
 
-_LONGEST_LABEL_LINE = 60
+_MAX_LABEL_LINE_LENGTH = 60
 
 
 def to_dot(graph: Graph) -> str:
@@ -47,6 +47,6 @@ def _statements(graph: Graph, names: Iterator[str], exit_: str = "exit") -> Iter
 
 
 def _label(*lines: str) -> str:
-    limit = _LONGEST_LABEL_LINE
+    limit = _MAX_LABEL_LINE_LENGTH
     short = (line if len(line) <= limit else f"{line[:limit]}..." for line in lines)
     return '"' + r"\n".join(line.replace("\\", r"\\").replace('"', r"\"") for line in short) + '"'

@@ -91,7 +91,7 @@ class _Printer:
         return self._names[value]
 
     def _name(self, value: Value) -> str:
-        # A broken graph is the one that most needs printing.
+        # Invalid graphs must print too, since those are the ones being debugged.
         return self._names.get(value, "<undefined>")
 
 

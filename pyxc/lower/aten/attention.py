@@ -29,7 +29,7 @@ def _for_each_query_head(x: Value, group: Dim) -> Value:
 
 
 def _stacked(x: Value, group: Dim) -> Value:
-    """Joins the rows of the heads in each group, so that one product serves them all."""
+    """Stacks the rows of the heads in each group, so that one matmul serves them all."""
     return ops.reshape(x, (x.shape[0], x.shape[1] // group, group * x.shape[2], x.shape[3]))
 
 
@@ -46,7 +46,7 @@ def attention(
 ) -> list[Value]:
     group = _group_size(query, key, value)
     if causal:
-        # A row's number says which keys it sees, so the heads stay apart.
+        # The causal mask depends on a row's index, so the heads cannot be stacked.
         key, value, group = _for_each_query_head(key, group), _for_each_query_head(value, group), 1
     operands = [_stacked(widen(query), group), widen(key), widen(value)]
     if mask is not None:

@@ -59,7 +59,8 @@ def convolution(
     groups: int,
 ) -> Value:
     if out.type.is_empty:
-        # PyTorch then checks no window, and gives an image of no channels none either.
+        # PyTorch then skips its window check, and an input with no channels gives a result with
+        # none.
         return ops.full(out.type, 0)
     x, filters = widen(x), widen(filters)
     settings = _settings(x.rank, stride, padding, dilation, groups)

@@ -1,4 +1,4 @@
-"""Draws from distributions other than the uniform, the normal and Bernoulli's."""
+"""Samplers for distributions other than the uniform, the normal and Bernoulli's."""
 
 import math
 from collections.abc import Callable
@@ -52,7 +52,7 @@ def _open_fraction(word: Value) -> Value:
 
 
 def _first_accepted(propose: Proposal, parameter: Value, key: tuple[Value, Value]) -> Value:
-    """Rejection sampling, with a generator for each element. A NaN parameter draws nothing."""
+    """Rejection sampling, with a generator for each element. A NaN parameter is not sampled."""
 
     def is_pending(drawn: Value, is_accepted: Value, *rest: Value) -> Value:
         return ~is_accepted
@@ -80,7 +80,7 @@ def _propose_poisson(u: Value, v: Value, rate: Value) -> tuple[Value, Value]:
 
 
 def _invert_poisson(unit: Value, rate: Value) -> Value:
-    """Takes each count's probability from a uniform number until none of it is left."""
+    """Inverse transform sampling: subtracts each count's probability from a uniform number."""
 
     def is_beyond(count: Value, chance: Value, left: Value, rate: Value) -> Value:
         return (left > chance) & (chance > 2.0**-60)

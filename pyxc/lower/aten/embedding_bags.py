@@ -95,7 +95,7 @@ def embedding_bag(
 
 
 def _fitted(x: Value, type_: TensorType) -> Value:
-    """The CPU leaves a result that it has no use for empty, or longer than it need be."""
+    """Fits a result to the CPU's shape, which is empty or oversized where it goes unused."""
     if type_.is_empty:
         return ops.full(type_, 0)
     spare = [need - have for need, have in zip(type_.shape, x.shape, strict=True)]

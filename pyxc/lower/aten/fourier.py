@@ -1,4 +1,4 @@
-"""Fourier transforms of any length, as a few matrix products in double precision."""
+"""Fourier transforms of any length, as a few matmuls in double precision."""
 
 import math
 from collections.abc import Sequence
@@ -13,11 +13,11 @@ from pyxc.ir.types import static
 from pyxc.lower.aten.promotion import cast
 from pyxc.lower.aten.registry import Out, aten, holds_for_complex, lowering
 
-# A length up to this is one product with the transform's matrix.
-_LARGEST_RADIX = 32
+# A length up to this is one matmul with the DFT matrix.
+_MAX_RADIX = 32
 # So is a prime up to this. For a larger one, three transforms of a power of two cost less.
-_LARGEST_PRIME = 256
-_LARGEST_TABLE = 1024
+_MAX_PRIME = 256
+_MAX_TABLE_LENGTH = 1024
 
 
 def _root_table(exponents: Array, order: int) -> Value:
@@ -28,9 +28,9 @@ def _root_table(exponents: Array, order: int) -> Value:
 
 
 def _roots(exponents: Value, order: int) -> Value:
-    """The same at run time. Two short tables stand for a long one, which would bloat the text."""
+    """Twiddle factors at run time, from two short tables, since a long one would bloat the IR."""
     exponents = prims.rem(exponents, ops.full(exponents.type, order))
-    if order <= _LARGEST_TABLE:
+    if order <= _MAX_TABLE_LENGTH:
         return prims.gather(_root_table(np.arange(order), order), exponents)
     step = math.isqrt(order)
     coarse, fine = (_root_table(k, order) for k in (np.arange(0, order, step), np.arange(step)))
@@ -43,8 +43,8 @@ def _root_grid(rows: int, columns: int, order: int) -> Value:
 
 
 def _radix(length: int) -> int:
-    """The largest factor that one product takes, or failing that the least factor."""
-    short = (size for size in range(_LARGEST_RADIX, 1, -1) if length % size == 0)
+    """The largest factor that one matmul can handle, or failing that the smallest factor."""
+    short = (size for size in range(_MAX_RADIX, 1, -1) if length % size == 0)
     least = (size for size in range(2, math.isqrt(length) + 1) if length % size == 0)
     return next(short, None) or next(least, length)
 
@@ -56,7 +56,7 @@ def _transform_rows(rows: Value) -> Value:
         return rows
     radix = _radix(length)
     if radix == length:
-        if length > _LARGEST_PRIME:
+        if length > _MAX_PRIME:
             return _transform_by_convolution(rows)
         return prims.matmul(rows, _root_grid(length, length, length))
     rest = length // radix

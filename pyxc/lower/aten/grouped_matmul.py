@@ -1,6 +1,6 @@
-"""The products of a mixture of experts, in groups of rows whose sizes are data.
+"""The grouped GEMM of a mixture of experts, whose group sizes are known only at run time.
 
-Each group is padded to whole tiles, each about as long as the mean group. So one batched product of
+Each group is padded to whole tiles, each about as long as the mean group. So one batched matmul of
 a fixed shape does at most twice the needed work.
 """
 
@@ -63,7 +63,7 @@ def _sums_within_groups(out: Out, x: Value, y: Value, offsets: Value) -> Value:
 
 @lowering(aten._grouped_mm.default)
 def grouped_mm(out: Out, x: Value, y: Value, offsets: Value | None, *in_out: object) -> Value:
-    """What no group reaches is zero. The CPU leaves it unset."""
+    """Elements outside every group are zero. The CPU leaves them uninitialized."""
     if any(each.is_empty for each in (out.type, x.type, y.type)):
         return ops.full(out.type, 0)
     if offsets is None:

@@ -33,7 +33,7 @@ def _outer_edges(x: Value, limits: Limits, margin: float) -> tuple[Value, Value]
 
 
 def _count(bins: Value, weights: Value | None, counts: TensorType) -> Value:
-    """A bin of -1 counts nowhere."""
+    """Counts the elements in each bin. Those whose bin is -1 are skipped."""
     if weights is None:
         weights = ops.full(bins.type, 1)
     zeros = ops.full(TensorType(weights.dtype, (counts.size,)), 0)

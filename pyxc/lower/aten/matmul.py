@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matmuls."""
 
 from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType

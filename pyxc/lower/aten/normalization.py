@@ -34,7 +34,7 @@ def _normalized(x: Value, mean: Value, inverse_std: Value, axes: Sequence[int]) 
 
 
 def _through_statistics(grad: Value, normalized: Value, axes: Sequence[int]) -> Value:
-    """Takes out of a gradient what the mean and the variance absorb."""
+    """Subtracts from a gradient the terms that flow through the mean and the variance."""
     along_mean = _spread(ops.mean(grad, axes), grad, axes)
     along_variance = _spread(ops.mean(grad * normalized, axes), grad, axes)
     return grad - along_mean - normalized * along_variance

@@ -1,4 +1,4 @@
-"""Random draws and dropout."""
+"""Random sampling and dropout."""
 
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
@@ -55,7 +55,7 @@ def normal_of_size(
     return normal(out, mean, std, **counter)
 
 
-# The device builds these factories from `empty` and an in-place draw. They serve exported graphs.
+# The device builds these from `empty` and an in-place random op. They serve exported graphs.
 @lowering(aten.rand.default, aten.rand_like.default, uses_rng=True)
 def rand(out: Out, *how: object, **counter: Counter) -> Value:
     return _unit(out, out.dtype, **counter)

@@ -73,8 +73,8 @@ class Lowering:
 
 
 _LOWERINGS: dict[Hashable, Lowering] = {}
-# What serves complex calls; None stands for the real lowering. A formula that is right for real
-# numbers may lack a conjugate, so no op is here by default.
+# The lowerings for complex calls, where None means the real lowering. A formula that is right for
+# real numbers may lack a conjugate, so no op is here by default.
 _FOR_COMPLEX: dict[Hashable, Callable[..., Results] | None] = {}
 
 
@@ -100,7 +100,7 @@ def lowering(
 
 
 def complex_lowering(*overloads: Overload) -> Callable[[Function], Function]:
-    """Registers what serves an op in place of its lowering when a call has complex numbers."""
+    """Registers the lowering that an op uses instead when a call has complex numbers."""
 
     def register(function: Function) -> Function:
         for op in overloads:

@@ -91,7 +91,10 @@ def family(op: Overload) -> Hashable:
 
 @functools.cache
 def functional_form(op: Overload) -> Overload | None:
-    """The overload that returns what `op` writes: `add` for `add_` and for `add.out`."""
+    """Functionalizes an op: finds the overload that returns what it writes, as `add` for `add_`.
+
+    It does the same for `out=` forms, such as `add.out`.
+    """
     if not any(each.is_written for each in arguments(op)):
         return op
     name, _ = signature = _signature(op)

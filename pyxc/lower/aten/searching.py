@@ -26,7 +26,9 @@ def _bisect(table: Value, values: Value, is_after: Callable[[Value, Value], Valu
     It visits the entries that the CPU does, so the two agree even on a table that is not sorted.
     """
 
-    def halve(turn: Value, low: Value, high: Value, table: Value, values: Value) -> list[Value]:
+    def halve(
+        iteration: Value, low: Value, high: Value, table: Value, values: Value
+    ) -> list[Value]:
         middle = (low + high) >> 1
         entries = (
             ops.take_along(table, -1, middle) if table.rank > 1 else prims.gather(table, middle)

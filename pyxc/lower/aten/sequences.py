@@ -13,7 +13,7 @@ from pyxc.lower.aten.searching import coordinates_of_true
 
 
 def evenly_spaced(start: Value, end: Value, count: int) -> Value:
-    """`linspace` in the dtype of its ends, rounded as on the CPU. Histograms see the last bit."""
+    """`linspace` in the dtype of its ends, rounded as on the CPU, as histogram bins require."""
     dtype = start.dtype
     if count < 2:
         return ops.broadcast_to(start, [count])

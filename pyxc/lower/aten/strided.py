@@ -1,7 +1,7 @@
-"""Reading and writing a view: sizes, strides and an offset over a storage's elements.
+"""Functionalizes reads and writes of a view: sizes, strides and an offset over a storage.
 
-A storage's contents are a value in the shape that its producer gave it. `layout` holds that
-value's strides, which say how its elements lie in the storage.
+A storage's contents are a value in the shape that its producer gave it. `layout` holds that value's
+strides, which say how its elements lie in the storage.
 """
 
 import itertools
@@ -30,13 +30,13 @@ holds_for_complex(ZEROS, READ, WRITE, REINTERPRET)
 
 
 class Box(NamedTuple):
-    """A view as a block of its storage, with the storage seen as an array of shape `grid`."""
+    """A view as a dynamic slice of its storage, which is seen as an array of shape `grid`."""
 
     grid: Sizes
     block: Sizes
 
     def start(self, offset: int) -> Sizes:
-        """Of a block that fits, which has only one place along an axis that it fills."""
+        """The start indices of a slice that fits. Along an axis that it fills, the start is 0."""
         starts: list[Dim] = []
         for size, count, pitch in self._axes():
             turns = 0 if count == size or assume_less(offset, pitch) else offset // pitch
@@ -46,7 +46,7 @@ class Box(NamedTuple):
         return tuple(starts)
 
     def _require_fit(self, offset: int, starts: Sequence[Dim]) -> None:
-        """Hand-written IR may claim `is_box` wrongly, and `write_box` would move the block."""
+        """Hand-written IR may claim `is_box` wrongly, and `write_box` would clamp the start."""
         axes = list(zip(starts, self._axes(), strict=True))
         is_exact = sum(first * pitch for first, (_, _, pitch) in axes) == offset
         if not is_exact or any(surely_less(size, first + n) for first, (size, n, _) in axes):
@@ -75,7 +75,7 @@ def moving_axes(shape: Sequence[Dim], strides: Sequence[Dim]) -> list[int]:
 
 
 def as_box(count: Dim, shape: Sequence[Dim], strides: Sequence[Dim]) -> Box | None:
-    """The view as a box, if each stride divides the next larger one, and the largest `count`."""
+    """The view as a dynamic slice, if each stride divides the next larger, up to `count`."""
     steps = [(strides[axis], shape[axis]) for axis in moving_axes(shape, strides)]
     if not steps or steps[-1][0] != 1:
         steps.append((1, 1))
@@ -89,7 +89,7 @@ def as_box(count: Dim, shape: Sequence[Dim], strides: Sequence[Dim]) -> Box | No
 
 
 def is_box_at(count: int, shape: Sequence[int], strides: Sequence[int], offset: int) -> bool:
-    """Whether the view is a box whose block at `offset` stays inside the grid along every axis."""
+    """Whether the view is a dynamic slice that, at `offset`, fits the grid along every axis."""
     box: Any = as_box(count, shape, strides)
     if box is None:
         return False

@@ -19,7 +19,7 @@ Formula = Callable[[Value], Value]
 
 
 def _times(size: Value, factor: Value) -> Value:
-    """A product in which a factor of zero wins, so that a real argument has a real result."""
+    """`size * factor`, but 0 if `factor` is 0, so that a real argument has a real result."""
     return ops.where(
         ops.equal(factor, 0), factor * floats.copy_sign(_one(size), size), size * factor
     )

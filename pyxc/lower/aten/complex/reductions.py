@@ -1,4 +1,4 @@
-"""Reductions and scans whose real lowerings lean on an order, or on the `scan` primitive."""
+"""Reductions and scans whose real lowerings rely on ordering, or on the `scan` primitive."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Turns LAPACK's `info`, which is 0 for a matrix that gave no trouble, into late errors."""
+"""Turns a nonzero LAPACK `info` into a check that fails at run time."""
 
 import torch
 
@@ -11,7 +11,8 @@ from pyxc.lower.aten.registry import Out, aten, lowering
 
 CHECK_ERRORS["LinAlgError"] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
-# By a part of the caller's name. The first match counts: `cholesky_inverse` is an inversion.
+# Keyed by a substring of the caller's name. The first match wins: `cholesky_inverse` is an
+# inversion.
 _FAILURES = {
     "inv": ("LinAlgError", "the input matrix is singular, so it has no inverse"),
     "solve": ("LinAlgError", "the input matrix is singular, so there is no single solution"),

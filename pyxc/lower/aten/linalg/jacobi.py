@@ -28,7 +28,7 @@ from pyxc.lower.aten.linalg.stacks import (
 _MAX_SWEEPS = 100
 
 # Beyond this order the rotations take seconds, where LAPACK takes milliseconds.
-_LARGEST_ORDER = 256
+_MAX_ORDER = 256
 
 # Beside a matrix's largest entry, anything below this is not worth a rotation.
 _NEGLIGIBLE = EPSILON * 2.0**-30
@@ -109,7 +109,7 @@ def _geometric_mean(x: Value, y: Value) -> Value:
 def _rotation(
     partners: Value, own: Value, other: Value, shared: Value, matters: Value
 ) -> tuple[Value, Callable[[Value], Value]]:
-    """Which rows turn, and the function that turns them to clear each pair's shared entry."""
+    """Which rows need a rotation, and a function that rotates them to zero each pair's entry."""
     rows = row_numbers(own)
     is_due = matters & ops.not_equal(rows, partners)
     gap = (other - own) * 0.5
@@ -122,12 +122,12 @@ def _rotation(
 
 
 def _sweep(caller: str, rotate: Callable[..., Sequence[Value]], *state: Value) -> list[Value]:
-    """Runs rounds until `n` in a row turn nothing. `rotate` also returns which rows it turned."""
+    """Runs rounds until `n` in a row rotate nothing. `rotate` also returns the rows it rotated."""
     _, count, _ = sizes(state[0])
     if count < 2 or state[0].type.is_empty:
         return list(state)
-    if count > _LARGEST_ORDER:
-        raise Unsupported(f"Jacobi's method is too slow beyond order {_LARGEST_ORDER}")
+    if count > _MAX_ORDER:
+        raise Unsupported(f"Jacobi's method is too slow beyond order {_MAX_ORDER}")
 
     def is_unfinished(done: Value, idle: Value, *_: Value) -> Value:
         return (idle < count) & (done < _MAX_SWEEPS * count)

@@ -20,14 +20,14 @@ from pyxc.lower.aten.registry import Out
 EPSILON = 2.0**-52
 
 # Each step of a loop passes over the whole matrix. Beyond this order that takes many seconds.
-_LARGEST_ORDER = 1024
+_MAX_ORDER = 1024
 
 
 def stacked(x: Value, batch: Sequence[Dim] | None = None) -> Value:
     """The matrices of `x`, after its leading axes are broadcast to `batch`."""
     shape = [static(size) for size in (*(x.shape[:-2] if batch is None else batch), *x.shape[-2:])]
-    if min(shape[-2:]) > _LARGEST_ORDER:
-        raise Unsupported(f"compiled linear algebra is too slow beyond order {_LARGEST_ORDER}")
+    if min(shape[-2:]) > _MAX_ORDER:
+        raise Unsupported(f"compiled linear algebra is too slow beyond order {_MAX_ORDER}")
     wide = ops.convert(x, x.dtype.double if x.dtype.is_inexact else DType.i64)
     return ops.reshape(ops.broadcast_to(wide, shape), (math.prod(shape[:-2]), *shape[-2:]))
 
@@ -114,7 +114,7 @@ def column(x: Value, k: Value) -> Value:
 
 
 def diagonal(x: Value) -> Value:
-    """As a column."""
+    """Each matrix's diagonal, as a column."""
     return row_sums(ops.where(on_diagonal(x), x, 0))
 
 

@@ -44,5 +44,5 @@ def abs_sin_pi(x: Value) -> Value:
 
 
 def is_odd(x: Value) -> Value:
-    """Of a whole float."""
+    """Whether a float that holds a whole number is odd."""
     return ops.not_equal(prims.floor(0.5 * x), 0.5 * x)
