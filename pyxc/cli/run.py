@@ -80,6 +80,6 @@ def _read(path: Path, slot: Slot) -> Array:
             array = np.lib.format.read_array(file, allow_pickle=False)
     except (ValueError, EOFError) as error:
         raise ArgumentError(f"{path} is not a .npy file: {error}") from None
-    # The format has no name for bfloat16, which it saves as two raw bytes.
+    # The .npy format has no bfloat16, and saves it as two raw bytes.
     is_raw = slot["dtype"] == "bfloat16" and array.dtype == np.dtype("V2")
     return array.view(arrays.dtype_named("bfloat16")) if is_raw else array

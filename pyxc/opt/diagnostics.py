@@ -48,7 +48,7 @@ def describe(error: Exception) -> str:
 def unmet_expectations(
     lines: Sequence[str], file: str, first_line: int, found: Diagnostic | None
 ) -> Iterator[Diagnostic]:
-    """An error for each comment that `found` does not satisfy, and `found` if none expects it."""
+    """An error for each `expected-error` that `found` does not match, and `found` if unexpected."""
     for index, line in enumerate(lines):
         if not (marker := _MARKER.search(line)):
             continue

@@ -44,7 +44,7 @@ _ENDLESS = f"a loop runs more than {MAX_ITERATIONS} times"
 
 
 def _as_taken(array: Array, type_: TensorType) -> Array:
-    """A target's rewrites make a graph take a complex number as a pair of floats."""
+    """Converts inputs to a graph's types: after legalization, complex numbers are float pairs."""
     if array.dtype.kind == "c" and not type_.dtype.is_complex:
         return np.stack([array.real, array.imag], -1)
     return array
@@ -65,7 +65,7 @@ class ResultChecker:
             return [self._run(runnable, each, messages) for each in sets]
 
         for trial in TRIALS:
-            # A failed check hides the outputs, so the trial is repeated with tamer integers.
+            # A failed check hides the outputs, so the trial is repeated with smaller integers.
             for attempt in range(_ATTEMPTS):
                 try:
                     inputs = draw_inputs(runnable, trial, attempt / (_ATTEMPTS - 1), random)
@@ -106,7 +106,8 @@ class ResultChecker:
 
     def _runnable(self, graph: Graph) -> Graph:
         lowered = pipeline.lower_aten(graph)
-        # Once a pass has turned the checks into an output, it counts those that were seen last.
+        # After a pass has turned the checks into an output, that output indexes the last checks
+        # seen.
         if checks := checks_in(lowered):
             self._messages = [f"{check['error']}: {check['message']}" for check in checks]
         return rewrite(report_checks(lowered), _bound_loop)
@@ -141,7 +142,7 @@ _bounded_while.evaluate = _run_bounded_loop
 
 @on(prims.while_)
 def _bound_loop(node: Node) -> Replacement:
-    """On random inputs, a loop may never end."""
+    """Limits a loop's iterations, since on random inputs it may never end."""
     return _bounded_while.apply(*node.operands, **node.attributes)
 
 
@@ -159,7 +160,7 @@ def _difference(before: Array, after: Array, nearby: Callable[[], list[Array]]) 
 
 
 def _is_noise(before: Array, after: Array, nearby: list[Array]) -> Array:
-    """Where the graph magnifies rounding, as Adam does with a gradient that should be zero."""
+    """Detects rounding error that the graph amplifies, as Adam does for a near-zero gradient."""
     old, is_noise = before.astype(np.complex128), np.zeros(before.shape, np.bool_)
     with np.errstate(all="ignore"):
         change = np.abs(after.astype(np.complex128) - old)

@@ -58,7 +58,7 @@ def write(path: str, data: bytes) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Writes beside the file and renames, so that a full disk cannot leave half of it."""
+    """Writes a temporary file and renames it, so that a full disk cannot leave a partial file."""
     draft = path.with_name(f".pyxc-opt-{os.getpid()}.tmp")
     try:
         draft.write_bytes(data)

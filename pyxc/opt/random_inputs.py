@@ -23,7 +23,7 @@ class Trial(NamedTuple):
     has_special_values: bool = False
 
 
-# This one gets past index checks and logarithms; the others look for edges.
+# This trial passes index checks and suits logarithms. The others look for edge cases.
 _TAME = Trial(range(8, 17), range(2), is_positive=True)
 
 TRIALS = (
@@ -52,14 +52,14 @@ def draw_inputs(
 
 
 def nudged(array: Array, random: np.random.Generator) -> Array:
-    """The floats, each moved in its last bits. Special values stay exact."""
+    """Perturbs the last bits of each float. Special values stay exact."""
     if DType.of(array).is_complex:
         pairs = np.ascontiguousarray(array).view(array.real.dtype)
         return nudged(pairs, random).view(array.dtype).reshape(array.shape)
     if not DType.of(array).is_float:
         return array
     bits = array.view(f"i{array.itemsize}")
-    # One step would leave most roundings as they were, but 16-bit floats have no more to spare.
+    # One ULP would leave most roundings unchanged, but 16-bit floats cannot spare more.
     most = 1 if array.itemsize < 4 else 16
     steps = random.integers(-most, most + 1, array.shape, bits.dtype)
     moved = np.asarray(bits + steps).view(array.dtype)

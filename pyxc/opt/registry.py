@@ -18,7 +18,7 @@ _MLIR_NAMES: dict[str, Pass] = {
 }
 # The flags of earlier releases, with the pass that now does their work.
 _OLD_NAMES: dict[str, Pass] = {"widen-byte-scans": make_bytes_signed}
-# Those whose work is no longer needed.
+# Flags of passes that are no longer needed. They are accepted, and do nothing.
 RETIRED = (
     "isolate-crossed-reads isolate-dimensions isolate-fixed-reductions isolate-interior-pads "
     "isolate-loop-nests isolate-loops isolate-scatter-updates isolate-shared-writes "

@@ -1,4 +1,4 @@
-"""The native tools inside IREE's wheels. Their console scripts start 0.3 s later."""
+"""Finds the native tools in IREE's wheels. Their console scripts would add 0.3 s to each run."""
 
 import functools
 import importlib.util

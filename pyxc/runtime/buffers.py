@@ -22,9 +22,9 @@ _POOL_RUNS = 16
 
 
 class Block:
-    """Aligned memory, and IREE's handle to it once it has needed one.
+    """Aligned memory, with IREE's handle to it, which is created on first use.
 
-    `bytes` is the part of the `whole` that is in use.
+    `whole` is the allocation, and `bytes` is the part of it that is in use.
     """
 
     __slots__ = ("_handle", "address", "bytes", "view", "whole")
@@ -35,7 +35,7 @@ class Block:
         self.address: int = raw.ctypes.data + start
         self.whole: Array = raw[start : start + size]
         self.bytes, self._handle = self.whole, None
-        # The shape and dtype of the last buffer that IREE read here, and its view for that.
+        # Caches IREE's buffer view, with the shape and dtype that it was made for.
         self.view: tuple[Any, Any, Any] = (None, None, None)
 
     @classmethod
@@ -54,12 +54,12 @@ class Block:
 
 
 class Pool(Generic[Memory]):
-    """Free blocks by size. One that goes unused for a few runs returns to the system."""
+    """Free lists by size. A block that goes unused for a few runs is returned to the system."""
 
     def __init__(self, allocate: Callable[[int], Memory]) -> None:
         self._allocate = allocate
         self._free: defaultdict[int, deque[tuple[int, Memory]]] = defaultdict(deque)
-        # Kept here, since buffers die after the module's names at exit.
+        # An attribute, because at exit buffers may be finalized after the module's globals.
         self._room = _POOL_BYTES
         self._run = 0
 
@@ -71,7 +71,7 @@ class Pool(Generic[Memory]):
 
     @uninterrupted
     def give(self, block: Memory, size: int) -> None:
-        """Finalizers call it, so it calls nothing."""
+        """Returns a block to the pool. Finalizers use this, so it makes no interruptible call."""
         if size <= self._room:
             self._room -= size
             self._free[size] += ((self._run, block),)
@@ -112,7 +112,7 @@ class Buffer:
     ) -> None:
         self.shape = shape
         self.dtype = dtype
-        # The same elements as a CPU tensor, for the layer that knows PyTorch.
+        # A cached CPU tensor over the same elements, for the layer that knows PyTorch.
         self.twin: Any = None
         # Its copy in a GPU's memory, once a program there has needed one.
         self.on_gpu: Any = None
@@ -142,12 +142,12 @@ class Buffer:
         return self._pool is not None and self.on_gpu is None
 
     def heir(self) -> "Buffer":
-        """A buffer in the same memory, for `donate_to`."""
+        """A new buffer that aliases this one's memory, to be passed to `donate_to`."""
         return Buffer(self.shape, self.dtype, self.block)
 
     @uninterrupted
     def donate_to(self, heir: "Buffer") -> None:
-        """Any later use of this buffer raises, where it would otherwise see the heir's elements."""
+        """Gives the memory to `heir`. Later uses of this buffer raise, and never see new data."""
         heir._pool, self._pool, self.twin = self._pool, None, None
         del self.block
 
@@ -159,12 +159,12 @@ class Buffer:
 
     @classmethod
     def unpooled(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Buffer":
-        """Its memory lives as long as any array over it."""
+        """A buffer outside the pool, whose memory lives as long as any array over it."""
         return cls(shape, dtype, Block(max(1, math.prod(shape)) * dtype.itemsize))
 
     @staticmethod
     def scalar(number: float, dtype: np.dtype[Any]) -> "Buffer":
-        # The two zeros are equal as keys.
+        # 0.0 and -0.0 are equal as cache keys, so the sign is passed separately.
         return _scalar(number, dtype, number == 0 and math.copysign(1, number))
 
     @property
@@ -182,7 +182,7 @@ class Buffer:
 
 @functools.lru_cache(maxsize=256)
 def _scalar(number: float, dtype: np.dtype[Any], _sign: float) -> Buffer:
-    """An optimizer passes the same few numbers for each of its parameters."""
+    """Cached, since an optimizer passes the same few numbers for each of its parameters."""
     buffer = Buffer((), dtype)
     with np.errstate(over="ignore"):
         buffer.array[()] = number

@@ -61,12 +61,12 @@ def store(key: str, program: bytes, kind: str = "program", warns: bool = True) -
 
 @interrupts.contextmanager
 def claim(key: str) -> Iterator[None]:
-    """Waits for any other process that is making this entry, as the ranks of one job all do."""
+    """Locks an entry against other processes, since all ranks of a job compile the same graph."""
     from filelock import FileLock
 
     path = _path(key).with_suffix(".lock")
     with contextlib.ExitStack() as held:
-        # Without the lock, the worst is that two do the same work.
+        # If locking fails, the worst outcome is that two processes do the same work.
         with interrupts.suppress(OSError, NotImplementedError):
             path.parent.mkdir(parents=True, exist_ok=True)
             held.enter_context(FileLock(path, timeout=config.compile_timeout))
@@ -84,7 +84,7 @@ def warn_once(message: str) -> None:
 
 
 def entries() -> list[Entry]:
-    """The least recently used comes first."""
+    """The cache's entries, least recently used first."""
     found = []
     for path in (path for pattern in _PATTERNS for path in config.cache_dir.glob(pattern)):
         # Another process may have just removed it.

@@ -1,4 +1,4 @@
-"""What programs run on. A device lives as long as the process."""
+"""The devices that programs run on. A device lives as long as the process."""
 
 import abc
 import contextlib
@@ -16,24 +16,24 @@ from pyxc.runtime import threads
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Block, Buffer, pool
 
-# A larger workspace is given back once this many runs in a row have used under half of it.
+# A workspace above this size is freed once this many runs in a row have used under half of it.
 _SMALL_WORKSPACE = 256 << 20
 _IDLE_RUNS = 1024
 
 
 class Device(abc.ABC):
     def __init__(self) -> None:
-        # Buffers may outlive the interpreter's last clean-up, which the checker would report.
+        # Buffers may outlive the interpreter's shutdown, which IREE would report as leaks.
         rt.disable_leak_checker()
         self.instance = rt.VmInstance()
         # Programs share one workspace, so they run one at a time.
         self._lock = threading.RLock()
         self._process = os.getpid()
-        # Never freed: that waits for IREE's worker threads, which a forked child does not have.
+        # Leaked on purpose: freeing it joins IREE's threads, which a forked child does not have.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def turn(self) -> contextlib.AbstractContextManager[Any]:
-        """Hold this while running anything."""
+        """The device's lock, which must be held while running anything."""
         if os.getpid() != self._process:
             # IREE's worker threads did not survive the fork, so a call would wait for ever.
             raise PyxcError("pyxc cannot run programs in a forked process; use the spawn method")
@@ -41,19 +41,19 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def hal_module(self, is_parallel: bool) -> Any:
-        """The module through which a program runs now."""
+        """The IREE HAL module to run a program with, given the current number of threads."""
 
     @abc.abstractmethod
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any], pooled: bool = True) -> Buffer:
-        """For a program to fill. Unless it is `pooled`, its array may outlive it."""
+        """Allocates an output buffer. Unless it is `pooled`, its array may outlive it."""
 
     @abc.abstractmethod
     def arguments(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]:
-        """What a function takes for these. Only the holder of the turn may ask."""
+        """IREE's call arguments for these buffers. The caller must hold `turn()`."""
 
     @abc.abstractmethod
     def workspace(self, size: int) -> Any:
-        """Memory for a program's temporaries, which lasts until the next is asked for."""
+        """Memory for a program's temporaries, valid until the next call of this method."""
 
 
 class Host(Device):
@@ -66,7 +66,7 @@ class Host(Device):
         super().__init__()
         self._executors: dict[int, tuple[Any, Any]] = {}
         self._workspace, self._idle_runs = Block(1), 0
-        # Memory that one executor has been handed, the others can use as well.
+        # Memory that is imported into one executor can be used by the others too.
         self._hal = self._executor(threads.count())[0]
 
     def hal_module(self, is_parallel: bool) -> Any:
@@ -84,7 +84,7 @@ class Host(Device):
         held = len(self._workspace.bytes)
         self._idle_runs = 0 if 2 * size > held else self._idle_runs + 1
         if size > held or (self._idle_runs > _IDLE_RUNS and held > _SMALL_WORKSPACE):
-            # The old one goes first, to make room.
+            # Free the old workspace first, to make room.
             self._workspace, self._idle_runs = Block(1), 0
             if self.checks_memory:
                 require_memory(size)
@@ -93,7 +93,7 @@ class Host(Device):
 
     def _executor(self, thread_count: int) -> tuple[Any, Any]:
         if thread_count not in self._executors:
-            # IREE takes this only as a flag of the whole process, so it is put back.
+            # IREE takes the thread count only as a process-wide flag, so it is reset afterwards.
             rt.parse_flags(f"--task_topology_group_count={thread_count}")
             try:
                 name = "local-sync" if thread_count == 1 else "local-task"
@@ -105,7 +105,7 @@ class Host(Device):
 
 
 def require_memory(size: int) -> None:
-    """The system promises memory that it does not have, and kills the process that then uses it."""
+    """Raises `MemoryError` up front, since the OS would overcommit and then kill the process."""
     if size > _SMALL_WORKSPACE:
         import psutil
 

@@ -24,7 +24,7 @@ def _loading() -> Iterator[None]:
         with stats.timing("loading"):
             yield
     except (IndexError, RuntimeError, ValueError) as error:
-        # These are no fault of the program's.
+        # These errors are not caused by the program itself.
         interrupts.pass_on(error)
         if is_loss(error) or (is_exhaustion(error) and "memory" in str(error).lower()):
             raise
@@ -34,7 +34,7 @@ def _loading() -> Iterator[None]:
 class Function(NamedTuple):
     handle: Any
     workspace_size: int | None
-    # For some outputs, by position, the input whose buffer the caller may pass for it.
+    # Maps an output's position to that of the input whose buffer the caller may donate for it.
     donations: dict[int, int]
 
 
@@ -52,7 +52,7 @@ class Executable:
 
 
 def workspace_sizes(program: bytes, names: Iterable[str]) -> dict[str, int | None]:
-    """By function. The program may be for any machine."""
+    """Each function's workspace size. The program need not be able to run on this machine."""
     module = rt.VmModule.copy_buffer(rt.VmInstance(), program)
     return {name: _workspace_size(module.lookup_function(name)) for name in names}
 
@@ -65,7 +65,7 @@ def _workspace_size(function: Any) -> int | None:
 
 
 def index_of(parameters: Mapping[str, Any]) -> Any:
-    """IREE's table of named parameters, over these objects' own memory."""
+    """Builds IREE's index of named parameters, without copying their data."""
     index = rt.ParameterIndex()
     for name, memory in parameters.items():
         index.add_buffer(name, memory)
@@ -80,13 +80,14 @@ class Instance:
     ) -> None:
         device = self._device = executable.device
         self._owner = owner
-        # A call sets it once nothing, not even an interrupt, can keep its program from running.
+        # Set by a call once nothing, not even an interrupt, can stop the program from running.
         self.has_run = False
         provider = rt.create_io_parameters_module(
             device.instance, index.create_provider(scope="weights")
         )
 
-        # On the CPU, each number of threads has its own. Only a tiny program uses two in turn.
+        # On the CPU, each thread count needs its own context. Only a tiny program alternates
+        # between two.
         @functools.lru_cache(maxsize=1 if is_parallel else 2)
         def context_for(hal_module: Any) -> Any:
             with _loading():

@@ -22,7 +22,7 @@ def lacking(features: Iterable[str]) -> list[str]:
 
 @functools.cache
 def identity() -> str:
-    """Tells this instruction set from every other."""
+    """A string that identifies this processor's instruction set."""
     try:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
     except OSError:

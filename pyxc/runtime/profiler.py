@@ -40,7 +40,7 @@ def kernel_times(
     outputs: Sequence[Tensor],
     runs: int,
 ) -> list[KernelTime]:
-    """The slowest comes first. Every operand is zero, which costs what other numbers do."""
+    """Each kernel's time, slowest first. Operands are zeros, which take as long as any value."""
     sizes = (max(1, each.size_in_bytes) for each in parameters)
     index = index_of({f"p{number}": bytes(size) for number, size in enumerate(sizes)})
     buffers = [each.size_in_bytes for each in outputs]

@@ -10,7 +10,7 @@ from pyxc.runtime.gpus import cards, cuda, launches, memory, spirv, vulkan
 
 
 class Variant(NamedTuple):
-    """One way to compile for a target. Its programs run only where its `features` are."""
+    """One way to compile for a target. Its programs need a device with all of its `features`."""
 
     name: str
     flags: tuple[str, ...]
@@ -31,7 +31,7 @@ class Target(NamedTuple):
     needs: Mapping[str, tuple[str, ...]] = {}
     # Edits the module's text once its kernels are in the target's own dialect, or refuses it.
     postprocess: Callable[[str], str] | None = None
-    # Raises if that text is of a module that would not load.
+    # Raises if the module, at that same stage, would fail to load.
     check: Callable[[str], None] = lambda _: None
     # Edits the text of a module with symbolic sizes, once the host's code is in IREE's HAL dialect.
     postprocess_launches: Callable[[str], str] | None = None
@@ -47,7 +47,7 @@ class Target(NamedTuple):
         return sorted({feature for dtype in dtypes for feature in self.needs.get(dtype, ())})
 
     def lacking(self, features: Iterable[str]) -> list[str]:
-        """Those that this machine's device does not have."""
+        """The given features that this machine's device does not have."""
         if self.api is None:
             return processors.lacking(features)
         card = cards.chosen(self.api).card
@@ -76,7 +76,7 @@ def _cpu(name: str, machine: str | None, *choices: str, features: str = "") -> V
         "--iree-hal-local-target-device-backends=llvm-cpu",
         *(f"--iree-llvmcpu-target-{choice}" for choice in choices),
         "--iree-llvmcpu-debug-symbols=false",
-        # The default limit stops one BERT layer.
+        # The default limit is too low to compile one BERT layer.
         "--iree-llvmcpu-stack-allocation-limit=262144",
         "--iree-llvmcpu-fail-on-large-vector=false",
     )
@@ -91,8 +91,8 @@ def _host_machine() -> str | None:
 
 
 _X86, _SSE = "triple=x86_64-unknown-linux-gnu", "sse3 ssse3 sse4.1 sse4.2 popcnt"
-# These cannot be looked for at load.
-_UNSEEN = "cpu-features=-bmi,-bmi2,-lzcnt,-movbe"
+# These features cannot be detected at load, so they are disabled.
+_UNDETECTABLE = "cpu-features=-bmi,-bmi2,-lzcnt,-movbe"
 
 _CPU = Target(
     "cpu",
@@ -101,7 +101,12 @@ _CPU = Target(
     exports={
         "cpu-x86_64": (
             _cpu(
-                "avx2", "avx2", _X86, "cpu=x86-64-v3", _UNSEEN, features=f"{_SSE} avx avx2 fma f16c"
+                "avx2",
+                "avx2",
+                _X86,
+                "cpu=x86-64-v3",
+                _UNDETECTABLE,
+                features=f"{_SSE} avx avx2 fma f16c",
             ),
             _cpu("baseline", "sse4", _X86, "cpu=x86-64-v2", features=_SSE),
         ),
@@ -112,10 +117,10 @@ _CPU = Target(
     postprocess=llvm.forbid_contraction,
 )
 
-# A command buffer that is used again goes on copying between the buffers of its first call.
+# A reused command buffer would keep copying between the buffers of its first call.
 _RECORD_AFRESH = "--iree-hal-indirect-command-buffers=false"
 
-# IREE leaves a widening op apart from its consumer, and passes its result through shared memory.
+# IREE does not fuse a widening op into its consumer, and passes its result through shared memory.
 _ONE_LOOP_NEST = (
     "--iree-hal-preprocess-executables-with="
     "builtin.module(hal.executable.variant(builtin.module(linalg-fuse-elementwise-ops)))"
@@ -134,9 +139,10 @@ _SPIRV = {
 
 
 def _vulkan(features: frozenset[str]) -> Variant:
-    """Its workgroups are of a size that every device has, and use no subgroups.
+    """A portable variant: every device supports its workgroup size, and it uses no subgroups.
 
-    IREE's own descriptions each assume a vendor, and on another's give wrong reductions.
+    Each of IREE's own target descriptions assumes a vendor, and gives wrong reductions on the
+    others.
     """
     found = [names for feature, names in _SPIRV.items() if feature in features]
     capabilities = "".join(f",cap:{capability}" for capability, _ in found)

@@ -1,4 +1,4 @@
-"""How the commands end when they cannot finish."""
+"""Error reporting and exit statuses for the command-line tools."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ def status_of(command: str, run: Callable[[], int], with_traceback: bool = False
         status = run()
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again as it exits.
+        # The reader, such as `head`, closed the pipe. Python would report it again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (PyxcError, OSError) as error:

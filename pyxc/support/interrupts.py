@@ -1,7 +1,7 @@
-"""Staying whole when a signal handler raises, as Ctrl-C's does.
+"""Keeps state consistent when a signal handler raises, as Ctrl-C's does.
 
-CPython runs a handler when a Python function starts, when a C function returns, and when a loop
-turns. So a run of plain stores is never split, and a change of state should be one such run.
+CPython runs a handler when a Python function starts, when a C function returns, and between loop
+iterations. So a sequence of plain assignments is atomic, and a change of state should be one.
 """
 
 import dis
@@ -35,7 +35,7 @@ def uninterrupted(function: Function) -> Function:
 
 @uninterrupted
 def finish(action: Callable[[], object]) -> None:
-    """Does the action again if it is broken off. Doing it twice must do no harm."""
+    """Runs the action, and runs it again if it is interrupted. It must be idempotent."""
     try:
         action()
     except BaseException:
@@ -98,7 +98,7 @@ class _Block(Generic[Value]):
 
 
 def is_from_handler(error: BaseException) -> bool:
-    """A handler is known by its argument, which is the frame that it has broken into."""
+    """Whether a signal handler raised it. A handler's argument is the frame it interrupted."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     return any(map(_was_given, frames[1:], frames))
 
@@ -110,13 +110,13 @@ def _was_given(frame: FrameType, caller: FrameType) -> bool:
 
 
 def pass_on(error: BaseException) -> None:
-    """For an `except` clause that a handler's error, such as `TimeoutError`, may also match."""
+    """Re-raises a signal handler's error, such as `TimeoutError`, that an `except` has caught."""
     if is_from_handler(error):
         raise error
 
 
 class suppress:  # noqa: N801  (it stands in for `contextlib`'s)
-    """It lets a handler's error through."""
+    """Like `contextlib.suppress`, but never suppresses an error from a signal handler."""
 
     def __init__(self, *kinds: type[Exception]) -> None:
         self._kinds = kinds

@@ -19,11 +19,11 @@ class GraphRecord:
 
 
 class Hooks:
-    """What the device adds once it is registered."""
+    """Callbacks that the device installs when it is registered."""
 
     # Marks a phase in a profiler's trace, if there is one.
     span: Callable[[str], contextlib.AbstractContextManager[object] | None] = lambda _: None
-    # Returns once no program is running, so that its counts are in.
+    # Waits until no program is running, so that the counts are complete.
     wait: Callable[[], None] = lambda: None
 
 

@@ -45,7 +45,7 @@ class WeakKeys(Generic[Key, Value]):
 
 
 class WeakValues(Generic[Key, Value]):
-    """Hashing a key may run Python code, so dead entries stay until the table has doubled."""
+    """Weak values. Hashing may run Python code, so dead entries stay until the table doubles."""
 
     def __init__(self) -> None:
         self._references: dict[Key, weakref.ref[Value]] = {}

@@ -11,7 +11,7 @@ from pyxc.settings import config
 
 
 class Card(NamedTuple):
-    """Where the user names none, one of those with the greatest `merit` is chosen."""
+    """A GPU. Unless the user names one, a card with the highest `merit` is chosen."""
 
     name: str
     features: frozenset[str]
@@ -23,7 +23,7 @@ class Card(NamedTuple):
 
 
 class Api(NamedTuple):
-    """A way to reach GPUs. `describe` takes IREE's driver and its entry for a device."""
+    """A GPU API, such as CUDA. `describe` takes IREE's driver and its entry for a device."""
 
     driver: str
     remedy: str
@@ -42,7 +42,7 @@ class Choice(NamedTuple):
 
 @functools.cache
 def chosen(api: Api) -> Choice:
-    """By `config.gpu`, which is read once."""
+    """The card that `config.gpu` selects. The setting is read only once."""
     api.prepare()
     try:
         driver = rt.create_hal_driver(api.driver)

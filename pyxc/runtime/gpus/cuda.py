@@ -11,8 +11,8 @@ from pyxc.runtime.gpus import aliases
 from pyxc.runtime.gpus.cards import Api, Card
 
 _OLDEST_DRIVER = 11060
-# Those that IREE's flag takes, which leaves out sm_90 and sm_100. Each has the first version of
-# CUDA whose driver reads the PTX that IREE writes for it.
+# The architectures that IREE's flag accepts, which excludes sm_90 and sm_100. Each has the first
+# CUDA version whose driver can read the PTX that IREE generates for it.
 ARCHITECTURES = {
     **dict.fromkeys((60, 61, 70, 75, 80, 86, 87), _OLDEST_DRIVER),
     89: 12040,

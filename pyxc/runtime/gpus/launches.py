@@ -28,7 +28,10 @@ def require_loadable(module: str) -> None:
 
 
 def allow_empty_tensors(module: str) -> str:
-    """A size such as `n - 1` may be 0. A driver refuses that, and IREE then every later call."""
+    """Guards each launch against empty tensors, since a size such as `n - 1` may be 0.
+
+    A driver rejects an empty launch, and IREE then fails every later call too.
+    """
     return _LAUNCH.sub(_guarded, _ALLOCATION.sub(_padded, module))
 
 
@@ -42,7 +45,7 @@ def _padded(allocation: re.Match[str]) -> str:
 
 
 def _guarded(launch: re.Match[str]) -> str:
-    """It is skipped if its grid is empty. An empty operand, which it never reads, gets a byte."""
+    """Skips a launch whose grid is empty. An empty operand, which is never read, gets one byte."""
     (x, y, z), name = launch["grid"].split(", "), f"%launch{launch.start()}"
     lines = [
         f"{name}_0 = arith.constant 0 : index",

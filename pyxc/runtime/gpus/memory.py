@@ -1,4 +1,4 @@
-"""A GPU as a device. Tensors stay in its memory, and cross through a staging buffer when asked."""
+"""A GPU device. Tensors stay in its memory, and are copied on demand through a staging buffer."""
 
 import functools
 import math
@@ -20,7 +20,7 @@ _GRAIN = 16
 _USAGE = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.DISPATCH_STORAGE)
 _STAGING_TYPE = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
 _STAGING_USAGE = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.MAPPING)
-# Vulkan has one word for it. After any of these errors of CUDA's, its every call fails.
+# Vulkan reports a lost device with one error. These CUDA errors are sticky: every later call fails.
 _CUDA_FAULTS = """ILLEGAL_ADDRESS MISALIGNED_ADDRESS INVALID_ADDRESS_SPACE ILLEGAL_INSTRUCTION
     INVALID_PC HARDWARE_STACK_ERROR ASSERT LAUNCH_FAILED LAUNCH_TIMEOUT ECC_UNCORRECTABLE
     NVLINK_UNCORRECTABLE CONTAINED CONTEXT_IS_DESTROYED""".split()
@@ -28,7 +28,7 @@ _LOSSES = ("DEVICE_LOST", *(f"CUDA_ERROR_{name}" for name in _CUDA_FAULTS))
 
 
 class _Region:
-    """A buffer's memory on the GPU, which returns to the pool with it."""
+    """A buffer's GPU memory, which returns to the pool when the buffer dies."""
 
     __slots__ = ("_pool", "_size", "memory", "view")
 
@@ -42,13 +42,13 @@ class _Region:
         try:
             memory = self.memory
         except AttributeError:
-            # It got none, or its constructor was interrupted.
+            # The allocation failed, or the constructor was interrupted.
             return
         self._pool.give(memory, self._size)
 
 
 class _Result(Buffer):
-    """Comes to the host only if the host reads it."""
+    """A program's output on the GPU. It is copied to the host only if the host reads it."""
 
     __slots__ = ("_block", "_gpu")
 
@@ -113,7 +113,7 @@ class Gpu(Device):
 
     def workspace(self, size: int) -> Any:
         if self._workspace is None or self._workspace.byte_length() < size:
-            # The old one goes first, to make room.
+            # Free the old workspace first, to make room.
             self._workspace = None
             self._workspace = self._allocate(_rounded(size))
         return self._workspace
@@ -127,7 +127,7 @@ class Gpu(Device):
         stats.counts["downloads"] += 1
 
     def _upload(self, buffers: Sequence[Buffer]) -> None:
-        """As many as fit cross together, since an optimizer's step has many scalars."""
+        """Uploads as many buffers at once as fit, since an optimizer's step has many scalars."""
         if not buffers:
             return
         regions = [_Region(self._pool, each.shape, each.dtype) for each in buffers]
@@ -164,7 +164,7 @@ class Gpu(Device):
         return self._staging.map().asarray((_STAGING_BYTES,), np.dtype(np.uint8))  # type: ignore[no-any-return]
 
     def _copy(self, copies: Sequence[tuple[Any, ...]]) -> None:
-        """Each is a source, a target, an offset in each, and a length."""
+        """Performs copies, each given as a source, a target, an offset in each, and a length."""
         commands = rt.HalCommandBuffer(self._hal)
         for copy in copies:
             commands.copy(*copy)

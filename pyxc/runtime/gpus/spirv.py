@@ -1,4 +1,4 @@
-"""What IREE has no flag for, done to its SPIR-V before that is serialized."""
+"""Post-processes IREE's SPIR-V before it is serialized, for what IREE has no flag for."""
 
 import re
 
@@ -33,7 +33,7 @@ def make_safe(module: str) -> str:
         raise CompileError("both arms of a kernel's branch are one block")
     module = _KERNEL.sub(lambda found: _without_twin_threads(found[0]), module)
     module = _SIGN_EXTENSION.sub(_by_shifting, module)
-    # Otherwise a driver takes `(a + b) - b` to be `a`. Products keep their explicit `fma`s.
+    # Otherwise a driver simplifies `(a + b) - b` to `a`. Explicit `fma`s are kept.
     return _FLOAT_OP.sub(r"\1 {no_contraction} :", module)
 
 

@@ -27,7 +27,7 @@ def as_array(given: Any, dtype: str, name: str) -> Array:
         kind = type(given).__name__
         raise ArgumentError(f"{name} must be a numpy array or a DLPack object, not {kind}")
     if getattr(given, "is_neg", bool)():
-        # PyTorch would hand over the memory, and forget that it stands for its negation.
+        # PyTorch would export the memory of a lazily negated tensor without negating it.
         given = given.resolve_neg()
     try:
         if dtype == "bfloat16" and (bits := _Bfloat16Bits(given)).is_bfloat16:
@@ -38,7 +38,7 @@ def as_array(given: Any, dtype: str, name: str) -> Array:
 
 
 def buffer_of(array: Array) -> Buffer:
-    """It shares the array's memory if IREE can read it there."""
+    """A buffer for the array, which shares its memory if IREE can read that directly."""
     flags = array.flags
     if array.size and flags.c_contiguous and flags.writeable and not array.ctypes.data % ALIGNMENT:
         return Buffer(array.shape, array.dtype, Block.around(array.reshape(-1).view(np.uint8)))

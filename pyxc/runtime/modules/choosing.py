@@ -12,7 +12,7 @@ from pyxc.runtime.targets import EXPORTED, full_name
 
 
 def choose(folder: Path, manifest: Manifest, target: str | None) -> Build:
-    """The first that can run, of those for `target` if any. A software driver comes last."""
+    """The first program that can run, for `target` if given. Software drivers are tried last."""
     builds = manifest["programs"]
     if target is not None:
         name = full_name(target)

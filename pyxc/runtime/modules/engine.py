@@ -56,11 +56,11 @@ class Engine:
     def run(
         self, name: str, arguments: Mapping[str, Array], found: Mapping[str, int], seed: int
     ) -> dict[str, Array]:
-        """The results by name. It changes the state, and any arguments that the model writes."""
+        """Returns the results by name, and updates the state and any mutated arguments."""
         entry, function = self._manifest["entries"][name], self._functions[name]
         with self._lock:
             inputs = [self._input(slot, arguments, found, seed) for slot in entry["inputs"]]
-            # New state lies beside the old, unless the program can update it safely in place.
+            # New state gets a separate buffer, unless the program can safely update it in place.
             outputs = [
                 inputs[function.donations[at]]
                 if at in function.donations
@@ -98,7 +98,7 @@ class Engine:
             return self._state[slot["name"]]
         if slot["kind"] == "seed":
             return arrays.buffer_of(np.array(seed, np.int64))
-        # Of a `size`, the program reads only the length.
+        # For a `size` input, the program reads only the buffer's length.
         return self._device.new(*_resolved(slot, found), pooled=False)
 
 

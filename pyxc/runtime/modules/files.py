@@ -18,7 +18,7 @@ def mapped(folder: Path, manifest: Manifest, name: str) -> mmap.mmap:
         raise ModuleError(f"{path} is damaged: it has {size} bytes, not {facts['bytes']}")
     try:
         with path.open("rb") as file:
-            # Through a small buffer, so that checking leaves none of it in this process's memory.
+            # Hashed in small chunks, so that the file does not stay in this process's memory.
             if hashlib.file_digest(file, "sha256").hexdigest() != facts["sha256"]:
                 raise ModuleError(f"{path} is damaged: it does not match its checksum")
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

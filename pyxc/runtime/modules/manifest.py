@@ -109,7 +109,7 @@ def read(folder: Path) -> Manifest:
 
 
 def read_any_version(folder: Path) -> Any:
-    """It raises unless the folder is some release's module."""
+    """Reads a manifest of any format version, and raises if the folder is not a module."""
     if not (folder / NAME).is_file():
         reason = f"it has no {NAME}" if folder.is_dir() else "there is no such folder"
         raise ModuleError(f"{folder} is not a pyxc module: {reason}")

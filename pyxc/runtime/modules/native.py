@@ -18,7 +18,7 @@ def command(
     name: str,
     found: Mapping[str, int] | None = None,
 ) -> list[str]:
-    """Each input is zeros. The sizes are `found`, or else the least that are allowed."""
+    """A command line with zeros as inputs. Sizes come from `found`, or are the least allowed."""
     entry = manifest["entries"][name]
     found = _least_sizes(entry) if found is None else found
     buffers = [

@@ -67,7 +67,7 @@ def checked(entry: Entry, leaves: Mapping[str, Any]) -> tuple[dict[str, Array], 
 
 
 def seed_from(given: Any) -> int:
-    """As a signed 64-bit number. Without one, each call draws afresh."""
+    """The seed as a signed 64-bit number. If none is given, each call gets a new random one."""
     try:
         seed = int.from_bytes(os.urandom(8)) if given is None else operator.index(given)
     except TypeError:

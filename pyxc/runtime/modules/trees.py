@@ -13,7 +13,7 @@ from pyxc.runtime.modules.manifest import Tree
 
 
 def take_apart(tree: Tree, given: Any, name: str, leaves: dict[str, Any]) -> None:
-    """Puts what stands for each tensor in `leaves`, under the tensor's name."""
+    """Flattens an argument, putting the value for each tensor in `leaves` under its name."""
     ((kind, content),) = tree.items()
     if kind == "tensor":
         leaves[content] = given
@@ -22,7 +22,7 @@ def take_apart(tree: Tree, given: Any, name: str, leaves: dict[str, Any]) -> Non
             put_together(tree, {}),
             given.item() if isinstance(given, np.generic) else given,
         )
-        # Their texts tell 1 from True, and let NaN equal itself.
+        # Comparing reprs tells 1 from True, and lets NaN equal itself.
         if repr(given) != repr(fixed):
             raise ArgumentError(f"{name} was fixed to {fixed!r} by the export, but is {given!r}")
     elif kind in ("tuple", "list"):

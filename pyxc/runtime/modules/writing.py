@@ -1,6 +1,6 @@
-"""Writing a module so that a reader, and whoever comes after a crash, finds a whole one.
+"""Writes a module atomically: a reader always finds a complete one, even after a crash.
 
-A file's name holds its checksum, so new files lie beside the old until the manifest is replaced.
+A file's name holds its checksum, so new files coexist with the old until the manifest is replaced.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ class Draft:
         """Stores the bytes, or what the function writes, and returns the file's name."""
         path = self.folder / _SCRATCH / f"file.{suffix}"
         path.write_bytes(content) if isinstance(content, bytes) else content(path)
-        # IREE keeps its archives from other users, whatever the umask says.
+        # IREE makes its archives unreadable to other users, whatever the umask says.
         path.chmod(path.parent.stat().st_mode & 0o666)
         with path.open("r+b") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -51,7 +51,7 @@ class Draft:
 
 
 def require_replaceable(folder: Path) -> None:
-    """It may be absent, empty, a module, or what a killed export has left."""
+    """Raises unless the folder is absent, empty, a module, or the remains of a killed export."""
     if folder.is_dir():
         names = {path.name for path in folder.iterdir()}
         if not names or (_LOCK in names and all(map(_is_ours, names))):
@@ -66,7 +66,7 @@ def require_replaceable(folder: Path) -> None:
 
 @contextlib.contextmanager
 def drafting(folder: Path) -> Iterator[Draft]:
-    """Unless the draft is committed, the folder ends as it began."""
+    """Yields a draft of the module. Unless it is committed, the folder is left as it was."""
     from filelock import FileLock
 
     require_replaceable(folder)
@@ -95,7 +95,7 @@ def _is_ours(name: str) -> bool:
 def _remove_unlisted(folder: Path) -> None:
     shutil.rmtree(folder / _SCRATCH)
     path = folder / manifests.NAME
-    # By its text, which works for a newer format too.
+    # Searching the manifest's text works for a newer format version too.
     listing = path.read_text(encoding="utf-8") if path.exists() else ""
     for each in folder.iterdir():
         if _OURS.fullmatch(each.name) and each.name not in listing:
