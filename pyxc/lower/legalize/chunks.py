@@ -17,12 +17,12 @@ def in_chunks(x: Value, axis: int, count: Dim, fill: Operand = 0) -> Value:
     return ops.reshape(padded, (*x.shape[:axis], count, size, *x.shape[axis + 1 :]))
 
 
-def depth_of(matmul: Node) -> Dim:
+def k_of(matmul: Node) -> Dim:
     """A `matmul`'s K: the length of its contracted axis."""
     return matmul.operands[0].shape[-2 if matmul.attributes.get("transpose_x") else -1]
 
 
-def sum_of_products(matmul: Node, count: Dim) -> Value:
+def split_k(matmul: Node, count: Dim) -> Value:
     """Split-K: a `matmul` as the sum of `count` matmuls with a shorter K."""
     x, y = matmul.operands
     x = ops.swap_axes(x) if matmul.attributes.get("transpose_x") else x

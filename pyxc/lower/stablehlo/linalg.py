@@ -50,7 +50,7 @@ def splat(e: IreeEmitter, type_: TensorType, constant: Handle) -> Handle:
 
 
 def multiply_add(e: IreeEmitter, result: TensorType) -> Callable[..., Handle]:
-    """The body of a product's loops."""
+    """The body of a matmul's loops."""
     kind = "f" if result.dtype.is_float else "i"
 
     def body(a: Handle, b: Handle, total: Handle) -> Handle:

@@ -8,7 +8,7 @@ from pyxc.lower.stablehlo.mlir import Handle, attribute, integer, ir
 
 
 def without_fills(e: IreeEmitter, node: Node, *operands: Handle) -> list[Handle]:
-    """Starts from the identities at its first turn, so it needs at least one.
+    """Starts from the identities at its first iteration, so it needs at least one.
 
     IREE would have one set of threads fill the results and another reduce into them, with no
     barrier between.

@@ -47,15 +47,15 @@ def _count_up_to(ordered: Value, limits: Value) -> Value:
         probed = prims.gather(ordered, ops.minimum(more, last) - 1)
         return ops.where((more <= last) & (probed <= limits), more, counts)
 
-    def turn(number: Value, *tensors: Value) -> list[Value]:
+    def iteration(number: Value, *tensors: Value) -> list[Value]:
         return [advance(ops.scalar(1 << (_INDEX_BITS - 1), DType.i64) >> number, *tensors)]
 
     counts = ops.full(limits.type, 0)
     if not isinstance(length, int):
         # Unrolled for every bit that a size may have, this would take minutes to compile.
-        return repeat(_INDEX_BITS, turn, [counts], [ordered, limits])[0]
+        return repeat(_INDEX_BITS, iteration, [counts], [ordered, limits])[0]
     for bit in reversed(range(length.bit_length())):
-        # The step is hidden, so that every turn is the same kernel.
+        # The step is hidden, so that every iteration is the same kernel.
         step = prims.barrier(ops.scalar(1 << bit, DType.i64))
         counts = prims.barrier(advance(step, counts, ordered, limits))
     return counts

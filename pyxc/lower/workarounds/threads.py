@@ -12,12 +12,12 @@ from pyxc.ir.rewrite import Replacement, on, rewrite
 
 
 def even_out_threads(graph: Graph) -> Graph:
-    """Pads a product's odd axes, and gives a reduction's result a single axis."""
-    return rewrite(graph, _even_product, _flat_reduction)
+    """Pads a matmul's odd axes, and gives a reduction's result a single axis."""
+    return rewrite(graph, _even_matmul, _flat_reduction)
 
 
 @on(prims.matmul)
-def _even_product(node: Node) -> Replacement:
+def _even_matmul(node: Node) -> Replacement:
     x, y = node.operands
     spare = [
         size % 2 if isinstance(size, int) and size > 1 else 0 for size in node.result.shape[-2:]

@@ -1,4 +1,4 @@
-"""Products with a literal zero."""
+"""Multiplications by a literal zero."""
 
 from pyxc.ir import ops, prims
 from pyxc.ir.graph import Graph, Node, Value
