@@ -82,7 +82,7 @@ def gate(monkeypatch):
 
     def gated(self, parameters=()):
         run = bind(self, parameters)
-        return lambda inputs: event.wait(60) and run(inputs)
+        return lambda *arguments: event.wait(60) and run(*arguments)
 
     monkeypatch.setattr(Program, "bind", gated)
     yield event
