@@ -6,6 +6,7 @@ A scalar that has differed between them becomes an input, and so does a size.
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from pyxc.capture.core import callers
 from pyxc.capture.core.trace import Trace
 from pyxc.capture.graphs import explaining, generalization
 from pyxc.capture.graphs.size_patterns import SizePattern
@@ -120,8 +121,17 @@ class History:
     ) -> Draft | None:
         """For all the samples. None if every guess that they allow has failed already."""
         samples = list(dict.fromkeys([sample, *self.samples]))
+        sizes = [each.sizes for each in samples]
         for uses_rules in (True, False) if self.may_generalize else ():
-            pattern = generalization.guess(self.skeleton, [s.sizes for s in samples], uses_rules)
+            try:
+                pattern = generalization.guess(self.skeleton, sizes, uses_rules)
+            except Exception as error:
+                # Symbolic sizes are only an optimization, so a failed guess must not fail the step.
+                if callers.is_interrupt(error):
+                    raise
+                self.refusal = f"inferring symbolic sizes raised {error!r}"
+                self._failures += 1
+                return None
             if pattern.sizes not in self._failed and pattern.match(sample.sizes) is not None:
                 break
         else:

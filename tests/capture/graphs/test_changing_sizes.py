@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 import pyxc
 from pyxc.capture.execution import graph_cache, speculation
+from pyxc.capture.graphs import generalization
 from pyxc.compiler import program
 from pyxc.lower import pipeline
 from tests.helpers import CPU, assert_matches_cpu, assert_same, count, randint, randn
@@ -265,3 +266,25 @@ def test_a_stored_program_is_found_by_structure(execution, compiled, monkeypatch
     monkeypatch.setattr(pipeline, "optimize", None)
     assert_same(run(compiled, 9), run(CPU, 9))
     assert [count(name) for name in ("compiles", "replays", "executions")] == [0, 0, 1]
+
+
+def test_a_guess_that_raises_leaves_the_sizes_fixed(dev, explained, capsys, monkeypatch):
+    monkeypatch.setattr(generalization, "_Solver", None)
+    for size in range(2, 10):
+        assert_same(randn(size).to(dev).sin().cpu(), randn(size).sin())
+    explanations = capsys.readouterr().err
+    assert explanations.count("pyxc compiles") == 8
+    assert "cannot be inputs, since inferring symbolic sizes raised TypeError" in explanations
+
+
+def test_an_interrupt_during_a_guess_reaches_the_user(dev, explained, monkeypatch):
+    def handler(*_):
+        raise TimeoutError
+
+    randn(2).to(dev).sin().cpu()
+    result = randn(3).to(dev).sin()
+    with monkeypatch.context() as patch:
+        patch.setattr(generalization, "guess", handler)
+        with pytest.raises(TimeoutError):
+            result.cpu()
+    assert_same(result.cpu(), randn(3).sin())
