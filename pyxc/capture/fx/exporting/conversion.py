@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyxc.capture.fx.exporting import control_flow, numbers
 from pyxc.capture.fx.exporting.symbols import Symbols
@@ -254,9 +254,10 @@ def _has_tensors(node: fx.Node) -> bool:
 
 
 def _is_symbolic(node: fx.Node) -> bool:
-    example = node.meta.get("val")
-    sizes = example.shape if isinstance(example, torch.Tensor) else [example]
-    return any(isinstance(each, torch.SymInt) for each in sizes)
+    """A size that the trace specialized to a constant may still be a `SymInt`, with no symbols."""
+    examples = tree_leaves(node.meta.get("val"))
+    sizes = (n for each in examples for n in (each.shape if torch.is_tensor(each) else [each]))
+    return any(isinstance(n, torch.SymInt) and n.node.expr.free_symbols for n in sizes)
 
 
 def _name_of(function: Any) -> str:

@@ -7,6 +7,7 @@ from torch import nn
 from torch.export import Dim
 
 import pyxc
+from pyxc.capture.fx.exporting import conversion
 from tests.helpers import as_tensors, assert_same, randn
 
 ONES = torch.ones(2)
@@ -119,3 +120,23 @@ def test_a_refused_layer_is_named(tmp_path):
     model = nn.Sequential(nn.Identity(), nn.FractionalMaxPool2d(1, (1, 3)))
     with pytest.raises(pyxc.PyxcError, match="at the layer 1: "):
         pyxc.export(model, (randn(2, 2, 7),), tmp_path, dynamic_shapes=({2: Dim.DYNAMIC},))
+
+
+@pytest.mark.parametrize(
+    ("function", "size", "error", "message"),
+    [
+        (lambda x: x.sin(), Dim.DYNAMIC, pyxc.PyxcError, "it needs fixed sizes"),
+        (lambda x: x.sin(), Dim.STATIC, TypeError, "a bug in a lowering"),
+        # The comparison specializes the size to a constant.
+        (lambda x: x.sin() if len(x) == 3 else x, Dim.AUTO, TypeError, "a bug in a lowering"),
+    ],
+)
+def test_a_type_error_is_blamed_only_on_symbolic_sizes(
+    tmp_path, monkeypatch, function, size, error, message
+):
+    def lower_aten(graph):
+        raise TypeError("a bug in a lowering")
+
+    monkeypatch.setattr(conversion, "lower_aten", lower_aten)
+    with pytest.raises(error, match=message):
+        pyxc.export(function, (randn(3),), tmp_path, dynamic_shapes=({0: size},))
