@@ -7,43 +7,41 @@ from typing import Any
 
 import torch
 
+from pyxc.capture.core.state import device_state
 from pyxc.lower.aten.schemas import Overload
 from pyxc.support import interrupts
 
 _STATE = struct.Struct("<qq")
 
 
-class _State:
-    seed = 0
-    offset = 0
-
-
 def manual_seed(seed: int) -> None:
-    _State.seed, _State.offset = (int(seed) + 2**63) % 2**64 - 2**63, 0
+    device_state.rng_seed, device_state.rng_offset = (int(seed) + 2**63) % 2**64 - 2**63, 0
 
 
 def initial_seed() -> int:
-    return _State.seed % 2**64
+    return device_state.rng_seed % 2**64
 
 
 def get_state() -> torch.Tensor:
     return torch.tensor(
-        list(_STATE.pack(_State.seed, _State.offset)), dtype=torch.uint8, device="cpu"
+        list(_STATE.pack(device_state.rng_seed, device_state.rng_offset)),
+        dtype=torch.uint8,
+        device="cpu",
     )
 
 
 def set_state(state: torch.Tensor) -> None:
     if state.dtype is not torch.uint8 or state.shape != (_STATE.size,):
         raise RuntimeError(f"the pyxc device's random state must be {_STATE.size} uint8 values")
-    _State.seed, _State.offset = _STATE.unpack(bytes(state.tolist()))
+    device_state.rng_seed, device_state.rng_offset = _STATE.unpack(bytes(state.tolist()))
 
 
 def counter() -> tuple[int, int]:
-    return _State.seed, _State.offset
+    return device_state.rng_seed, device_state.rng_offset
 
 
 def skip(draws: int) -> None:
-    _State.offset += draws
+    device_state.rng_offset += draws
 
 
 def next_counter(values: Sequence[Any]) -> tuple[int, int]:
@@ -51,8 +49,8 @@ def next_counter(values: Sequence[Any]) -> tuple[int, int]:
     for value in values:
         if isinstance(value, torch.Generator):
             return int(torch.randint(2**63 - 1, (), generator=value, device="cpu")), 0
-    _State.offset += 1
-    return _State.seed, _State.offset - 1
+    device_state.rng_offset += 1
+    return device_state.rng_seed, device_state.rng_offset - 1
 
 
 @interrupts.contextmanager

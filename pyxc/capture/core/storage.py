@@ -1,17 +1,13 @@
 """What a device tensor's memory holds. All views of the memory share one `Storage`."""
 
-import _thread
-import math
-import operator
-import threading
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from pyxc.capture.core.nodes import Node, next_serial
+from pyxc.capture.core.nodes import Node
+from pyxc.capture.core.state import device_state, pending
 from pyxc.capture.core.torch_internals import create_empty_tensor, memory_at, swap_memory
 from pyxc.errors import PyxcError
 
@@ -19,33 +15,6 @@ NAME = "pyxc"
 
 # Sizes, strides and dtype.
 Layout = tuple[Sequence[int], tuple[int, ...], torch.dtype]
-
-
-class _Lock(_thread.RLock):  # type: ignore[misc]
-    """Held while recording and while running, so that threads take turns."""
-
-    __slots__ = ("_thread",)
-
-    def __init__(self) -> None:
-        class Thread(threading.local):
-            enter, is_refused = self.acquire, False
-
-        self._thread: Any = Thread()
-
-    # In a method written in Python, an interrupt could come just after the lock is taken.
-    __enter__: Any = property(operator.attrgetter("_thread.enter"))
-    is_refused: Any = property(operator.attrgetter("_thread.is_refused"))
-
-    def refuse_this_thread(self) -> None:
-        """For the one that runs programs, which the lock's holder may be waiting for."""
-        self._thread.enter, self._thread.is_refused = _refuse, True
-
-
-def _refuse() -> None:
-    raise PyxcError("a finalizer that runs beside a compiled program cannot use the device")
-
-
-lock = _Lock()
 
 
 class Version:
@@ -124,97 +93,19 @@ class Storage:
             self.on_missing()
 
 
-class Overwrite(NamedTuple):
-    """What a storage held before a write, which `serial` places among the recorded calls."""
-
-    storage: weakref.ref[Storage]
-    node: Node
-    layout: Layout | None
-    serial: int
-    thread: threading.Thread
-
-
-@dataclass(eq=False)
-class BackwardPass:
-    """The serial numbers between which a thread computed gradients."""
-
-    thread: threading.Thread
-    start: int
-    stop: float = math.inf
-
-
-class _PendingWork:
-    """What the next cut must compute. Weak references let dead work go."""
-
-    def __init__(self) -> None:
-        self._storages: list[weakref.ref[Storage]] = []
-        self._sweep_at = 4096
-        # Calls that check their data must run even if nothing uses their results.
-        self.checks: dict[Node, threading.Thread] = {}
-        # The writes since the first of those, in case one fails.
-        self.overwritten: list[Overwrite] = []
-        # Nodes whose scalars are inputs from the start, by serial number.
-        self.hyperparameters: list[range] = []
-        self.backward_passes: list[BackwardPass] = []
-
-    def add(self, storage: Storage) -> None:
-        if len(self._storages) >= self._sweep_at:
-            self._storages = [weakref.ref(each) for each in self.storages()]
-            self._sweep_at = 4096 + 2 * len(self._storages)
-        self._storages.append(weakref.ref(storage))
-
-    def note_overwrite(self, storage: Storage, node: Node, layout: Layout | None) -> None:
-        if node.serial < next(reversed(self.checks)).serial:
-            thread = threading.current_thread()
-            self.overwritten.append(
-                Overwrite(weakref.ref(storage), node, layout, next_serial(), thread)
-            )
-
-    def storages(self) -> list[Storage]:
-        alive = (reference() for reference in self._storages)
-        return list({each: None for each in alive if each is not None and each.before is not None})
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self._storages or self.checks or self.backward_passes)
-
-    def forget(self, serial: int) -> None:
-        """Drops what is kept about the work before `serial`, which is done or undone."""
-        self._storages = [weakref.ref(each) for each in self.storages()]
-        self.checks = {check: by for check, by in self.checks.items() if check.serial > serial}
-        later = [write for write in self.overwritten if write.serial > serial]
-        self.overwritten = later if self.checks else []
-        self.hyperparameters = [each for each in self.hyperparameters if each.stop > serial]
-        self.backward_passes = [each for each in self.backward_passes if each.stop > serial]
-
-
-pending = _PendingWork()
-
-
-class _Addresses:
-    """PyTorch tells storages apart by address, so each gets its own, far from real memory."""
-
-    def __init__(self) -> None:
-        self.next = 1 << 56
-        self.device: torch.device | None = None
-
-
-_addresses = _Addresses()
-
-
 def use_device(device: torch.device) -> None:
-    _addresses.device = device
+    device_state.device = device
 
 
 def next_address() -> int:
     """Storages that are made later have this address or a higher one."""
-    return _addresses.next
+    return device_state.next_address
 
 
 def give_address(memory: Any, size: int) -> None:
-    address = _addresses.next
-    _addresses.next = address + (size | 63) + 1
-    swap_memory(memory, memory_at(address, _addresses.device, size))
+    address = device_state.next_address
+    device_state.next_address = address + (size | 63) + 1
+    swap_memory(memory, memory_at(address, device_state.device, size))
 
 
 def new_tensor(
@@ -224,9 +115,9 @@ def new_tensor(
     shape, strides, dtype = layout
     tensor = create_empty_tensor(shape, dtype)
     memory: Any = tensor.untyped_storage()
-    address = _addresses.next
-    _addresses.next = address + (size | 63) + 1
-    swap_memory(memory, memory_at(address, _addresses.device, size))
+    address = device_state.next_address
+    device_state.next_address = address + (size | 63) + 1
+    swap_memory(memory, memory_at(address, device_state.device, size))
     memory.pyxc_storage = storage = Storage()
     storage.size = size
     if node is not None:
@@ -247,4 +138,4 @@ def storage_of(tensor: torch.Tensor) -> Storage:
 
 
 def is_on_device(tensor: torch.Tensor) -> bool:
-    return tensor.device == _addresses.device
+    return tensor.device == device_state.device

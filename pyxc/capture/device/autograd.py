@@ -7,7 +7,7 @@ from typing import Any
 
 from pyxc.capture.core import torch_internals
 from pyxc.capture.core.nodes import next_serial
-from pyxc.capture.core.storage import BackwardPass, lock, pending
+from pyxc.capture.core.state import BackwardPass, lock, pending
 from pyxc.support.interrupts import finish
 
 _swallowed = threading.local()

@@ -9,6 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import pyxc
 from pyxc.capture.core import rng, storage, torch_internals
+from pyxc.capture.core.state import lock
 from pyxc.capture.device import (
     autograd,
     bare_storages,
@@ -17,8 +18,7 @@ from pyxc.capture.device import (
     native_guard,
     pinning,
 )
-from pyxc.capture.execution import scheduler
-from pyxc.capture.execution.step_boundaries import step
+from pyxc.capture.execution import scheduler, step_boundaries
 from pyxc.capture.ops import autocast, kernels
 from pyxc.errors import PyxcError
 from pyxc.runtime.targets import TARGETS
@@ -27,7 +27,7 @@ from pyxc.support import stats
 
 
 def device(target: str | None) -> torch.device:
-    with storage.lock:
+    with lock:
         values_of(config)  # A bad variable should raise here, not in the middle of a step.
         fix_target(
             config.target if target is None else target, lambda name: TARGETS[name].local_variant()
@@ -62,7 +62,7 @@ def _register() -> torch.device:
 
 
 def _end_step(*_: object) -> None:
-    step.end()
+    step_boundaries.end()
 
 
 def _profiler_span(phase: str) -> contextlib.AbstractContextManager[object] | None:

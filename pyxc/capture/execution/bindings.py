@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import psutil
 
+from pyxc.capture.core.state import device_state
 from pyxc.capture.core.storage import Storage
 from pyxc.compiler.program import Program, Runner
+from pyxc.support import lru
 from pyxc.support.interrupts import uninterrupted
 
 # Bindings may always take this much, and two may be of any size: one to prefill and one to decode.
@@ -17,14 +19,10 @@ MIN_BINDINGS = 2
 _MAX_BINDINGS = 256
 
 
-class _Binding(NamedTuple):
+class Binding(NamedTuple):
     run: Runner
     size: int
     watchers: object
-
-
-# The least recently used comes first.
-_bindings: dict[Hashable, _Binding] = {}
 
 
 def runner(program: Program, weights: Sequence[Storage], on_write: Callable[[], None]) -> Runner:
@@ -34,29 +32,28 @@ def runner(program: Program, weights: Sequence[Storage], on_write: Callable[[], 
     """
     key = (program, *[id(weight.version) for weight in weights])
 
-    binding = _bindings.pop(key, None)
+    binding = device_state.bindings.pop(key, None)
     if binding is None:
         size = program.binary.packed_bytes if program.binary else 0
         _make_room(size)
         buffers = [each.node.buffer for each in weights if each.node and each.node.buffer]
         drop = functools.partial(_drop, key, on_write)
         watchers = [weakref.ref(weight.version, drop) for weight in weights]
-        binding = _Binding(program.bind(buffers), size, watchers)
-    _bindings[key] = binding
+        binding = Binding(program.bind(buffers), size, watchers)
+    device_state.bindings[key] = binding
     return binding.run
 
 
 @uninterrupted
 def _drop(key: Hashable, on_write: Callable[[], None], _: object) -> None:
-    if key in _bindings:
-        del _bindings[key]
+    if key in device_state.bindings:
+        del device_state.bindings[key]
         on_write()
 
 
 def _make_room(size: int) -> None:
-    packed = {key: each.size for key, each in list(_bindings.items()) if each.size}
+    packed = {key: each.size for key, each in list(device_state.bindings.items()) if each.size}
     while size and len(packed) >= MIN_BINDINGS and size + sum(packed.values()) > BUDGET_BYTES:
-        _bindings.pop(oldest := next(iter(packed)), None)
+        device_state.bindings.pop(oldest := next(iter(packed)), None)
         del packed[oldest]
-    if len(_bindings) >= _MAX_BINDINGS:
-        _bindings.pop(next(iter(_bindings)), None)
+    lru.make_room(device_state.bindings, _MAX_BINDINGS)

@@ -7,13 +7,14 @@ stay, and so can be parameters.
 import functools
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 
 from pyxc.capture.core import callers
 from pyxc.capture.core.nodes import Node
+from pyxc.capture.core.state import device_state
 from pyxc.capture.core.storage import Storage
 from pyxc.capture.core.trace import Outcome, Trace
 from pyxc.capture.execution import checking, replay_writes
@@ -328,32 +329,28 @@ def _may_switch() -> bool:
     return background.is_available() and not torch.are_deterministic_algorithms_enabled()
 
 
-# The least recently used comes first.
-_entries: dict[Hashable, GraphCacheEntry] = {}
-
-
 def entry_for(trace: Trace, hyperparameters: Sequence[range], line: str | None) -> GraphCacheEntry:
     """`line` is where the step ended, if that is not the caller's present line."""
-    entry = _entries.pop(trace.key, None)
+    entry = device_state.graph_cache.pop(trace.key, None)
     if entry is not None and entry.codegen == config.codegen:
-        _entries[entry.key] = entry
+        device_state.graph_cache[entry.key] = entry
         return entry
     entry = GraphCacheEntry(trace, hyperparameters, line or callers.line())
-    known = ((each.record, each.key) for each in reversed(_entries.values()))
+    known = ((each.record, each.key) for each in reversed(device_state.graph_cache.values()))
     entry.reason = explaining.new_graph(entry.record, trace.key, known)
-    _entries[trace.key] = entry
+    device_state.graph_cache[trace.key] = entry
     _evict()
     return entry
 
 
 def _evict() -> None:
-    total = sum(entry.size for entry in _entries.values())
-    while total > BUDGET_BYTES and len(_entries) > 1:
-        entry = _entries.pop(next(iter(_entries)))
+    total = sum(entry.size for entry in device_state.graph_cache.values())
+    while total > BUDGET_BYTES and len(device_state.graph_cache) > 1:
+        entry = device_state.graph_cache.pop(next(iter(device_state.graph_cache)))
         stats.graphs.pop(entry.record.number, None)
         total -= entry.size
 
 
 def forget_all() -> None:
-    _entries.clear()
+    device_state.graph_cache.clear()
     explaining.forget_all()

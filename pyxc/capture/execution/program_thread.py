@@ -5,15 +5,16 @@
 
 import atexit
 import functools
-import queue
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from pyxc.capture.core.storage import lock
+from pyxc.capture.core.state import device_state, lock
 from pyxc.support import interrupts
 
 Result = TypeVar("Result")
+
+_state = device_state.program_thread
 
 
 class Future(Generic[Result]):
@@ -33,8 +34,8 @@ class Future(Generic[Result]):
         if self._is_queued:
             return
         _start_thread()
-        _Thread.busy = self._unfinished
-        _Thread.calls.put(self)
+        _state.busy = self._unfinished
+        _state.calls.put(self)
         self._is_queued = True
 
     def wait(self) -> None:
@@ -60,19 +61,10 @@ class Future(Generic[Result]):
         return self._unfinished
 
 
-class _Thread:
-    is_started = is_closed = False
-    calls: "queue.SimpleQueue[Future[Any]]" = queue.SimpleQueue()
-    # Held until the latest call has returned.
-    busy = threading.Lock()
-    # An interrupted start is tried again, and may then have made two threads.
-    serving = threading.Lock()
-
-
 def _start_thread() -> None:
-    if not _Thread.is_started:
+    if not _state.is_started:
         threading.Thread(target=_serve, name="pyxc-programs", daemon=True).start()
-        _Thread.is_started = True
+        _state.is_started = True
 
 
 def is_available() -> bool:
@@ -80,10 +72,10 @@ def is_available() -> bool:
 
     `Thread.is_alive` would tell too, but an interrupt inside it marks the thread as ended for good.
     """
-    if not (_Thread.is_started or _Thread.is_closed):
+    if not (_state.is_started or _state.is_closed):
         with interrupts.suppress(RuntimeError):
             _start_thread()
-    return _Thread.is_started and not _Thread.is_closed
+    return _state.is_started and not _state.is_closed
 
 
 def submit(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
@@ -94,21 +86,21 @@ def submit(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
 
 def wait_until_idle() -> None:
     if not lock.is_refused:
-        with _Thread.busy:
+        with _state.busy:
             pass
 
 
 def _serve() -> None:
     lock.refuse_this_thread()
-    with _Thread.serving:
+    with _state.serving:
         while True:
             # The future is dropped first, so its buffers are free once anyone knows of the end.
-            if unfinished := _Thread.calls.get()._run():
+            if unfinished := _state.calls.get()._run():
                 unfinished.release()
 
 
 @atexit.register
 def _close() -> None:
     """A thread that is killed inside IREE aborts the process."""
-    _Thread.is_closed = True
+    _state.is_closed = True
     wait_until_idle()

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Sequence
 
 from pyxc.capture.core.nodes import Node, next_serial
-from pyxc.capture.core.storage import Storage, pending
+from pyxc.capture.core.state import device_state, pending
+from pyxc.capture.core.storage import Storage
 from pyxc.capture.core.trace import Trace
 from pyxc.capture.graphs.skeletons import graph_of
 from pyxc.compiler.program import Program
@@ -29,17 +30,13 @@ class FailedCheck:
     def deliver(self) -> None:
         for storage in self._spoiled:
             storage.on_missing = None
-        del undelivered[self]
+        del device_state.undelivered[self]
         raise self._error
-
-
-# The oldest comes first.
-undelivered: dict[FailedCheck, None] = {}
 
 
 def raise_own_failure() -> None:
     """Raises a failed check of this thread's, or of one that has ended."""
-    for failure in undelivered:
+    for failure in device_state.undelivered:
         if (
             failure.thread is threading.current_thread()
             or failure.thread not in threading.enumerate()
@@ -99,7 +96,7 @@ def _take_back(failed: Node, spoiled: set[Node], failure: FailedCheck) -> None:
                 failure.spoil(storage)
             storage.undo()
     pending.checks = {check: by for check, by in pending.checks.items() if check not in spoiled}
-    undelivered[failure] = None
+    device_state.undelivered[failure] = None
 
 
 def _first_to_fail(checks: Sequence[Node]) -> Node:

@@ -12,7 +12,7 @@ from pyxc.capture.core.trace import Outcome, Trace
 from pyxc.capture.execution import replay_steps
 from pyxc.capture.execution.replay_writes import Writes
 from pyxc.compiler import background
-from pyxc.support import interrupts
+from pyxc.support import interrupts, ordering
 
 
 def replay(
@@ -23,9 +23,7 @@ def replay(
 ) -> Outcome:
     """It may overwrite the `donated` leaves. Unless the outcome is kept, call `roll_back`."""
     with torch_internals.plain_cpu(), _leaving_a_core(leaves_a_core):
-        last_readers = {operand: node for node in trace.nodes for operand in node.operands}
-        for output in outputs:
-            last_readers.pop(output, None)
+        last_readers = ordering.last_readers(trace.nodes, outputs)
         writes = Writes(trace, last_readers, donated)
         values: dict[Node, Any] = writes.donated_values()
         values |= {leaf: value_of(leaf) for leaf in trace.leaves if leaf not in values}

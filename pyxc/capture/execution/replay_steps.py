@@ -21,6 +21,7 @@ from pyxc.lower.aten import schemas, strided
 from pyxc.lower.aten.promotion import IR_DTYPES, TORCH_DTYPES
 from pyxc.lower.aten.registry import aten, required_lowering
 from pyxc.runtime.buffers import Buffer
+from pyxc.support import ordering
 
 Tensors = Sequence[torch.Tensor]
 Step = Callable[[Tensors, Sequence[Number]], Any]
@@ -50,9 +51,7 @@ def step_for(call: Call) -> Step:
 def _in_turn(body: Graph) -> Step:
     """A captured graph's calls, one after another."""
     calls = list(map(call_of, body.nodes))
-    last_readers = {operand: node for node in body.nodes for operand in node.operands}
-    for output in body.outputs:
-        last_readers.pop(output, None)
+    last_readers = ordering.last_readers(body.nodes, body.outputs)
 
     def run(operands: Tensors, scalars: Sequence[Number]) -> Any:
         values: dict[object, Any] = dict(zip(body.inputs, [*operands, *scalars], strict=True))

@@ -12,6 +12,7 @@ import torch
 
 from pyxc.capture.core import layouts, torch_internals
 from pyxc.capture.core.nodes import Call, Node
+from pyxc.capture.core.state import device_state
 from pyxc.capture.core.tensor_buffers import from_array
 from pyxc.capture.core.trace import Trace
 from pyxc.capture.execution import replay_steps
@@ -32,28 +33,22 @@ _IN_PLACE = {
 }
 
 
-class _Overwritten(NamedTuple):
+class UndoEntry(NamedTuple):
     leaf: Node
     heir: Buffer
     undos: list[_Undo]
 
 
-class UndoLog:
-    """The scheduler empties it in the very statement that accepts a replay's results."""
-
-    entries: list[_Overwritten] = []  # noqa: RUF012
-
-
 def roll_back() -> None:
     """Each leaf gets new memory, since a replay that a handler broke into may yet write the old."""
-    while UndoLog.entries:
-        leaf, heir, undos = UndoLog.entries[-1]
+    while device_state.undo_log:
+        leaf, heir, undos = device_state.undo_log[-1]
         restored = Buffer.copy_of(heir.array)
         with torch_internals.plain_cpu():
             for undo in reversed(undos):
                 undo(_writable(restored, leaf))
         leaf.buffer = restored
-        del UndoLog.entries[-1]
+        del device_state.undo_log[-1]
 
 
 class Writes:
@@ -109,7 +104,7 @@ class Writes:
             if old in self._donated:
                 buffer, self._undos[old] = self.buffers[old], []
                 self.buffers[old] = heir = buffer.heir()
-                UndoLog.entries.append(_Overwritten(old, heir, self._undos[old]))
+                device_state.undo_log.append(UndoEntry(old, heir, self._undos[old]))
                 buffer.donate_to(heir)
             self._undos[write] = self._undos[old]
             self._undos[write].append(undo)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from pyxc.capture.core import callers, torch_internals
 from pyxc.capture.core.nodes import Node, next_serial
-from pyxc.capture.core.storage import Layout, Storage, lock, pending
+from pyxc.capture.core.state import device_state, lock, pending, step
+from pyxc.capture.core.storage import Layout, Storage
 from pyxc.capture.core.trace import Outcome, Trace
 from pyxc.capture.execution import (
     donation,
@@ -19,11 +20,10 @@ from pyxc.capture.execution import (
     recovery,
     replay_writes,
     speculation,
+    step_boundaries,
 )
 from pyxc.capture.execution.graph_cache import Work, entry_for
 from pyxc.capture.execution.program_thread import Future
-from pyxc.capture.execution.replay_writes import UndoLog
-from pyxc.capture.execution.step_boundaries import step
 from pyxc.compiler import background
 from pyxc.errors import CompileError
 from pyxc.support import interrupts
@@ -38,7 +38,7 @@ class _Held(NamedTuple):
     before: tuple[Node | None, Layout | None] | None
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """The work before `serial`, done or under way, whose results have not been handed out."""
 
     serial: int
@@ -48,32 +48,30 @@ class _Run(NamedTuple):
     entry: int | None = None
 
 
-_run: _Run | None = None
-_launches = 0
-# Set while `pyxc.jit` needs a function's work to stay one graph.
-_refuse_read: Callable[[], None] | None = None
-
-
 def flush(wait: bool = True) -> None:
     """Runs all pending work. An interrupt leaves it pending."""
     with lock, callers.warnings_held():
-        if _refuse_read:
-            step.begin()
+        if device_state.refuse_read:
+            step_boundaries.begin()
             return
         collect()
         while True:
             recovery.raise_own_failure()
             _launch(may_overlap=not wait)
-            if (not wait and _run and isinstance(_run.outcome, Future)) or collect():
+            if (not wait and _is_on_program_thread()) or collect():
                 return
+
+
+def _is_on_program_thread() -> bool:
+    return device_state.run is not None and isinstance(device_state.run.outcome, Future)
 
 
 def compute(storage: Storage) -> None:
     """Makes the storage's contents readable, and raises any error from earlier calls."""
-    if _refuse_read:
-        _refuse_read()
+    if device_state.refuse_read:
+        device_state.refuse_read()
     collect()
-    if storage.before is not None or pending.checks or recovery.undelivered:
+    if storage.before is not None or pending.checks or device_state.undelivered:
         flush()
         if speculation.is_expected() and _can_overlap():
             speculation.start_next(program_thread.submit)
@@ -81,23 +79,22 @@ def compute(storage: Storage) -> None:
 
 def settle() -> None:
     """Leaves nothing pending. It costs little if nothing is."""
-    if _run or not pending.is_empty or recovery.undelivered:
+    if device_state.run or not pending.is_empty or device_state.undelivered:
         flush()
 
 
 @interrupts.contextmanager
 def holding_back(refuse_read: Callable[[], None]) -> Iterator[None]:
     """No cut falls inside the block, whose caller must hold the lock."""
-    global _refuse_read
-    _refuse_read = refuse_read
+    device_state.refuse_read = refuse_read
     try:
         yield
     finally:
-        _refuse_read = None
+        device_state.refuse_read = None
 
 
 def is_held_back() -> bool:
-    return _refuse_read is not None
+    return device_state.refuse_read is not None
 
 
 def run_now(work: Work) -> Outcome:
@@ -112,22 +109,21 @@ def collect() -> bool:
 
     False if a check failed. The work that it did not spoil is then still pending.
     """
-    global _run
     wait_for_program()
-    if _run is None:
+    if device_state.run is None:
         return True
-    run = _run
+    run = device_state.run
     try:
         outcome = run.outcome.result() if isinstance(run.outcome, Future) else run.outcome
         if outcome.instead:
             outcome = outcome.instead()
     except Exception as error:
         if not callers.is_interrupt(error):
-            _run = None
+            device_state.run = None
             recovery.undo_everything()
         raise
     if outcome.error:
-        _run = None
+        device_state.run = None
         suspects = [outcome.failed_at] if outcome.failed_at else list(run.checks)
         recovery.undo_failed_check(outcome.error, suspects)
         return False
@@ -139,14 +135,14 @@ def collect() -> bool:
     pending.forget(run.serial)
     if run.entry:
         speculation.note_step(run.entry, outcome.buffers.values())
-    _run = None
+    device_state.run = None
     if outcome.compile_failure:
         raise CompileError(outcome.compile_failure)
     return True
 
 
 def wait_for_program() -> None:
-    if (run := _run) and isinstance(run.outcome, Future) and not lock.is_refused:
+    if (run := device_state.run) and isinstance(run.outcome, Future) and not lock.is_refused:
         run.outcome.wait()
 
 
@@ -156,15 +152,14 @@ def wait_for_all() -> None:
 
 
 def _launch(may_overlap: bool) -> None:
-    global _run, _launches
-    launch = _launches = _launches + 1
+    launch = device_state.launches = device_state.launches + 1
     replay_writes.roll_back()
     held = [_Held(s, s.node, s.layout, s.before) for s in pending.storages() if s.node]
     roots = [each.node for each in held if each.node.buffer is None]
     checks, line = pending.checks.copy(), step.ended_at
-    step.begin()
+    step_boundaries.begin()
     if not (roots or checks):
-        _run = _Run(next_serial(), held, checks, Outcome({}))
+        device_state.run = Run(next_serial(), held, checks, Outcome({}))
         return
     try:
         trace = Trace(roots, checks)
@@ -178,22 +173,23 @@ def _launch(may_overlap: bool) -> None:
         # signal handler runs, its results cannot be lost either.
         overlaps = may_overlap and work.may_overlap and _can_overlap()
         outcome = Future(work.run) if overlaps or work.donates else work.run()
-        run = _Run(next_serial(), held, checks, outcome, entry.record.number)
+        run = Run(next_serial(), held, checks, outcome, entry.record.number)
         has_failed = isinstance(outcome, Outcome) and outcome.error is not None
         # Otherwise a signal handler or a finalizer has flushed meanwhile, and done this work.
-        if launch == _launches:
-            _run, UndoLog.entries = run, UndoLog.entries if has_failed else []
+        if launch == device_state.launches:
+            undo_log = device_state.undo_log if has_failed else []
+            device_state.run, device_state.undo_log = run, undo_log
             if isinstance(outcome, Future):
                 outcome.start() if overlaps else outcome.wait()
     except Exception as error:
         if callers.is_interrupt(error):
             raise
-        if launch == _launches:
+        if launch == device_state.launches:
             # What cannot be run must not block later work.
             recovery.undo_everything()
             raise
     finally:
-        if UndoLog.entries:
+        if device_state.undo_log:
             interrupts.finish(replay_writes.roll_back)
 
 

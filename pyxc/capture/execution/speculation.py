@@ -8,20 +8,18 @@ program with the same inputs.
 
 import math
 import weakref
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from pyxc.capture.core.state import RECENT_STEPS, device_state
 from pyxc.capture.execution.program_thread import Future
 from pyxc.compiler.program import Runner
 from pyxc.runtime.buffers import Buffer
 from pyxc.support import stats
 from pyxc.support.interrupts import uninterrupted
 
-# The steps that may lie between two runs of a program, and give it inputs.
-_RECENT_STEPS = 4
 # An input that is no larger than this is compared by its contents.
 _SMALL_BYTES = 256
 # A wrong guess delays the next step, so guesses that fail this soon are made more rarely.
@@ -30,6 +28,8 @@ _SAME = "same"
 _COUNTER_DTYPES = (np.int64, np.float32, np.float64)
 
 Result = tuple[list[Buffer], Exception | None]
+
+_state = device_state.speculation
 
 
 class Predictor:
@@ -48,7 +48,7 @@ class Predictor:
 
     def started(self, run: Runner, inputs: Sequence[Buffer]) -> Future[Result] | None:
         """Learns from a run that is due. If that very run has been started, this is its result."""
-        guess, _State.guess = _State.guess, None
+        guess, _state.guess = _state.guess, None
         is_hit = guess is not None and guess.owner is self and guess.matches(run, inputs)
         if is_hit:
             self._hits += 1
@@ -62,7 +62,7 @@ class Predictor:
         self._patience = 1 if self._hits >= _HITS_WORTH_A_MISS else 2 * self._patience
         self._streak = self._hits = 0
 
-    def guess(self, after: Hashable, submit: Callable[..., Any]) -> "_Guess | None":
+    def guess(self, after: Hashable, submit: Callable[..., Any]) -> "SpeculativeRun | None":
         run = self._run()
         if run is None or self._streak < self._patience or after != self._after:
             return None
@@ -70,7 +70,7 @@ class Predictor:
         known = [each for each in inputs if each is not None]
         if len(known) < len(inputs) or not self._accepts(known):
             return None
-        return _Guess(self, run, known, submit(_uncounted, run, known))
+        return SpeculativeRun(self, run, known, submit(_uncounted, run, known))
 
     def is_same(self, at: int, old: Buffer, new: Buffer) -> bool:
         return old is new or self._change(at, old, new) == 0
@@ -78,7 +78,7 @@ class Predictor:
     def _learn(self, run: Runner, inputs: Sequence[Buffer]) -> None:
         made = {
             each(): (age, at)
-            for age, (_, outputs) in enumerate(_State.recent)
+            for age, (_, outputs) in enumerate(_state.recent)
             for at, each in enumerate(outputs)
         }
         origins: list[Any] = [None] * len(inputs)
@@ -87,12 +87,12 @@ class Predictor:
             origins[at] = _SAME if old is now else made.get(now) or self._change(at, old, now)
         # A number that stays the same may come in the same buffer or in another.
         origins = [_SAME if each == 0 else each for each in origins]
-        after = _State.recent[0][0] if _State.recent else None
+        after = _state.recent[0][0] if _state.recent else None
         is_regular = None not in origins and (origins, after) == (self._origins, self._after)
         self._streak = self._streak + 1 if is_regular else 0
         self._origins, self._after, self._run = origins, after, weakref.ref(run)
         self._inputs = [self.watcher(at, each) for at, each in enumerate(inputs, -len(inputs))]
-        _State.predictor, _State.steps_left = weakref.ref(self), _RECENT_STEPS
+        _state.predictor, _state.steps_left = weakref.ref(self), RECENT_STEPS
 
     def watcher(self, from_end: int, buffer: Buffer) -> Callable[[], Buffer | None]:
         """It keeps nothing large alive."""
@@ -118,7 +118,7 @@ class Predictor:
 
     def _predicted(self, at: int, origin: Any) -> Buffer | None:
         if type(origin) is tuple:
-            outputs = _State.recent[origin[0]][1] if origin[0] < len(_State.recent) else []
+            outputs = _state.recent[origin[0]][1] if origin[0] < len(_state.recent) else []
             return outputs[origin[1]]() if origin[1] < len(outputs) else None
         last = self._inputs[at]()
         if origin is _SAME or last is None:
@@ -130,7 +130,7 @@ class Predictor:
         return Buffer.scalar(number, last.dtype) if abs(number) < 2**63 else None
 
 
-class _Guess:
+class SpeculativeRun:
     """Its results go as soon as one of its inputs does, which shows that the loop has ended."""
 
     def __init__(
@@ -149,38 +149,29 @@ class _Guess:
         return all(old and self.owner.is_same(at, old, new) for at, (old, new) in pairs)
 
 
-class _State:
-    # The newest first: each step's family, and its outputs.
-    recent: deque[tuple[Hashable, list[weakref.ref[Buffer]]]] = deque(maxlen=_RECENT_STEPS)  # noqa: RUF012
-    # That of the last large program, and how many more steps may come before its next run.
-    predictor: Callable[[], Predictor | None] = staticmethod(lambda: None)
-    steps_left = 0
-    guess: _Guess | None = None
-
-
 @uninterrupted
 def _drop_guess(_: object) -> None:
-    guess, _State.guess = _State.guess, None
+    guess, _state.guess = _state.guess, None
     if guess:
         guess.owner.note_miss()
 
 
 def note_step(entry: Hashable, outputs: Iterable[Buffer]) -> None:
-    if _State.steps_left:
-        _State.steps_left -= 1
-        _State.recent.appendleft((entry, list(map(weakref.ref, outputs))))
-    elif _State.recent:
-        _State.recent.clear()
+    if _state.steps_left:
+        _state.steps_left -= 1
+        _state.recent.appendleft((entry, list(map(weakref.ref, outputs))))
+    elif _state.recent:
+        _state.recent.clear()
 
 
 def is_expected() -> bool:
-    return bool(_State.recent) and _State.guess is None
+    return bool(_state.recent) and _state.guess is None
 
 
 def start_next(submit: Callable[..., Any]) -> None:
     """After a step that the host has waited for."""
-    if predictor := _State.predictor():
-        _State.guess = predictor.guess(_State.recent[0][0], submit)
+    if predictor := _state.predictor():
+        _state.guess = predictor.guess(_state.recent[0][0], submit)
 
 
 def counted(future: Future[Result]) -> Result:

@@ -12,7 +12,8 @@ from torch.utils import _pytree as pytree
 
 from pyxc.capture.core import callers, layouts, rng
 from pyxc.capture.core.nodes import Node
-from pyxc.capture.core.storage import NAME, Storage, is_on_device, lock, new_tensor, storage_of
+from pyxc.capture.core.state import lock
+from pyxc.capture.core.storage import NAME, Storage, is_on_device, new_tensor, storage_of
 from pyxc.capture.execution import checking, scheduler
 from pyxc.capture.jit.captures import Capture, Entry, tensor_with
 from pyxc.capture.jit.guards import is_same

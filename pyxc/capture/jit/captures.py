@@ -11,7 +11,8 @@ import torch
 
 from pyxc.capture.core import layouts
 from pyxc.capture.core.nodes import Node
-from pyxc.capture.core.storage import Layout, Storage, new_tensor, pending, storage_of
+from pyxc.capture.core.state import pending
+from pyxc.capture.core.storage import Layout, Storage, new_tensor, storage_of
 from pyxc.capture.core.trace import Trace
 from pyxc.capture.execution import scheduler
 from pyxc.capture.execution.graph_cache import entry_for

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from pyxc.capture.core import arguments, layouts, probe
-from pyxc.capture.core.storage import is_on_device, lock, storage_of
+from pyxc.capture.core.state import lock
+from pyxc.capture.core.storage import is_on_device, storage_of
 from pyxc.capture.recording import allocation
 from pyxc.capture.recording.fallback import fall_back
 from pyxc.capture.recording.recorder import Recorder

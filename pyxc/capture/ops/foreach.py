@@ -12,9 +12,9 @@ import torch
 
 from pyxc.capture.core import lazy_bits, torch_internals
 from pyxc.capture.core.nodes import Call, Node, next_serial
-from pyxc.capture.core.storage import is_on_device, lock, pending
-from pyxc.capture.execution import scheduler
-from pyxc.capture.execution.step_boundaries import step
+from pyxc.capture.core.state import lock, pending, step
+from pyxc.capture.core.storage import is_on_device
+from pyxc.capture.execution import scheduler, step_boundaries
 from pyxc.capture.graphs.skeletons import add_call
 from pyxc.capture.recording.operands import add_other, add_tensor, scalar_key
 from pyxc.capture.recording.plans import NUMBERS, CallPlan, type_of
@@ -26,7 +26,7 @@ from pyxc.ir.types import TensorType
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.registry import aten, required_lowering
 from pyxc.lower.aten.schemas import Overload
-from pyxc.support import interrupts, stats
+from pyxc.support import interrupts, lru, stats
 
 _MAX_PLANS = 64
 _ARITHMETIC = {"Scalar": "Scalar", "ScalarList": "Scalar", "List": "Tensor", "Tensor": "Tensor"}
@@ -104,7 +104,7 @@ class _ListRecorder:
         if self._writes:
             _require_apart(targets, values[1:])
         node = Node(plan.call, tuple(operands), tuple(scalars), plan.first_type)
-        step.note_call(plan.call, len(targets))
+        step_boundaries.note_call(plan.call, len(targets))
         results = deliver_all(plan, node, targets)
         if not self._writes:
             return results
@@ -113,8 +113,7 @@ class _ListRecorder:
 
     def _plan(self, key: Hashable, values: Sequence[Any]) -> CallPlan:
         if key not in self._plans:
-            if len(self._plans) >= _MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
+            lru.make_room(self._plans, _MAX_PLANS)
             try:
                 self._plans[key] = self._new_plan(values)
             except Unsupported:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from pyxc.capture.core import layouts, torch_internals
-from pyxc.capture.core.storage import NAME, Layout, give_address, lock, new_tensor, storage_of
+from pyxc.capture.core.state import lock
+from pyxc.capture.core.storage import NAME, Layout, give_address, new_tensor, storage_of
 from pyxc.capture.recording import host
 from pyxc.errors import Unsupported
 from pyxc.support import interrupts

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 
 from pyxc.capture.core import layouts
-from pyxc.capture.core.storage import is_on_device, lock, pending, storage_of
+from pyxc.capture.core.state import lock, pending
+from pyxc.capture.core.storage import is_on_device, storage_of
 from pyxc.capture.core.trace import Trace
 from pyxc.capture.execution import scheduler
 from pyxc.capture.graphs.skeletons import graph_of

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from pyxc.capture.core import arguments, callers, layouts, rng, torch_internals
-from pyxc.capture.core.storage import Storage, lock, storage_of
+from pyxc.capture.core.state import lock
+from pyxc.capture.core.storage import Storage, storage_of
 from pyxc.capture.recording import allocation, host
 from pyxc.errors import Unsupported
 from pyxc.lower.aten import schemas

@@ -7,8 +7,7 @@ from pyxc.capture.core import callers, layouts, lazy_bits, torch_internals
 from pyxc.capture.core.nodes import Node
 from pyxc.capture.core.storage import Layout, Storage, storage_of
 from pyxc.capture.core.tensor_buffers import bytes_of, from_array
-from pyxc.capture.execution import scheduler
-from pyxc.capture.execution.step_boundaries import step
+from pyxc.capture.execution import scheduler, step_boundaries
 from pyxc.lower.aten.promotion import IR_DTYPES
 from pyxc.runtime.buffers import Buffer
 from pyxc.support import stats
@@ -18,7 +17,7 @@ def upload(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> Node:
     """A node with a copy of a CPU tensor, which may change afterwards."""
     dtype = dtype or tensor.dtype
     buffer = Buffer(tuple(tensor.shape), IR_DTYPES[dtype].numpy)
-    step.note_upload(len(buffer.block.bytes))
+    step_boundaries.note_upload(len(buffer.block.bytes))
     if tensor.numel():
         copy(from_array(buffer.array, dtype).view(tensor.shape), tensor)
     return Node.holding(buffer)

@@ -19,6 +19,7 @@ from pyxc.lower.aten import schemas
 from pyxc.lower.aten.axes import per_axis
 from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
+from pyxc.support import lru
 
 Shape = tuple[int, ...]
 
@@ -200,8 +201,7 @@ class Planner:
         # The rest of the recorder's key holds the default dtype, and how operands overlap.
         small_key = (*map(shrunk, self._names, values, key), *key[len(values) :])
         if small_key not in self._templates:
-            if len(self._templates) >= _MAX_TEMPLATES:
-                del self._templates[next(iter(self._templates))]
+            lru.make_room(self._templates, _MAX_TEMPLATES)
             self._templates[small_key] = self._template(values, small_key)
         if (template := self._templates[small_key]) is None:
             raise _NoMiniature

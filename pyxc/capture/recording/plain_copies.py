@@ -10,9 +10,9 @@ import torch
 
 from pyxc.capture.core import callers, layouts, lazy_bits
 from pyxc.capture.core.nodes import Node
-from pyxc.capture.core.storage import NAME, Layout, is_on_device, lock, new_tensor, storage_of
-from pyxc.capture.execution import scheduler
-from pyxc.capture.execution.step_boundaries import step
+from pyxc.capture.core.state import lock, step
+from pyxc.capture.core.storage import NAME, Layout, is_on_device, new_tensor, storage_of
+from pyxc.capture.execution import scheduler, step_boundaries
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten.promotion import IR_DTYPES
 from pyxc.runtime.buffers import Buffer
@@ -61,7 +61,7 @@ def _upload(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
         with stats.timing("transfers"):
             node = Node(None, (), (), type_)
             node.buffer = buffer_with(tensor)
-        step.note_upload(size)
+        step_boundaries.note_upload(size)
         result = new_tensor(layout, size, layout[1] == layouts.contiguous_strides(layout[0]))
         storage_of(result).restore(node, layout)
     return result

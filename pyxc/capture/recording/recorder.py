@@ -9,9 +9,9 @@ import torch
 
 from pyxc.capture.core import arguments, lazy_bits, rng
 from pyxc.capture.core.nodes import Node
-from pyxc.capture.core.storage import lock, new_tensor, pending, storage_of
-from pyxc.capture.execution import scheduler
-from pyxc.capture.execution.step_boundaries import step
+from pyxc.capture.core.state import lock, pending, step
+from pyxc.capture.core.storage import new_tensor, storage_of
+from pyxc.capture.execution import scheduler, step_boundaries
 from pyxc.capture.recording import allocation, views
 from pyxc.capture.recording.fallback import fall_back
 from pyxc.capture.recording.miniatures import Planner
@@ -21,7 +21,7 @@ from pyxc.errors import IRError, Unsupported
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
-from pyxc.support import stats
+from pyxc.support import lru, stats
 
 _MAX_PLANS = 1024
 _seconds = stats.seconds
@@ -69,7 +69,7 @@ class Recorder:
                 if self._uses_rng:
                     scalars += rng.next_counter(values)
                 node = Node(call, operands, scalars, type_)
-                step.note_call(call)
+                step_boundaries.note_call(call)
                 if has_checks:
                     pending.checks[node] = threading.current_thread()
                 if len(results) != 1 or self._returns_list:
@@ -126,8 +126,7 @@ class Recorder:
                 plan = self._planner.plan(values, key)
             except (Unsupported, IRError) as refusal:
                 plan = str(refusal)
-            if len(self._plans) >= _MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
+            lru.make_room(self._plans, _MAX_PLANS)
             self._plans[key] = plan
         if isinstance(plan, str):
             raise Unsupported(plan)
@@ -152,7 +151,7 @@ def record_body(plan: CallPlan, tensors: Sequence[torch.Tensor]) -> list[Any]:
                 add_tensor(tensor.clone(), operands)
         counters = [n for _ in call.scalar_dtypes[::2] for n in rng.next_counter(())]
         node = Node(call, tuple(operands), tuple(counters), plan.first_type)
-        step.note_call(call, len(call.body.nodes))
+        step_boundaries.note_call(call, len(call.body.nodes))
         if plan.has_checks:
             pending.checks[node] = threading.current_thread()
         results = deliver_all(plan, node, ())

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from pyxc.capture.core import callers, layouts, lazy_bits, torch_internals
-from pyxc.capture.core.storage import is_on_device, lock, storage_of
-from pyxc.capture.execution import scheduler
-from pyxc.capture.execution.step_boundaries import step
+from pyxc.capture.core.state import lock, step
+from pyxc.capture.core.storage import is_on_device, storage_of
+from pyxc.capture.execution import scheduler, step_boundaries
 from pyxc.capture.recording import host, plain_copies, views
 from pyxc.capture.recording.recorder import Recorder
 from pyxc.lower.aten.promotion import IR_DTYPES
@@ -99,7 +99,7 @@ def _upload(target: torch.Tensor, source: Any) -> None:
     if layouts.is_compilable(target.shape, target.dtype) and is_typed:
         views.write(target, storage, layout, host.upload(source.expand(target.shape), target.dtype))
         if storage.node is not None and storage.node.call is not None and not is_whole:
-            step.note_call(storage.node.call)
+            step_boundaries.note_call(storage.node.call)
     else:
         memory = host.contents(storage).clone()
         host.view_like(target, memory).copy_(source)

@@ -20,7 +20,7 @@ from torch.utils import cpp_extension
 
 import pyxc
 from pyxc.capture.core import callers, torch_internals
-from pyxc.capture.core.storage import lock, pending
+from pyxc.capture.core.state import lock, pending
 from pyxc.capture.device import autograd
 from pyxc.capture.execution import program_thread
 from pyxc.compiler import worker

@@ -16,6 +16,7 @@ from pyxc.capture.graphs.size_patterns import LARGEST_SYMBOL
 from pyxc.errors import CompileError, IRError, Unsupported
 from pyxc.ir.dims import symbol
 from pyxc.lower.aten.registry import aten
+from pyxc.support import lru
 
 Sizes = Mapping[str, int]
 Runner = Callable[..., Any]
@@ -73,8 +74,7 @@ class Versions:
             if self._place == NAME and len(self._fixed) >= _MAX_DEVICE_VERSIONS:
                 return self._op_by_op
             runner = self._split(splitting.plan(self._module, self._place, sizes, sizes))
-            if len(self._fixed) >= _MAX_HOST_VERSIONS:
-                self._fixed.pop(next(iter(self._fixed)), None)
+            lru.make_room(self._fixed, _MAX_HOST_VERSIONS)
         self._fixed[key] = runner
         return runner
 
