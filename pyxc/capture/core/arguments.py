@@ -11,7 +11,7 @@ from pyxc.lower.aten.schemas import Overload
 
 # PyTorch lets these take their indices from the CPU.
 _INDEX_LISTS = "List[Optional[Tensor]]"
-# `isinstance` takes long to find that these are not tensors.
+# Fast path: `isinstance(x, torch.Tensor)` is slow when the answer is no.
 _PLAIN_VALUES = frozenset({int, float, bool, type(None)})
 
 

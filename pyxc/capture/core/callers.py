@@ -38,7 +38,7 @@ def warn(message: str) -> None:
 
 
 class warnings_held:  # noqa: N801  (it costs less than a function with `yield`)
-    """A filter may turn a warning into an exception, which must not break off a step."""
+    """Defers warnings to the block's end, since a filter may raise them in mid-flush."""
 
     def __enter__(self) -> None:
         global _held

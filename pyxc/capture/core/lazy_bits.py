@@ -1,4 +1,4 @@
-"""Views that PyTorch marks as conjugated or negated, and leaves to whoever reads them.
+"""PyTorch's conjugate and negative bits, which a view's reader must apply to its data.
 
 The dispatcher resolves them for every op but a few, such as `clone` and `mm`.
 """

@@ -17,22 +17,22 @@ from pyxc.support.weak import WeakValues
 
 @dataclass(eq=False)
 class Call:
-    """What equal calls share: all but their operands and the values of their scalars.
+    """An op with its attributes and result types, but no operands or scalar values.
 
     `attributes` refers to operands and scalars by `OperandRef`, each counted from 0. Calls are
-    interned, so that equal ones share what is worked out from them.
+    interned, so that equal ones share cached results.
     """
 
     op: ForeignOp
     attributes: Attributes
     result_types: tuple[TensorType, ...]
     scalar_dtypes: tuple[DType, ...] = ()
-    # The scalars that differ at every call, such as a random draw's offset.
+    # The scalars that differ at every call, such as an RNG offset.
     always_inputs: frozenset[int] = frozenset()
-    # What the call stands for, if it is a whole captured graph. It takes the scalars last.
-    # The attributes then give its symbols' values.
+    # Set if the call runs a whole captured graph, which takes the scalars as its last inputs. The
+    # attributes then give the values of the graph's symbols.
     body: Graph | None = None
-    # How `replay` runs such a call, once it has had to.
+    # The function that replays this call, built at its first replay.
     replay: Callable[..., Any] | None = None
 
     @property
@@ -95,7 +95,7 @@ class Node:
         self.type = type_
         self.buffer: Buffer | None = None
         self.serial = next_serial()
-        # Those that PyTorch sees, once a storage holds the value.
+        # The strides that PyTorch sees, once a storage holds the value.
         self.strides: tuple[int, ...] | None = None
         # Whether it may be held by more than one storage.
         self.is_shared = False
@@ -109,7 +109,7 @@ class Node:
         return node
 
     def twin(self, buffer: Buffer | None = None) -> "Node":
-        """A computed node of this type and age, which holds `buffer`, or else this one's."""
+        """A computed copy of this node, holding `buffer` if given and else the same buffer."""
         node = Node(None, (), (), self.type)
         node.buffer, node.strides = buffer or self.buffer, self.strides
         if buffer is None:

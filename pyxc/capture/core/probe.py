@@ -19,9 +19,9 @@ from pyxc.lower.aten.schemas import Overload
 from pyxc.support import interrupts
 
 _WIDEST_ITEM = 16
-_SHORT_SUM = 2
-# The place of each product's first factor, and the axis of its second that is summed over.
-_PRODUCTS = {aten.mm.default: (0, -2), aten.bmm.default: (0, -2), aten.addmm.default: (1, -2)}
+_SMALL_K = 2
+# For each matmul: the position of its first operand, and the K axis of its second.
+_MATMULS = {aten.mm.default: (0, -2), aten.bmm.default: (0, -2), aten.addmm.default: (1, -2)}
 
 
 def infer_outputs(
@@ -31,7 +31,7 @@ def infer_outputs(
     try:
         with torch_internals.plain_cpu(), _unchanged_generators(values):
             stand_ins = arguments.moved_to_cpu(_StandIns(values, fill), values)
-            results = arguments.call(op, _with_short_sums(op, stand_ins))
+            results = arguments.call(op, _with_small_k(op, stand_ins))
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         raise Unsupported("whether it fails depends on a matrix's values") from None
     except (RuntimeError, IndexError) as error:
@@ -44,15 +44,15 @@ def infer_outputs(
     return listed_results(op, values, results)
 
 
-def _with_short_sums(op: Overload, values: list[Any]) -> list[Any]:
-    """A product's result is the same in type for any length of its sums, if the two agree."""
-    if op not in _PRODUCTS:
+def _with_small_k(op: Overload, values: list[Any]) -> list[Any]:
+    """Shrinks a matmul's K, which affects no result type if both operands agree on it."""
+    if op not in _MATMULS:
         return values
-    first, axis = _PRODUCTS[op]
+    first, axis = _MATMULS[op]
     x, y = values[first : first + 2]
-    if min(x.dim(), y.dim()) < 2 or x.shape[-1] != y.shape[axis] or x.shape[-1] <= _SHORT_SUM:
+    if min(x.dim(), y.dim()) < 2 or x.shape[-1] != y.shape[axis] or x.shape[-1] <= _SMALL_K:
         return values
-    short = x.narrow(-1, 0, _SHORT_SUM), y.narrow(axis, 0, _SHORT_SUM)
+    short = x.narrow(-1, 0, _SMALL_K), y.narrow(axis, 0, _SMALL_K)
     return [*values[:first], *short, *values[first + 2 :]]
 
 
@@ -69,7 +69,7 @@ def listed_results(op: Overload, values: Sequence[Any], results: Any) -> list[to
 
 
 class _StandIns:
-    """Makes CPU tensors of one number that overlap as the device tensors do."""
+    """Makes constant-filled CPU tensors that alias each other as the device tensors do."""
 
     def __init__(self, values: Sequence[Any], fill: ProbeValue) -> None:
         self._fill = fill

@@ -1,4 +1,4 @@
-"""The device's random state: a seed, and an offset that counts the calls that drew from it."""
+"""The device's RNG state: a seed, and an offset that counts the calls that have used it."""
 
 import hashlib
 import struct
@@ -40,8 +40,8 @@ def counter() -> tuple[int, int]:
     return device_state.rng_seed, device_state.rng_offset
 
 
-def skip(draws: int) -> None:
-    device_state.rng_offset += draws
+def skip(calls: int) -> None:
+    device_state.rng_offset += calls
 
 
 def next_counter(values: Sequence[Any]) -> tuple[int, int]:
@@ -55,7 +55,7 @@ def next_counter(values: Sequence[Any]) -> tuple[int, int]:
 
 @interrupts.contextmanager
 def seeding_the_cpu(op: Overload) -> Iterator[None]:
-    """Makes a random op that falls back draw from the device's state, and not the CPU's."""
+    """Seeds the CPU's generator from the device's RNG, for a random op that falls back."""
     if torch.Tag.nondeterministic_seeded not in op.tags:
         yield
         return

@@ -37,7 +37,7 @@ RECENT_STEPS = 4
 
 
 class _Lock(_thread.RLock):  # type: ignore[misc]
-    """Held while recording and while running, so that threads take turns."""
+    """Serializes recording and flushing across threads."""
 
     __slots__ = ("_thread",)
 
@@ -47,17 +47,18 @@ class _Lock(_thread.RLock):  # type: ignore[misc]
 
         self._thread: Any = Thread()
 
-    # In a method written in Python, an interrupt could come just after the lock is taken.
+    # These are implemented in C, since in a Python method an interrupt could arrive just after the
+    # lock is taken, and leave it held.
     __enter__: Any = property(operator.attrgetter("_thread.enter"))
     is_refused: Any = property(operator.attrgetter("_thread.is_refused"))
 
     def refuse_this_thread(self) -> None:
-        """For the one that runs programs, which the lock's holder may be waiting for."""
+        """Makes locking raise in the program thread, which the lock's holder may wait for."""
         self._thread.enter, self._thread.is_refused = _refuse, True
 
 
 def _refuse() -> None:
-    raise PyxcError("a finalizer that runs beside a compiled program cannot use the device")
+    raise PyxcError("a finalizer that runs on pyxc's program thread cannot use the device")
 
 
 class Overwrite(NamedTuple):
@@ -80,14 +81,14 @@ class BackwardPass:
 
 
 class _PendingWork:
-    """What the next cut must compute. Weak references let dead work go."""
+    """What the next flush must compute. Storages are held weakly, so dead work is freed."""
 
     def __init__(self) -> None:
         self._storages: list[weakref.ref[Storage]] = []
         self._sweep_at = 4096
         # Calls that check their data must run even if nothing uses their results.
         self.checks: dict[Node, threading.Thread] = {}
-        # The writes since the first of those, in case one fails.
+        # The writes since the first pending check, to roll back if one fails.
         self.overwritten: list[Overwrite] = []
         # Nodes whose scalars are inputs from the start, by serial number.
         self.hyperparameters: list[range] = []

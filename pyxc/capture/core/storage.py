@@ -23,7 +23,7 @@ class Version:
     __slots__ = ("__weakref__",)
 
 
-# What a storage held before it existed.
+# The value of `Storage.before` for a storage that was created since the last flush.
 _NOTHING = (None, None)
 
 
@@ -41,11 +41,11 @@ class Storage:
     size: int = 0
     node: Node | None = None
     layout: Layout | None = None
-    # While the storage is pending: the node and layout that it held at the last cut.
+    # While the storage is pending: the node and layout that it held at the last flush.
     before: tuple[Node | None, Layout | None] | None = None
     # Only weights have one.
     version: Version | None = None
-    # Raises the reason why there is no node, if that is a failure.
+    # Set if the node is missing because of a failure. Calling it raises that error.
     on_missing: Callable[[], None] | None = None
     was_changed = False
 
@@ -83,12 +83,12 @@ class Storage:
         pending.overwritten = [each for each in pending.overwritten if each.storage() is not self]
 
     def undo(self) -> None:
-        """Returns to the contents of the last cut."""
+        """Restores the contents that it held at the last flush."""
         if self.before is not None:
             self.restore(*self.before)
 
     def require_not_lost(self) -> None:
-        """Call this before taking a missing node for memory that was never written."""
+        """Raises if the contents were lost. Call it before reading a missing node as zeros."""
         if self.on_missing:
             self.on_missing()
 
@@ -121,7 +121,7 @@ def new_tensor(
     memory.pyxc_storage = storage = Storage()
     storage.size = size
     if node is not None:
-        # What `assign` comes to on a new storage, in half the time.
+        # This inlines `assign` for a new storage, which halves its cost.
         storage.node, storage.layout, storage.before = node, layout, _NOTHING
         node.strides = strides
         pending.add(storage)

@@ -30,7 +30,7 @@ _SETTINGS = frozenset(
 
 @dataclass(eq=False)
 class Structure:
-    """`text` tells it from every other, in any process. Equal structures are one object."""
+    """`text` identifies it across processes. Structures are interned."""
 
     call: "Call"
     text: str

@@ -132,7 +132,7 @@ def uses_flash_attention(*args: Any, **kwargs: Any) -> bool:
 
 @interrupts.contextmanager
 def plain_cpu() -> Iterator[None]:
-    """Runs CPU kernels as they are: the caller's autocast and modes have had their turn."""
+    """Disables autocast, modes and functorch, which were already applied to the recorded call."""
     with (
         _C._DisableAutocast(),
         _C.DisableTorchFunction(),
@@ -193,7 +193,7 @@ def core_decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def aot_backend(training: Any, inference: Any, decompositions: dict[Any, Any]) -> Any:
-    """A backend that has these compile its graphs, which are pure but for writes to inputs."""
+    """An AOTAutograd backend. Its graphs are functionalized, except for writes to inputs."""
     from torch._dynamo.backends.common import aot_autograd
 
     return aot_autograd(
@@ -249,7 +249,7 @@ def size_facts(program: Any, inputs: list[Any]) -> tuple[dict[str, str], list[An
         return {}, []
     facts = sizes[0].node.shape_env
     if program._guards_code and not facts.guards:
-        # One that was loaded from a file has them only as code.
+        # A program that was loaded from a file has its guards only as code, so run that.
         program.module()._guards_fn(*inputs)
     names = {
         symbol.name: name
@@ -281,7 +281,7 @@ def editable_copy(program: Any) -> Any:
 
 
 def without_effect_tokens(program: Any) -> Any:
-    """Tokens keep calls such as a check for a singular matrix in order, as the IR does itself."""
+    """Removes effect tokens. They only order calls such as checks, which the IR does itself."""
     from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 
     return _remove_effect_tokens(program)
@@ -315,7 +315,7 @@ def member_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
 
 @interrupts.contextmanager
 def watching_modules(note: Callable[[Any], None]) -> Iterator[None]:
-    """Tells of a module before any of its tensors or children is read or assigned."""
+    """Calls `note` on a module before any of its tensors or children is read or assigned."""
     kind: Any = torch.nn.Module
     read, assign = kind.__getattr__, kind.__setattr__
 
@@ -334,7 +334,7 @@ def watching_modules(note: Callable[[Any], None]) -> Iterator[None]:
 
 
 def any_decomposition(op: Any) -> Callable[..., Any] | None:
-    """PyTorch's, even where an export would keep the op."""
+    """PyTorch's decomposition of the op, even if `torch.export` would keep the op whole."""
     from torch._decomp import decomposition_table
 
     return decomposition_table.get(op)

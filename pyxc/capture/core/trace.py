@@ -19,13 +19,13 @@ _by_serial = operator.attrgetter("serial")
 
 
 class Outcome(NamedTuple):
-    """What came of running a trace. `error` is that of a failed check, at `failed_at` if known."""
+    """The result of running a trace. `error` comes from a failed check, `failed_at` if known."""
 
     buffers: dict[Node, Buffer]
     error: Exception | None = None
     failed_at: Node | None = None
     compile_failure: str | None = None
-    # The work that the thread which collects this must do in its place.
+    # A replacement for a run that could not finish. The collecting thread must call it.
     instead: Callable[[], "Outcome"] | None = None
 
 
@@ -42,7 +42,7 @@ class Trace:
         self.nodes = nodes = sorted(_pending_ancestors([*roots, *checks]), key=_by_serial)
         self.checks = checks
         self.leaves: list[Node] = []
-        # The large leaves that a storage is giving up, each with the node that it gets instead.
+        # Donation candidates: each large leaf, and the node that replaces it in its storage.
         self.overwrites: dict[Node, Node] = {}
         # A pending node's index, or a leaf's index with its bits inverted.
         self.places = places = dict(zip(nodes, itertools.count()))

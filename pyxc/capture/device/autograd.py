@@ -14,7 +14,7 @@ _swallowed = threading.local()
 
 
 class DeviceGuard(torch_internals.DeviceGuard):  # type: ignore[misc]
-    """It is called only on systems that `native_guard` does not serve."""
+    """The Python device guard, used only on systems that `native_guard` does not support."""
 
     def type_(self) -> Any:
         # C++ calls this while a hook's exception is pending, and aborts if the call fails. Any C
@@ -56,6 +56,6 @@ def guard_engine(run_backward: Callable[..., Any]) -> Callable[..., Any]:
 def _end(backward: BackwardPass) -> None:
     with lock:
         backward.stop = next_serial()
-        # A backward pass on the CPU leaves nothing that a cut would clear.
+        # A backward pass on the CPU records nothing, so no flush would remove its entry.
         if not pending.storages() and backward in pending.backward_passes:
             pending.backward_passes.remove(backward)

@@ -23,12 +23,12 @@ _CODE = {
     "aarch64": struct.pack("<3I", 0x52800000 | _TYPE << 5, 0xD2800001, 0xD65F03C0),
 }
 _WORD = ctypes.sizeof(ctypes.c_void_p)
-# A table of virtual functions has two words before its first, and this is more than it has after.
+# A vtable has two words before its first function. 64 is an upper bound on its functions.
 _BEFORE, _AFTER = 2, 64
 
 
 def install() -> bool:
-    """False if this system keeps the guard that was registered."""
+    """Patches the guard's vtable. False if this system has to keep the Python guard."""
     code = _CODE.get(platform.machine()) if sys.platform == "linux" else None
     function = code and _executable(code)
     if not function:

@@ -20,7 +20,10 @@ def install() -> torch.library.Library:
 
 @functools.cache
 def serve_allocations() -> torch.library.Library:
-    """For DDP's `find_unused_parameters`. It slows all CPU allocation, so it waits for a group."""
+    """Supports pinned allocation, for DDP's `find_unused_parameters`.
+
+    This slows every CPU allocation, so it is installed only once a process group is in use.
+    """
     ops = (aten.empty.memory_format, aten.empty_strided.default)
     return _on_cpu({op: functools.partial(_allocate, torch_internals.cpu_kernel(op)) for op in ops})
 

@@ -72,7 +72,7 @@ def _profiler_span(phase: str) -> contextlib.AbstractContextManager[object] | No
 
 
 def _format_on_cpu(format_tensor: Callable[..., str]) -> Callable[..., str]:
-    """PyTorch formats with a dozen ops and host reads, each of which would be compiled."""
+    """Prints from a CPU copy, since PyTorch's formatter runs a dozen ops and host reads."""
 
     def format_anywhere(tensor: torch.Tensor, indent: int) -> str:
         return format_tensor(tensor.cpu() if storage.is_on_device(tensor) else tensor, indent)

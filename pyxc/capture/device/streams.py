@@ -15,7 +15,7 @@ class Event(torch.cpu.Event):
 
 
 class Stream(torch.Stream):
-    """`Tensor.record_stream` demands this base, whose own methods a Python device cannot serve."""
+    """`Tensor.record_stream` requires this base class, whose methods fail on a Python device."""
 
     def __new__(cls, device: object = None, priority: int = 0) -> Self:
         kind = torch_internals.PRIVATE_DEVICE_TYPE.value

@@ -1,4 +1,4 @@
-"""Programs bound to weights. Each binding holds its own packed copy, so their total is capped."""
+"""Caches programs bound to weights. Each holds a packed copy of them, so memory is capped."""
 
 import functools
 import weakref
@@ -13,7 +13,8 @@ from pyxc.compiler.program import Program, Runner
 from pyxc.support import lru
 from pyxc.support.interrupts import uninterrupted
 
-# Bindings may always take this much, and two may be of any size: one to prefill and one to decode.
+# The memory budget. Two bindings are kept whatever their size, so that an LLM's prefill and decode
+# programs do not evict each other.
 BUDGET_BYTES = min(2 << 30, psutil.virtual_memory().total // 8)
 MIN_BINDINGS = 2
 _MAX_BINDINGS = 256
@@ -26,9 +27,10 @@ class Binding(NamedTuple):
 
 
 def runner(program: Program, weights: Sequence[Storage], on_write: Callable[[], None]) -> Runner:
-    """The program with these weights. Writing or freeing one drops it, and calls `on_write`.
+    """The program bound to these weights.
 
-    That happens in a weak reference's callback, so `on_write` must be `uninterrupted`.
+    Writing or freeing a weight drops the binding and calls `on_write`. That happens in a weak
+    reference's callback, so `on_write` must be `uninterrupted`.
     """
     key = (program, *[id(weight.version) for weight in weights])
 

@@ -18,7 +18,8 @@ from pyxc.lower import pipeline
 from pyxc.settings import config
 from pyxc.support.stats import GraphRecord
 
-# Relative to a tensor's largest finite element, since sums that cancel keep their terms' error.
+# Tolerances are relative to a tensor's largest finite element, since a sum that cancels keeps the
+# rounding error of its terms.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _LOOSEST = 0.1
 
@@ -26,7 +27,7 @@ _LOOSEST = 0.1
 def checked(
     work: Callable[[], Outcome], trace: Trace, specialization: Specialization, record: GraphRecord
 ) -> Outcome:
-    """The compiled run's outcome. Each program gets one warning at most."""
+    """Runs the program and compares it with a replay. It warns at most once for each program."""
     outcome = work()
     if not specialization.has_differed:
         with torch_internals.plain_cpu():

@@ -1,4 +1,4 @@
-"""Finds the buffers that a step may overwrite, such as a KV cache or an optimizer's state."""
+"""Buffer donation: finds the inputs that a step may update in place, such as a KV cache."""
 
 import sys
 from collections.abc import Iterable
@@ -12,7 +12,10 @@ _SOLE_REFERENCE = 2
 
 
 def overwrites_in(trace: Trace, changes: Iterable[tuple[Node | None, Node]]) -> dict[Node, Node]:
-    """`changes` has each pending storage's node at the last flush, and its node now."""
+    """Maps each leaf that is worth donating to the node that replaces it in its storage.
+
+    `changes` has each pending storage's node at the last flush, and its node now.
+    """
     return {
         old: new
         for old, new in changes

@@ -1,7 +1,7 @@
-"""The cache in memory. A family holds the programs for all traces of one structure.
+"""The in-memory graph cache. An entry holds the programs for all traces of one structure.
 
-It learns from run to run which scalars and sizes change, and so must be inputs, and which weights
-stay, and so can be parameters.
+An entry learns from run to run which scalars and sizes change, and so must be run-time inputs, and
+which weights stay constant, and so can be bound as parameters.
 """
 
 import functools
@@ -21,7 +21,7 @@ from pyxc.capture.execution import checking, replay_writes
 from pyxc.capture.execution.replay import replay
 from pyxc.capture.execution.specializations import Specialization
 from pyxc.capture.graphs import explaining, stage_files, stored_graphs
-from pyxc.capture.graphs.demands import Demand, announce
+from pyxc.capture.graphs.compile_jobs import CompileJob, announce
 from pyxc.capture.graphs.drafts import History, Sample
 from pyxc.capture.graphs.skeletons import Skeleton
 from pyxc.compiler import background
@@ -31,18 +31,18 @@ from pyxc.settings import config
 from pyxc.support import stats
 from pyxc.support.interrupts import uninterrupted
 
-# Beyond this, the least recently used families go. Their programs stay on disk.
+# Above this total, the least recently used entries are evicted. Their programs stay on disk.
 BUDGET_BYTES = 128 << 20
 # About what a key, a skeleton and a full set of samples take for each node.
 _BYTES_PER_NODE = 1024
-# Far more than a small family takes, so that there are never many to add up.
+# A deliberate overestimate. It bounds the number of entries, whose sizes `_evict` adds up.
 _BYTES_PER_ENTRY = 64 << 10
 # Packing weights pays off only if the program then runs a few times before they change.
 _RUNS_WORTH_BINDING = 8
-# The least recently made go first. Only sizes that cannot be inputs need so many.
+# The limit for one entry. Only graphs whose sizes cannot be symbolic need this many.
 _MAX_SPECIALIZATIONS = 64
 
-# Whether it is compiled, and the leaves that are offered for binding.
+# Whether a specialization is compiled, and the leaves that may be bound as parameters.
 _Kind = tuple[bool, tuple[int, ...]]
 
 
@@ -69,10 +69,11 @@ class GraphCacheEntry:
         self.size = self._size_alone = _BYTES_PER_ENTRY + _BYTES_PER_NODE * len(trace.nodes)
         self._history = History(skeleton, trace.scalars_known_to_change(hyperparameters))
         self._specializations: defaultdict[_Kind, list[Specialization]] = defaultdict(list)
-        self._demands: defaultdict[_Kind, list[Demand]] = defaultdict(list)
+        self._jobs: defaultdict[_Kind, list[CompileJob]] = defaultdict(list)
         self._disk_key: str | None = None
         self._was_wanted = False
-        # The weights' values in recent runs, and how often changed ones must recur to be bound.
+        # The weights' values in recent runs. Weights that have changed before are bound only after
+        # the same values have recurred `_patience` times.
         self._recent_weights: deque[tuple[int, ...]] = deque(maxlen=64)
         self._patience = 1
         self._bound_runs = 0
@@ -105,8 +106,8 @@ class GraphCacheEntry:
         kind = (compiles, tuple(weights))
         if compiles and self._disk_key is None:
             self._load()
-        if self._demands:
-            self._take_over()
+        if self._jobs:
+            self._adopt_finished_jobs()
         if found := self._find(kind, trace, outputs):
             stats.counts["cache_hits"] += bool(found[0].program or found[0].stored)
         elif is_auto:
@@ -124,7 +125,7 @@ class GraphCacheEntry:
         return None
 
     def _add(self, kind: _Kind, specialization: Specialization) -> None:
-        """Programs for fixed sizes come first, and then those that store the least."""
+        """Lookup prefers programs for fixed sizes, and then those with the fewest outputs."""
         specializations = [*self._specializations[kind][1 - _MAX_SPECIALIZATIONS :], specialization]
         specializations.sort(
             key=lambda v: (bool(v.signature.pattern.sources), len(v.signature.outputs))
@@ -145,7 +146,7 @@ class GraphCacheEntry:
             self._add((True, stored.weights), Specialization(stored.signature, stored))
 
     def _note(self, kind: _Kind, trace: Trace) -> tuple[Sample, str]:
-        """For a trace that no program serves: its sample, and why a new program is needed."""
+        """Records a cache miss. Returns the trace's sample, and why a new program is needed."""
         has_programs = any(self._specializations.values())
         sample, change = self._history.note(trace)
         if change and (has_programs or not self.reason):
@@ -164,7 +165,7 @@ class GraphCacheEntry:
                 specialization = Specialization.built(draft, weights, compiles)
                 break
             except Exception as error:
-                # A lowering that was never given a symbol may fail in any way.
+                # A lowering that was written for fixed sizes may raise anything on symbolic ones.
                 if callers.is_interrupt(error):
                     raise
                 history.note_failure(draft, str(error), isinstance(error, CompileError))
@@ -186,30 +187,30 @@ class GraphCacheEntry:
                 draft = self._history.fixed_draft(sample, outputs, ())
                 stage_files.save(self.record.number, draft.graph)
             return self._replayed(step, "replayed")
-        demands = self._demands[kind]
-        demand = next((each for each in demands if outputs <= each.outputs), None)
-        if demand is None:
+        jobs = self._jobs[kind]
+        job = next((each for each in jobs if outputs <= each.outputs), None)
+        if job is None:
             was_wanted, self._was_wanted = self._was_wanted, False
             history, key = self._history, self._disk_key
-            demand = Demand(history, self.record, key, outputs, kind[1], reason, was_wanted)
-            demands.insert(0, demand)
-        demand.note(sample)
-        return self._replayed(step, demand.state, demand)
+            job = CompileJob(history, self.record, key, outputs, kind[1], reason, was_wanted)
+            jobs.insert(0, job)
+        job.note(sample)
+        return self._replayed(step, job.state, job)
 
-    def _take_over(self) -> None:
-        """Adds what the background compiles have made."""
-        for kind, demands in list(self._demands.items()):
-            for demand in [each for each in demands if each.result is not None]:
-                demands.remove(demand)
-                for message in demand.warnings:
+    def _adopt_finished_jobs(self) -> None:
+        """Adds the results of finished background compiles as specializations."""
+        for kind, jobs in list(self._jobs.items()):
+            for job in [each for each in jobs if each.result is not None]:
+                jobs.remove(job)
+                for message in job.warnings:
                     cache.warn_once(message)
-                if demand.stored:
-                    self._add(kind, Specialization(demand.stored.signature, demand.stored))
-                elif demand.draft and not demand.draft.env:
-                    self._add(kind, failed := Specialization(demand.draft.signature))
-                    failed.give_up(str(demand.result))
-            if not demands:
-                del self._demands[kind]
+                if job.stored:
+                    self._add(kind, Specialization(job.stored.signature, job.stored))
+                elif job.draft and not job.draft.env:
+                    self._add(kind, failed := Specialization(job.draft.signature))
+                    failed.give_up(str(job.result))
+            if not jobs:
+                del self._jobs[kind]
 
     def _run(
         self,
@@ -300,7 +301,7 @@ class GraphCacheEntry:
         return Work(run)
 
     def _should_bind(self, weights: dict[int, Storage]) -> bool:
-        """Whether no weight has ever changed, or this family keeps meeting these same values."""
+        """Whether no weight has ever changed, or this graph keeps running on the same values."""
         if not any([each.was_changed for each in weights.values()]):  # noqa: C419  (it is faster)
             return True
         values = tuple([each.node.serial for each in weights.values() if each.node])
@@ -315,7 +316,7 @@ class GraphCacheEntry:
 
 
 def _time_replay(step: _Step) -> float | None:
-    """None if a check fails. It writes in place as a real replay would, and then undoes that."""
+    """Times a replay, in-place writes included, and rolls it back. None if a check fails."""
     start = time.perf_counter()
     with stats.timing("replaying"):
         outcome = replay(step.trace, step.roots, leaves_a_core=False, donated=step.donated)
@@ -325,7 +326,7 @@ def _time_replay(step: _Step) -> float | None:
 
 
 def _may_switch() -> bool:
-    """Compiled code rounds differently, so a deterministic run must not change over to it."""
+    """Compiled code rounds differently from a replay, so deterministic mode keeps replaying."""
     return background.is_available() and not torch.are_deterministic_algorithms_enabled()
 
 

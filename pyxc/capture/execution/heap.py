@@ -1,7 +1,7 @@
-"""Keeping the holes that replays leave in the C heap out of the resident memory.
+"""Calls `malloc_trim` periodically, so that heap fragmentation from replays is not resident.
 
 With glibc, each small result that is kept, such as a loss, pins the space of a large temporary
-beside it, which PyTorch's aligned allocations then cannot use again.
+beside it, which PyTorch's aligned allocations then cannot reuse.
 """
 
 import ctypes

@@ -1,6 +1,7 @@
 """The thread on which programs run while Python records the next step.
 
-`concurrent.futures` takes its locks in Python code, where an interrupt can leave one held.
+It does not use `concurrent.futures`, which takes its locks in Python code, where an interrupt can
+leave one held.
 """
 
 import atexit
@@ -30,7 +31,7 @@ class Future(Generic[Result]):
         self._unfinished.acquire()
 
     def start(self) -> None:
-        """An interrupted start may queue it twice. It still runs once."""
+        """Queues the call. An interrupted start may queue it twice, but it still runs once."""
         if self._is_queued:
             return
         _start_thread()
@@ -94,13 +95,14 @@ def _serve() -> None:
     lock.refuse_this_thread()
     with _state.serving:
         while True:
-            # The future is dropped first, so its buffers are free once anyone knows of the end.
+            # The future is dropped before the release, so that its buffers are freed before any
+            # waiter wakes.
             if unfinished := _state.calls.get()._run():
                 unfinished.release()
 
 
 @atexit.register
 def _close() -> None:
-    """A thread that is killed inside IREE aborts the process."""
+    """Waits for the running program, since killing a thread inside IREE aborts the process."""
     _state.is_closed = True
     wait_until_idle()

@@ -1,4 +1,4 @@
-"""Undoing work that failed, so that what existed before it is not lost."""
+"""Rolls back a failed step, so that tensors keep the values that they had before it."""
 
 import threading
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from pyxc.support.weak import WeakSet
 
 
 class FailedCheck:
-    """An error to raise once: in the thread that caused it, or at a use of what it spoiled."""
+    """An error that is raised once: in the thread that caused it, or at a use of a bad result."""
 
     def __init__(self, error: Exception, thread: threading.Thread) -> None:
         self.thread = thread
@@ -35,7 +35,7 @@ class FailedCheck:
 
 
 def raise_own_failure() -> None:
-    """Raises a failed check of this thread's, or of one that has ended."""
+    """Raises the oldest undelivered error that belongs to this thread, or to one that has ended."""
     for failure in device_state.undelivered:
         if (
             failure.thread is threading.current_thread()
@@ -49,7 +49,10 @@ def _raise_lost() -> None:
 
 
 def undo_everything() -> None:
-    """For a graph that cannot be run at all. Storages made since the last cut have no value."""
+    """Rolls back all pending work, for a graph that cannot be run at all.
+
+    Storages that were created since the last flush are left without a value.
+    """
     interrupts.finish(_undo_everything)
 
 
@@ -61,10 +64,11 @@ def _undo_everything() -> None:
 
 
 def undo_failed_check(error: Exception, suspects: Sequence[Node]) -> None:
-    """Takes back what a thread did from its failed check on.
+    """Rolls back what a thread recorded from its failed check onwards.
 
-    Storages that existed get the contents that they had at the check. Newer ones that depend on it,
-    or on a later gradient, become zeros, as in an optimizer's fresh state. The rest stays pending.
+    Storages that existed at the check get back the contents that they had then. Newer ones that
+    depend on the check, or on a later gradient, become zeros, like an optimizer's fresh state. All
+    other work stays pending.
     """
     failed = _first_to_fail(suspects)
     thread = pending.checks[failed]
@@ -73,7 +77,8 @@ def undo_failed_check(error: Exception, suspects: Sequence[Node]) -> None:
         for check, by in pending.checks.items()
         if by is thread and check.serial >= failed.serial
     }
-    # A gradient often reads the bad data, and not the failed call's result.
+    # Later gradients are invalid too: they often read the bad data without depending on the failed
+    # call's result.
     later = [p for p in pending.backward_passes if p.thread is thread and p.stop > failed.serial]
     roots = [storage.node for storage in pending.storages() if storage.node]
     for node in Trace([*roots, *pending.checks]).nodes:
@@ -100,7 +105,7 @@ def _take_back(failed: Node, spoiled: set[Node], failure: FailedCheck) -> None:
 
 
 def _first_to_fail(checks: Sequence[Node]) -> Node:
-    """A program merges its checks, so the evaluator runs them again one at a time."""
+    """Finds the failed check by evaluating each alone, since a program merges its checks."""
     *earlier, last = checks
     for check in earlier:
         trace = Trace([check])

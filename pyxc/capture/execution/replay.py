@@ -21,7 +21,10 @@ def replay(
     leaves_a_core: bool = True,
     donated: Collection[Node] = (),
 ) -> Outcome:
-    """It may overwrite the `donated` leaves. Unless the outcome is kept, call `roll_back`."""
+    """Runs the trace op by op, and may overwrite the `donated` leaves.
+
+    A caller that discards the outcome must call `replay_writes.roll_back`.
+    """
     with torch_internals.plain_cpu(), _leaving_a_core(leaves_a_core):
         last_readers = ordering.last_readers(trace.nodes, outputs)
         writes = Writes(trace, last_readers, donated)
@@ -63,7 +66,7 @@ def run_node(node: Node, operands: Sequence[Any], is_check: bool) -> Any:
         except RuntimeError as error:
             if is_check or call.body or callers.is_interrupt(error):
                 raise
-            # A compiled program would not fail here, so its lowering decides.
+            # A compiled program would not raise here, so evaluate the lowering instead.
             value = replay_steps.evaluate(call, operands, node.scalars)
     if node.strides is not None and value.stride() != node.strides:
         return replay_steps.with_strides(value, node.strides)
@@ -78,7 +81,10 @@ def _step_of(node: Node) -> Any:
 
 @interrupts.contextmanager
 def _leaving_a_core(is_wanted: bool) -> Iterator[None]:
-    """PyTorch's threads wait for each other by spinning, which is slow if one has lost its core."""
+    """Leaves one core to a background compile.
+
+    PyTorch's threads wait for each other by spinning, which is slow if one is descheduled.
+    """
     threads = torch.get_num_threads()
     yields = is_wanted and background.is_compiling() and threads > 1
     try:

@@ -1,4 +1,4 @@
-"""How each recorded call runs on CPU tensors. A step takes the operands and the scalars."""
+"""Builds the function that replays a call on CPU tensors, given its operands and scalars."""
 
 import functools
 import math
@@ -27,7 +27,8 @@ Tensors = Sequence[torch.Tensor]
 Step = Callable[[Tensors, Sequence[Number]], Any]
 
 _CPU = torch.device("cpu")
-# The CPU kernel reads outside its buffers for bad lengths, or has no right answer in half types.
+# These are replayed on the evaluator. The CPU's `segment_reduce` reads out of bounds for bad
+# lengths, and its `matrix_exp` is wrong in half precision.
 _NOT_FOR_THE_CPU = (aten.segment_reduce.default, aten.linalg_matrix_exp.default)
 
 
@@ -40,7 +41,7 @@ def step_for(call: Call) -> Step:
     op = schemas.overload_named(call.op.name)
     if op is aten.native_dropout.default and _is_plain_dropout(call):
         return _dropout
-    # Random bits must be those of a compiled program.
+    # Random ops run their lowering, so that they give the same bits as a compiled program.
     if required_lowering(op).uses_rng or op in _NOT_FOR_THE_CPU:
         return functools.partial(evaluate, call)
     if op in (aten.view.default, aten._unsafe_view.default):
@@ -49,7 +50,7 @@ def step_for(call: Call) -> Step:
 
 
 def _in_turn(body: Graph) -> Step:
-    """A captured graph's calls, one after another."""
+    """Replays the calls of a captured graph in order, freeing each value at its last use."""
     calls = list(map(call_of, body.nodes))
     last_readers = ordering.last_readers(body.nodes, body.outputs)
 
@@ -110,7 +111,7 @@ def by_kernel(call: Call, op: schemas.Overload) -> Step:
     kernel, types = torch_internals.unwrapped(op), _types_of(call)
     (shape, dtype), is_single = types[0] if types else ((), None), len(types) == 1
 
-    # Most calls take their tensors first, and then only what is fixed or has its default.
+    # Fast path: most calls take their tensors first, followed only by constant arguments.
     first_slots = [(at, OperandRef(at)) for at in range(len(slots))]
     rest = (
         template[len(slots) : count]
@@ -161,7 +162,7 @@ def _is_plain_dropout(call: Call) -> bool:
 
 
 def _dropout(operands: Tensors, scalars: Sequence[Any]) -> list[torch.Tensor]:
-    """What its lowering gives. On the evaluator it would take most of a training step."""
+    """Matches dropout's lowering, which on the evaluator would dominate a training step."""
     (x,), (chance, seed, offset) = operands, scalars
     fractions = threefry.first_words(x.numel(), seed, offset) >> 8
     kept = torch.from_numpy(fractions >= math.ceil(np.float32(chance) * 2**24)).view(x.shape)
@@ -170,7 +171,7 @@ def _dropout(operands: Tensors, scalars: Sequence[Any]) -> list[torch.Tensor]:
 
 
 def _copy(call: Call) -> Step:
-    """The CPU's `copy` would first copy the whole storage of what it overwrites."""
+    """Avoids the CPU's functional `copy`, which first clones the destination's whole storage."""
     source = call.attributes["src"]
 
     def run(operands: Tensors, scalars: Sequence[Number]) -> torch.Tensor:

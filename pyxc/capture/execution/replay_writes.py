@@ -23,7 +23,7 @@ from pyxc.lower.bufferization import is_worth_donating
 from pyxc.runtime.buffers import Buffer
 from pyxc.support import interrupts
 
-# Writes the saved elements back, into any tensor that is laid out like the overwritten one.
+# Writes the saved elements back, into any tensor with the layout of the overwritten one.
 _Undo = Callable[[torch.Tensor], object]
 
 _IN_PLACE = {
@@ -40,7 +40,11 @@ class UndoEntry(NamedTuple):
 
 
 def roll_back() -> None:
-    """Each leaf gets new memory, since a replay that a handler broke into may yet write the old."""
+    """Restores the donated leaves that a replay has overwritten.
+
+    Each gets a new buffer, since a replay that a signal handler interrupted may resume and write to
+    the old one.
+    """
     while device_state.undo_log:
         leaf, heir, undos = device_state.undo_log[-1]
         restored = Buffer.copy_of(heir.array)
@@ -58,7 +62,8 @@ class Writes:
         self, trace: Trace, last_readers: dict[Node, Node], donated: Collection[Node]
     ) -> None:
         self.nodes = {n for n in trace.nodes if type(n.call) is not int and _is_write(n.call)}
-        # A kernel that is given a whole tensor may return that very tensor.
+        # A kernel may return its operand itself. So a value is safe to overwrite only if its users
+        # are all view reads, or writes that have it as their destination.
         private = self.nodes | set(donated)
         for node in trace.nodes if self.nodes else ():
             is_access = node in self.nodes or getattr(node.call, "op", None) is strided.READ
@@ -82,7 +87,7 @@ class Writes:
             if not self._take_over(old, node, operands):
                 return None
         elif is_worth_donating(node.type) and _is_row_major(old):
-            # In pooled memory, the next step can take it as a donation.
+            # Copy into a pooled buffer, so that the next step can donate it.
             buffer = Buffer(tuple(operands[0].shape), node.type.dtype.numpy)
             operands = [_writable(buffer, old).copy_(operands[0]), *operands[1:]]
             self.buffers[node] = buffer
@@ -123,7 +128,7 @@ def _is_row_major(node: Node) -> bool:
 
 
 def _writable(buffer: Buffer, node: Node) -> torch.Tensor:
-    """It is the view of no other tensor, so that its storage counts only its later views."""
+    """A tensor with no `_base`, so that its storage's use count shows only its later views."""
     return from_array(buffer.array, TORCH_DTYPES[node.type.dtype]).view(buffer.shape).data
 
 

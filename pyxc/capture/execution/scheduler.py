@@ -1,7 +1,7 @@
-"""Cutting: runs all pending work as one graph, and gives each live storage its result.
+"""Flushing: runs all pending work as one graph, and gives each live storage its result.
 
-A compiled program may run on while the next step is recorded. Its nodes stay pending until then,
-so a failed check is undone as if that cut had never been.
+A compiled program may keep running while the next step is recorded. Its nodes stay pending until
+its results are collected, so a failed check is rolled back as if that flush had not happened.
 """
 
 import os
@@ -30,7 +30,7 @@ from pyxc.support import interrupts
 
 
 class _Held(NamedTuple):
-    """A pending storage, as it was at a cut."""
+    """A pending storage, as it was at a flush."""
 
     storage: Storage
     node: Node
@@ -39,7 +39,7 @@ class _Held(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The work before `serial`, done or under way, whose results have not been handed out."""
+    """The launched work for all nodes before `serial`, whose results are not yet collected."""
 
     serial: int
     held: list[_Held]
@@ -78,14 +78,14 @@ def compute(storage: Storage) -> None:
 
 
 def settle() -> None:
-    """Leaves nothing pending. It costs little if nothing is."""
+    """Flushes if there is anything to flush, and is cheap otherwise."""
     if device_state.run or not pending.is_empty or device_state.undelivered:
         flush()
 
 
 @interrupts.contextmanager
 def holding_back(refuse_read: Callable[[], None]) -> Iterator[None]:
-    """No cut falls inside the block, whose caller must hold the lock."""
+    """Prevents flushes in the block, where a host read calls `refuse_read`. Hold the lock."""
     device_state.refuse_read = refuse_read
     try:
         yield
@@ -98,16 +98,16 @@ def is_held_back() -> bool:
 
 
 def run_now(work: Work) -> Outcome:
-    """For work that no storage is waiting for."""
+    """Runs work synchronously, outside any flush. No storage receives its results."""
     heap.note_run(is_replay=not work.is_compiled)
     outcome = work.run()
     return outcome.instead() if outcome.instead else outcome
 
 
 def collect() -> bool:
-    """Waits for the last run, and hands out its results.
+    """Waits for the last run, and stores its results in their nodes.
 
-    False if a check failed. The work that it did not spoil is then still pending.
+    Returns False if a check failed. Work that the failure did not affect is then still pending.
     """
     wait_for_program()
     if device_state.run is None:
@@ -147,7 +147,7 @@ def wait_for_program() -> None:
 
 
 def wait_for_all() -> None:
-    """Also for a program that was started on a guess."""
+    """Waits until the program thread is idle, which includes any speculative run."""
     program_thread.wait_until_idle()
 
 
@@ -169,13 +169,13 @@ def _launch(may_overlap: bool) -> None:
         entry = entry_for(trace, pending.hyperparameters, line)
         work = entry.prepare(trace, roots, _unchanged_weights(trace), donated)
         heap.note_run(is_replay=not work.is_compiled)
-        # A program that overwrites its inputs cannot run twice. On the program thread, where no
-        # signal handler runs, its results cannot be lost either.
+        # A program that overwrites its inputs cannot be run again after an interrupt. So it runs on
+        # the program thread, where no signal handler can make it lose its results.
         overlaps = may_overlap and work.may_overlap and _can_overlap()
         outcome = Future(work.run) if overlaps or work.donates else work.run()
         run = Run(next_serial(), held, checks, outcome, entry.record.number)
         has_failed = isinstance(outcome, Outcome) and outcome.error is not None
-        # Otherwise a signal handler or a finalizer has flushed meanwhile, and done this work.
+        # If these differ, a signal handler or a finalizer has flushed this work meanwhile.
         if launch == device_state.launches:
             undo_log = device_state.undo_log if has_failed else []
             device_state.run, device_state.undo_log = run, undo_log
@@ -194,13 +194,13 @@ def _launch(may_overlap: bool) -> None:
 
 
 def _can_overlap() -> bool:
-    """A profiler sees only its own thread."""
+    """Whether the program thread may be used. Not while profiling, which sees only one thread."""
     has_threads = background.is_available() and program_thread.is_available()
     return has_threads and not torch_internals.is_profiling()
 
 
 def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
-    """The leaves that a weight will still hold after this cut, by index."""
+    """The leaves that a weight will still hold after this flush, by index."""
     if pending.backward_passes:
         return {}
     owners = [(at, leaf.weight()) for at, leaf in enumerate(trace.leaves) if leaf.weight]
@@ -209,7 +209,7 @@ def _unchanged_weights(trace: Trace) -> dict[int, Storage]:
 
 @interrupts.uninterrupted
 def _before_fork() -> None:
-    """The child gets no other thread, so none may be half way through anything."""
+    """Brings the device to rest, since a forked child inherits none of the other threads."""
     try:
         lock.acquire()
     finally:

@@ -1,4 +1,4 @@
-"""One program of a family: for certain sizes, outputs, scalar inputs and bound weights."""
+"""One program of a graph cache entry: for certain sizes, outputs, scalar inputs and weights."""
 
 import functools
 import math
@@ -24,7 +24,7 @@ from pyxc.runtime.buffers import Buffer
 from pyxc.settings import config
 from pyxc.support import stats
 
-# Other processes may have given some back by then.
+# How long to wait after running out of memory, since other processes may free some.
 _SECONDS_TO_RETRY_MEMORY = 300
 _BYTES_COPIED_WHILE_RECORDING_AN_OP = 128 << 10
 
@@ -45,7 +45,7 @@ class Specialization:
 
     @classmethod
     def built(cls, draft: Draft, weights: tuple[int, ...], compiles: bool) -> "Specialization":
-        """Lowers the draft now. A symbolic one raises if it fails, since fixed sizes may do."""
+        """Compiles the draft now. A symbolic one raises on failure, so fixed sizes can be tried."""
         specialization = cls(draft.signature)
         with shape_env.using(draft.env):
             with stats.timing("passes"):
@@ -56,7 +56,7 @@ class Specialization:
                 specialization._was_killed = isinstance(error, CompileKilled)
                 if draft.env and not specialization._was_killed:
                     raise
-                # The evaluator does the step, so that the error loses nothing.
+                # Run the step on the evaluator, so that no result is lost to the error.
                 specialization.compile_failure, specialization.program = (
                     str(error),
                     Program(optimized),
@@ -74,7 +74,7 @@ class Specialization:
 
     @property
     def is_outdated(self) -> bool:
-        """A graph that failed gets another try if its compile was killed, or has longer now."""
+        """A failed compile is retried if it was killed, or if the time limit has changed."""
         may_succeed = self._was_killed or self._timeout != config.compile_timeout
         return bool(self.compile_failure) and may_succeed
 

@@ -1,9 +1,9 @@
-"""Starts a loop's next program while Python is still recording it.
+"""Speculation: starts a loop's next program while Python is still recording that step.
 
-A decoding loop reads each token, so nothing else would run while it records the next. But every
-input of its next step is known by then: a result of a recent step, the same tensor as last time, or
-a counter that moves by a fixed amount. The guess is used only if the recorded step calls the same
-program with the same inputs.
+A decoding loop reads each token on the host, so nothing else would run while it records the next
+step. But every input of that step is known by then: a result of a recent step, the same tensor as
+last time, or a counter that moves by a fixed amount. The speculative result is used only if the
+recorded step calls the same program with the same inputs.
 """
 
 import math
@@ -22,7 +22,8 @@ from pyxc.support.interrupts import uninterrupted
 
 # An input that is no larger than this is compared by its contents.
 _SMALL_BYTES = 256
-# A wrong guess delays the next step, so guesses that fail this soon are made more rarely.
+# A wrong guess delays the next step. After a miss that follows fewer hits than this, the predictor
+# backs off.
 _HITS_WORTH_A_MISS = 8
 _SAME = "same"
 _COUNTER_DTYPES = (np.int64, np.float32, np.float64)
@@ -33,21 +34,25 @@ _state = device_state.speculation
 
 
 class Predictor:
-    """For one program: where each input came from, in the runs so far."""
+    """Predicts one program's next inputs from where each came from in earlier runs."""
 
     def __init__(self, accepts: Callable[[Sequence[Buffer]], bool], size_count: int) -> None:
-        """`accepts` says if inputs are safe to run. Only the length of the last few matters."""
+        """`accepts` says whether the program can safely run on some inputs.
+
+        The last `size_count` inputs carry symbolic sizes, so only their lengths matter.
+        """
         self._accepts, self._size_count = accepts, size_count
         self._run: Callable[[], Runner | None] = lambda: None
         self._inputs: list[Callable[[], Buffer | None]] = []
-        # For each input: a step's age and its output's position, `_SAME`, a difference, or None.
+        # Each input's origin: (a recent step's age, its output's index), `_SAME`, a counter's
+        # increment, or None if unknown.
         self._origins: list[Any] = []
         self._after: Hashable = None
         self._streak = self._hits = 0
         self._patience = 1
 
     def started(self, run: Runner, inputs: Sequence[Buffer]) -> Future[Result] | None:
-        """Learns from a run that is due. If that very run has been started, this is its result."""
+        """Learns from a requested run. Returns its future if speculation has started it."""
         guess, _state.guess = _state.guess, None
         is_hit = guess is not None and guess.owner is self and guess.matches(run, inputs)
         if is_hit:
@@ -95,7 +100,7 @@ class Predictor:
         _state.predictor, _state.steps_left = weakref.ref(self), RECENT_STEPS
 
     def watcher(self, from_end: int, buffer: Buffer) -> Callable[[], Buffer | None]:
-        """It keeps nothing large alive."""
+        """A reference to the buffer, which is weak if the buffer is large."""
         is_kept = from_end >= -self._size_count or _is_small(buffer)
         return (lambda: buffer) if is_kept else weakref.ref(buffer)
 
@@ -112,7 +117,8 @@ class Predictor:
             return None
         if old.array.tobytes() == new.array.tobytes():
             return 0
-        # Floats count too: beam search divides by the length. The two zeros differ by nothing.
+        # A float can be a counter: beam search divides by the length. 0.0 and -0.0 differ in their
+        # bits but subtract to zero, so they give None.
         is_counter = not new.shape and new.dtype in _COUNTER_DTYPES
         return (new.array.item() - old.array.item() or None) if is_counter else None
 
@@ -131,7 +137,7 @@ class Predictor:
 
 
 class SpeculativeRun:
-    """Its results go as soon as one of its inputs does, which shows that the loop has ended."""
+    """A run on predicted inputs. It is dropped when an input is freed, as the loop has ended."""
 
     def __init__(
         self, owner: Predictor, run: Runner, inputs: list[Buffer], future: Future[Result]
@@ -169,7 +175,7 @@ def is_expected() -> bool:
 
 
 def start_next(submit: Callable[..., Any]) -> None:
-    """After a step that the host has waited for."""
+    """Starts a speculative run if one is predicted. Call it after the host has read a result."""
     if predictor := _state.predictor():
         _state.guess = predictor.guess(_state.recent[0][0], submit)
 
@@ -181,7 +187,7 @@ def counted(future: Future[Result]) -> Result:
 
 
 def _uncounted(run: Runner, inputs: list[Buffer]) -> Result:
-    """A run counts once its results are used."""
+    """Runs without counting an execution. `counted` does that if the results are used."""
     result = run(inputs)
     stats.counts["executions"] -= 1
     return result

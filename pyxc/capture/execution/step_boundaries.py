@@ -1,7 +1,7 @@
-"""Where a step ends if the user does not say: after an optimizer's step, or at a cap.
+"""Ends a step automatically: after an optimizer's step, or when it reaches a size limit.
 
-The cut comes at the next call on the device, so that gradients which are dropped before then need
-not be stored.
+The flush happens at the next call on the device, so that gradients which are freed before then need
+not be materialized.
 """
 
 from collections import Counter
@@ -11,7 +11,7 @@ from pyxc.capture.core.nodes import Call
 from pyxc.capture.core.state import step
 
 MAX_CALLS = 16384
-# Pending work keeps its inputs alive.
+# Uploads are limited too, since pending work keeps its inputs alive.
 MAX_UPLOADED_BYTES = 1 << 30
 
 

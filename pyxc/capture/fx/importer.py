@@ -19,7 +19,7 @@ from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.promotion import RuntimeScalar, ir_dtype
 from pyxc.lower.aten.registry import Lowering
 
-# Gives the seed and the offset for the next call that draws random numbers.
+# Gives the seed and the offset for the next call that uses the RNG.
 Counter = Callable[[], tuple[Value, Value | int]]
 
 
@@ -83,7 +83,7 @@ class Converter:
                 "Generator" in each.type and v
                 for each, v in zip(schemas.arguments(op), given, strict=True)
             ):
-                raise Unsupported("it draws from a generator of its own")
+                raise Unsupported("it uses its own torch.Generator")
             for name, part in zip(("seed", "offset"), self._counter(), strict=True):
                 attributes[name] = describe(
                     RuntimeScalar(part) if isinstance(part, Value) else part, True
@@ -138,7 +138,7 @@ class Converter:
 
 
 def results_of(node: torch.fx.Node) -> Any:
-    """Examples of them. A backward op's meta kernel may give gradients that were not asked for."""
+    """The node's example results, without any gradient that a meta kernel added unasked."""
     example = node.meta.get("val")
     if isinstance(example, list | tuple) and lowering_of(node):
         given = schemas.in_order(node.target, node.args, node.kwargs)
@@ -168,7 +168,7 @@ def _with_known_sizes(expression: Any, sizes: Mapping[str, Dim] | None) -> Any:
 
 
 def _with_scalars_last(call: Node) -> Node:
-    """That is the order in which a replay takes a call's operands."""
+    """Moves the scalar operands to the end, which is where a replay expects them."""
     scalars = [e.position for e in call.attributes.values() if getattr(e, "is_scalar", False)]
     order = [at for at in range(len(call.operands)) if at not in scalars] + scalars
 

@@ -1,6 +1,6 @@
-"""What a family has seen of its traces, and the graph that it would compile from that.
+"""The traces that a graph cache entry has seen, and the graph to compile for them.
 
-A scalar that has differed between them becomes an input, and so does a size.
+A scalar or a size that has differed between the traces becomes a run-time input.
 """
 
 from collections.abc import Collection, Sequence
@@ -21,10 +21,10 @@ from pyxc.ir.shape_env import ShapeEnv
 from pyxc.ir.types import Shape, TensorType
 
 _MAX_SAMPLES = 16
-# After this many guesses that did not compile, or that did and were outgrown, sizes stay fixed.
+# Sizes stay fixed after this many symbolic guesses have failed, or have been made in total.
 _MAX_FAILED_GUESSES = 4
 _MAX_GUESSES = 12
-# Kernels that are chosen for a very small size are slow once it has grown.
+# A floor for size hints, since a kernel chosen for a tiny size is slow at larger ones.
 _MIN_TYPICAL_SIZE = 16
 
 
@@ -38,7 +38,7 @@ class Signature(NamedTuple):
     # It then takes these scalars, and has the others built in.
     scalar_inputs: list[int]
     fixed_scalars: dict[int, Number]
-    # Last, it takes a buffer as long as each of these.
+    # Last, it takes one dummy buffer for each of these symbols, whose length gives the value.
     passed_symbols: list[str]
 
     def match(self, trace: Trace, outputs: frozenset[int]) -> dict[str, int] | None:
@@ -63,14 +63,14 @@ class Sample:
         self.sizes = trace.sizes
         self.scalars = trace.scalars.copy()
         self.fixed = {at: each for at, each in enumerate(trace.scalars) if at not in inputs}
-        # For the place of an output, the leaf that it replaces in a storage.
+        # Maps an output's place to the leaf that it replaces in a storage, for donation.
         self.overwrites = {
             trace.places[new]: ~trace.places[old] for old, new in trace.overwrites.items()
         }
 
 
 class History:
-    """The compile thread drafts while the user's thread adds samples, so none changes in place."""
+    """The compile thread reads `samples` concurrently, so the list is replaced, never mutated."""
 
     def __init__(self, skeleton: Skeleton, inputs: Collection[int]) -> None:
         self.skeleton = skeleton
@@ -87,7 +87,7 @@ class History:
         sample = next((each for each in self.samples if each.sizes == trace.sizes), None)
         if sample is None:
             earlier, sample = self.samples, Sample(trace, self.inputs)
-            # The first ones stay, since programs have been made for them.
+            # The earliest samples are kept, since programs have been compiled for them.
             dropped = len(earlier) >= _MAX_SAMPLES
             half = _MAX_SAMPLES // 2
             self.samples = [*earlier[:half], *earlier[half + dropped :], sample]
@@ -107,7 +107,7 @@ class History:
         return has_tries and len(self.samples) > 1
 
     def note_failure(self, draft: Draft, reason: str, is_final: bool) -> None:
-        """A failure in IREE `is_final`, since it is slow, and another guess would meet it too."""
+        """A failure in IREE `is_final`: compiling is slow, and another guess would fail too."""
         self.refusal = reason.partition("\n")[0]
         self._failures += _MAX_FAILED_GUESSES if is_final else 1
         self._failed.append(draft.signature.pattern.sizes)
@@ -119,7 +119,7 @@ class History:
     def symbolic_draft(
         self, sample: Sample, outputs: frozenset[int], weights: Sequence[int]
     ) -> Draft | None:
-        """For all the samples. None if every guess that they allow has failed already."""
+        """A graph with symbolic sizes that covers all the samples, or None if no guess works."""
         samples = list(dict.fromkeys([sample, *self.samples]))
         sizes = [each.sizes for each in samples]
         for uses_rules in (True, False) if self.may_generalize else ():

@@ -18,7 +18,7 @@ from pyxc.support.stats import GraphRecord
 
 Key = Sequence[Any]
 
-# One line that has ended this many different graphs of one length gets the warning.
+# Warn once a source line has ended this many different graphs with the same op count.
 _TOO_MANY_GRAPHS = 16
 _MAX_COMPARED = 64
 
@@ -95,7 +95,7 @@ def new_symbols(skeleton: Skeleton, pattern: SizePattern) -> str:
 
 def specialization_change(has_other_outputs: bool, binds_weights: bool) -> str:
     if has_other_outputs:
-        return "more of its results are in use than before"
+        return "more of its results are live than before"
     return "its weights now stay the same" if binds_weights else "its weights or settings changed"
 
 
@@ -125,7 +125,7 @@ def difference(old: Key, new: Key) -> str:
     for at, (was, now) in pairs:
         if was is not now:
             return f"at op {at}, {_call_change(was, now)}"
-    return "the same ops are joined in another way"
+    return "the same ops are connected differently"
 
 
 def _type_change(was: TensorType, now: TensorType) -> str:

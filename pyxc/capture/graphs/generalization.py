@@ -18,14 +18,15 @@ from pyxc.ir.dims import Dim, symbol
 
 # A size that is the same in all samples is a plain integer.
 Series = tuple[int, ...]
-# Two samples fit a line through any two series.
+# With only two samples, any series is a linear function of any other.
 _SAMPLES_FOR_A_SLOPE = 3
 
 
 def guess(skeleton: Skeleton, samples: Sequence[Sizes], uses_rules: bool) -> SizePattern:
-    """A pattern that gives every sample.
+    """A pattern that matches every sample.
 
-    Without rules, sizes that are always multiples of a stride are taken to be so, as a U-Net needs.
+    Without the ops' rules, a size that is a multiple of a stride in every sample is assumed always
+    to be one, which a U-Net needs.
     """
     entries = list(map(functools.cache(_as_series), *samples))
     calls = list(skeleton.walk(entries))
@@ -101,7 +102,7 @@ class _Solver:
         return False
 
     def _as_product(self, series: Series, count: int) -> Dim | None:
-        """Of a constant and any of the first `count` factors."""
+        """The series as a product of a constant and any of the first `count` factors."""
         if len(set(series)) == 1:
             return series[0]
         for at, factor in enumerate(self._factors[:count]):
@@ -147,7 +148,7 @@ def _holds(rule: Rule) -> bool:
 
 
 def _simplest(series: Series, smallest_first: Sequence[Series]) -> Series:
-    """The least series that this one may be built from, so that every size is plainly positive."""
+    """The smallest series that this one can be built from, so sizes are provably positive."""
     for other in smallest_first:
         if _divides(other, series) or _offset(series, other, 1) is not None:
             return other

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pyxc.ir.dims import Dim, resolve
 from pyxc.ir.types import Shape
 
-# A symbol that is no input's dimension travels as the length of an unused buffer.
+# A symbol that is not a dimension of any input is passed as the length of a dummy buffer.
 LARGEST_SYMBOL = 1 << 24
 
 

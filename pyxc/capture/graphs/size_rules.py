@@ -1,4 +1,4 @@
-"""Sizes that follow from others by a rule that a few samples could not reveal."""
+"""Shape rules for ops such as convolution, which a few samples could not reveal."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ from pyxc.ir.types import TensorType
 from pyxc.lower.aten.axes import per_axis
 from pyxc.lower.aten.pooling import overhang
 
-# The number of axes that each slides over.
+# The number of spatial axes of each pooling op.
 _POOLS = {
     f"aten.{name.format(count)}": count
     for count in (2, 3)
@@ -19,7 +19,7 @@ _POOLS = {
 
 
 class Rule(NamedTuple):
-    """`size` is `formula(*sources)`. Both are as the call gave them, whatever stands for a size."""
+    """`size` equals `formula(*sources)`. Sizes keep whatever representation the call used."""
 
     size: Any
     sources: tuple[Any, ...]

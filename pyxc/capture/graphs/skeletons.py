@@ -21,7 +21,7 @@ Sizes = Sequence[tuple[Any, ...]]
 
 
 class Skeleton:
-    """It holds no node, and so keeps no tensor alive. Values are known by their `Trace.places`."""
+    """It holds no node, so it keeps no tensor alive. Values are identified by `Trace.places`."""
 
     def __init__(self, trace: Trace) -> None:
         place = trace.places.__getitem__
@@ -35,7 +35,7 @@ class Skeleton:
 
     @functools.cached_property
     def digest(self) -> str:
-        """The same in every process."""
+        """A hash of the structure that is stable across processes."""
         steps = [(getattr(each, "text", each), operands) for each, operands in self.steps]
         return hashlib.sha256(repr((steps, self.leaves)).encode()).hexdigest()
 

@@ -34,7 +34,7 @@ def key_of(skeleton: Skeleton) -> str:
 
 
 def load(key: str) -> list[Stored] | None:
-    """An empty list says that an earlier process ended before its compile did."""
+    """An empty list means that an earlier process exited before its compile finished."""
     entry = cache.load(key, "graph")
     return pickle.loads(entry) if entry else None
 
@@ -45,7 +45,7 @@ def note_wanted(key: str) -> None:
 
 
 def save(key: str, new: Stored) -> None:
-    """Of two processes that save at once one may lose its program, and compiles it again."""
+    """If two processes save at once, one program may be lost, and is compiled again later."""
     others = [each for each in load(key) or () if _identity(each) != _identity(new)]
     cache.store(key, pickle.dumps([*others, new][-_MAX_PROGRAMS:]), "graph", warns=False)
 

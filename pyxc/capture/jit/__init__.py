@@ -1,4 +1,4 @@
-"""`pyxc.jit`: once two runs of a function's body agree, later calls run its graph without it."""
+"""`pyxc.jit`: once two runs of a function agree, later calls run its graph and skip its body."""
 
 import functools
 import inspect
@@ -24,12 +24,13 @@ from pyxc.ir.passes.subexpressions import exact_key
 from pyxc.runtime.buffers import Buffer
 from pyxc.settings import config
 
-# A key keeps its arguments alive, other than the inputs.
+# Cache limits. A key keeps its arguments alive, except for the input tensors.
 _MAX_SETTINGS = 32
 _MAX_LAYOUTS = 1024
 _MAX_CAPTURES_FOR_A_KEY = 8
-# The first runs of a step differ, as it makes gradients and an optimizer's state.
-_STRIKES = 3
+# How many mismatching runs in a row raise an error. A step's first runs differ, as they create
+# gradients and optimizer state.
+_MAX_MISMATCHES = 3
 _RUNS_BEFORE_A_WARNING = 64
 
 
@@ -57,7 +58,7 @@ class Function:
         # The least recently made comes first.
         self._known: dict[Hashable, dict[Hashable, list[_Known]]] = {}
         self._where = _definition_of(function)
-        self._strikes = self._runs_in_a_row = 0
+        self._mismatches = self._runs_in_a_row = 0
         self._has_had_fault = False
 
     def __getattr__(self, name: str) -> Any:
@@ -93,7 +94,7 @@ class Function:
             return self._run_body(key, leaves, tree, inputs, None)
 
     def _dense(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The tensor, or a copy of it, as all of a storage."""
+        """The tensor if it fills its whole storage, or else a copy that does."""
         if tensor.requires_grad and torch.is_grad_enabled():
             raise JitError(
                 f"a gradient cannot flow out of the function at {self._where}, which pyxc.jit "
@@ -148,9 +149,9 @@ class Function:
     def _captured(
         self, leaves: Sequence[Any], tree: Any, inputs: list[torch.Tensor]
     ) -> tuple[_Known, list[torch.Tensor], list[torch.Tensor]]:
-        """Runs the body on copies of the inputs, so that none is taken for a tensor of its own."""
+        """Runs the body on copies of the inputs, so that none aliases a closed-over tensor."""
         watch = Watch(self._function, [each for each in leaves if not torch.is_tensor(each)])
-        first_draw = rng.counter()[1]
+        first_rng_offset = rng.counter()[1]
         copies = [_copy_of(each) for each in inputs]
         given = [(storage_of(each), storage_of(each).node) for each in copies]
         unused = iter(copies)
@@ -165,11 +166,11 @@ class Function:
         if later_tree != tree or not all(map(operator.is_, after, leaves)):
             raise JitError(
                 f"the function at {self._where} changes a list or a dict that it is passed, which "
-                "pyxc.jit cannot do again; return the new values"
+                "pyxc.jit cannot repeat; return the new values"
             )
         results = [_OUTPUT if any(x is each for x in tensors) else each for each in results]
         del tensors
-        capture = Capture(watch, given, outputs, first_draw, self._where, self._has_had_fault)
+        capture = Capture(watch, given, outputs, first_rng_offset, self._where, self._has_had_fault)
         self._has_had_fault |= bool(capture.fault)
         # After a backward pass, a loss is only a number.
         needs_grad = [each and not capture.has_backward_pass for each in needs_grad]
@@ -191,8 +192,8 @@ class Function:
             known.capture.is_confirmed = True
             known.capture.inherit(earlier.capture)
         if fault or earlier:
-            self._strikes = self._strikes + 1 if fault else 0
-        if self._strikes >= _STRIKES:
+            self._mismatches = self._mismatches + 1 if fault else 0
+        if self._mismatches >= _MAX_MISMATCHES:
             raise JitError(f"pyxc.jit cannot skip the function at {self._where}, which {fault}")
         self._runs_in_a_row += not (is_new_size or earlier)
         if self._runs_in_a_row == _RUNS_BEFORE_A_WARNING:
@@ -203,7 +204,7 @@ class Function:
     def _require_apart(
         self, capture: Capture, state: Sequence[Storage | None], tensors: Sequence[torch.Tensor]
     ) -> None:
-        """The body saw copies, and so would not see a write through another name."""
+        """Refuses aliased arguments: the body saw copies, so it missed writes through an alias."""
         storages: list[Any] = [
             storage_of(each) if is_on_device(each) else each.untyped_storage().data_ptr()
             for each in tensors

@@ -1,4 +1,4 @@
-"""One run of a function's body, in a form that can be done again without the body."""
+"""A capture: one run of a function's body, in a form that can be rerun without the body."""
 
 import functools
 import gc
@@ -54,7 +54,7 @@ class _Gradient(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """How a call finds the state that a capture needs."""
+    """The storages and scalar values on which one call runs a capture."""
 
     storages: list[Storage]
     scalars: list[Number]
@@ -68,13 +68,13 @@ class Capture:
         watch: Watch,
         given: Sequence[tuple[Storage, Node | None]],
         outputs: Sequence[torch.Tensor],
-        first_draw: int,
+        first_rng_offset: int,
         where: str,
         collects: bool,
     ) -> None:
         """`given` has each argument's storage and its node at the start.
 
-        With `collects`, the slow garbage collector decides whether a tensor is really kept.
+        With `collects`, a slow garbage collection runs before a tensor is reported as escaping.
         """
         self.guards, self._tape, self._where = watch.guards, watch.tape, where
         self.is_confirmed = False
@@ -91,7 +91,7 @@ class Capture:
         copies = _Copies(recorded)
         self._roots = list(map(copies.of, roots))
         self._trace = Trace(self._roots, list(map(copies.of, pending.checks)))
-        self._scalars = Scalars(recorded, self._trace, watch, first_draw)
+        self._scalars = Scalars(recorded, self._trace, watch, first_rng_offset)
 
         self._outputs = list(map(copies.value_of, outputs))
         self._new_grads = [(p, new is not None and copies.value_of(new)) for p, _, new in replaced]
@@ -143,7 +143,7 @@ class Capture:
         self._written_parameters = [each for each in parameters if storage_of(each) in written]
 
     def enter(self) -> Entry | None:
-        """None if the function would now do something else."""
+        """Checks the guards and finds the call's state. None if the capture no longer applies."""
         facts = self._facts(list(map(_GRAD, self._with_grads)))
         if facts != self._parameter_facts or not self.guards.hold():
             return None
@@ -160,7 +160,11 @@ class Capture:
 
     @property
     def needs_body(self) -> bool:
-        """A hyperparameter's first change shows whether the tape has all that depends on it."""
+        """The body must run until the capture is confirmed.
+
+        It also runs at a hyperparameter's first change, to verify that the tape covers everything
+        that depends on it.
+        """
         return not self.is_confirmed or self._tape.changed_inputs()
 
     def compute(self, entry: Entry, arguments: Sequence[Buffer | None]) -> dict[Node, Buffer]:
@@ -255,7 +259,7 @@ _GRAD, _REQUIRES_GRAD = operator.attrgetter("grad"), operator.attrgetter("requir
 
 
 class _Copies:
-    """A cut settles the recorded nodes, so a capture keeps its own."""
+    """A capture's own copies of the recorded nodes, since a flush clears the originals."""
 
     def __init__(self, recorded: Trace) -> None:
         self.made: dict[Node | None, Node] = {}
@@ -312,7 +316,7 @@ def _change(guards: Guards) -> str | None:
 
 
 def _escape(watch: Watch, accounted: set[Storage], collects: bool) -> str | None:
-    """A tensor that the body keeps in a list or an attribute would not be made again."""
+    """Reports a tensor that escapes to a list or attribute, which a rerun would not recreate."""
     if collects and not accounted.issuperset(watch.made):
         gc.collect()
     line = next((line for held, line in watch.made.items() if held not in accounted), None)

@@ -14,7 +14,7 @@ _PLAIN = (bool, int, float, str, bytes)
 
 
 class Guards:
-    """Each value is noted when the function first comes near it, and so before it can change it."""
+    """Each value is saved when the function can first reach it, so before it can be changed."""
 
     def __init__(self) -> None:
         # Live views of dicts and lists. Reading them all is one loop in C.

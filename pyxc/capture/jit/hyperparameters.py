@@ -1,7 +1,7 @@
-"""An optimizer's arithmetic on Python floats, kept as a tape that each call can do again.
+"""Records an optimizer's arithmetic on Python floats on a tape, which each call reruns.
 
 While a captured optimizer steps, its hyperparameters and step counts are `Traced` floats. So Adam's
-bias correction, or any other, needs no code of its own here.
+bias correction, or any other, needs no special code here.
 """
 
 import functools

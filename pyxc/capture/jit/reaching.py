@@ -32,7 +32,7 @@ _GENERATORS: dict[type, Callable[[Any], str]] = {
 class Walk:
     def __init__(self, guards: Guards, function: Any, arguments: Iterable[Any]) -> None:
         # Whether the code can reach Python's or numpy's global generator.
-        self.may_draw = False
+        self.may_use_rng = False
         self._guards, self._names = guards, set(_IMPLICIT)
         self._function = inspect.unwrap(getattr(function, "__func__", function))
         self._seen: dict[int, Any] = {}
@@ -76,7 +76,7 @@ class Walk:
 
     def _visit_object(self, title: str, value: Any) -> None:
         if isinstance(value, ModuleType):
-            self.may_draw |= value in (random, np, np.random)
+            self.may_use_rng |= value in (random, np, np.random)
             if not is_users(getattr(value, "__file__", None)):
                 return
         elif isinstance(value, FunctionType):
@@ -95,7 +95,7 @@ class Walk:
 
     def _visit_function(self, function: FunctionType) -> None:
         code = function.__code__
-        # The wrapped function is read wherever it lies.
+        # The jitted function itself is inspected even if it is library code.
         if not is_users(code.co_filename) and function is not self._function:
             return
         variables, attributes = names_in(code)

@@ -1,4 +1,4 @@
-"""The scalars of a captured trace that move on at each call: random offsets, and an optimizer's."""
+"""The scalars of a capture that change at each call: RNG offsets and optimizer values."""
 
 import itertools
 import operator
@@ -11,11 +11,11 @@ from pyxc.ir.dtypes import Number
 
 
 class Scalars:
-    def __init__(self, recorded: Trace, copy: Trace, watch: Watch, first_draw: int) -> None:
+    def __init__(self, recorded: Trace, copy: Trace, watch: Watch, first_rng_offset: int) -> None:
         self._trace, self._tape, self._recorded = copy, watch.tape, recorded.scalars.copy()
         seed, offset = rng.counter()
-        self._draws = offset - first_draw
-        # Positions in the trace's scalars: of each draw's seed, and of each traced float.
+        self._rng_calls = offset - first_rng_offset
+        # Positions in the trace's scalars: of each RNG call's seed, and of each traced float.
         self._seeds: list[tuple[int, int]] = []
         self._traced: list[tuple[int, int]] = []
         self._changing: list[tuple[Node, slice]] = []
@@ -27,7 +27,9 @@ class Scalars:
             if node.scalars and "_foreach" not in node.call.op.name:
                 for at in sorted(node.call.always_inputs)[::2]:
                     if node.scalars[at] == seed:
-                        self._seeds.append((start + at, int(node.scalars[at + 1]) - first_draw))
+                        self._seeds.append(
+                            (start + at, int(node.scalars[at + 1]) - first_rng_offset)
+                        )
             for at, scalar in enumerate(node.scalars):
                 traced = by_serial.get(node.serial, ()) if type(scalar) is float else ()
                 if same := [each for each in traced if float.__eq__(each, scalar)]:
@@ -50,8 +52,8 @@ class Scalars:
         scalars, (seed, offset) = self._recorded.copy(), rng.counter()
         for at, register in self._traced:
             scalars[at] = registers[register]
-        for at, draw in self._seeds:
-            scalars[at : at + 2] = seed, offset + draw
+        for at, rng_call in self._seeds:
+            scalars[at : at + 2] = seed, offset + rng_call
         return scalars
 
     def use(self, scalars: list[Number]) -> None:
@@ -60,5 +62,5 @@ class Scalars:
             node.scalars = tuple(scalars[own])
 
     def advance(self) -> None:
-        rng.skip(self._draws)
+        rng.skip(self._rng_calls)
         self._tape.advance_counts()

@@ -22,13 +22,15 @@ from pyxc.support import interrupts
 from pyxc.support.weak import WeakKeys, WeakSet
 
 _GRAD = torch.Tensor.grad
-_DRAWS = "draws random numbers on the host; draw them on the device, or pass them as a tensor"
+_USES_HOST_RNG = (
+    "draws random numbers on the host; draw them on the device, or pass them as a tensor"
+)
 
 
 class Watch:
     def __init__(self, function: Any, arguments: Sequence[Any]) -> None:
         self.guards, self.tape = Guards(), Tape()
-        self._may_draw = Walk(self.guards, function, arguments).may_draw
+        self._may_use_rng = Walk(self.guards, function, arguments).may_use_rng
         # Why the run could not be done again without the body, if that shows only afterwards.
         self.fault: str | None = None
         # The other tensors from outside, and their addresses, which `.data` can change.
@@ -63,9 +65,9 @@ class Watch:
                 yield
             finally:
                 self.tape.finish()
-        # Another thread may have drawn them, so the code must be able to as well.
-        if self._may_draw and randomness != _host_random_states():
-            self.fault = _DRAWS
+        # Another thread may have used the host's RNG, so blame only code that can reach it.
+        if self._may_use_rng and randomness != _host_random_states():
+            self.fault = _USES_HOST_RNG
 
     def note_tensor(self, tensor: torch.Tensor) -> None:
         if not is_on_device(tensor) or tensor.untyped_storage().data_ptr() >= self._first_address:
@@ -96,7 +98,7 @@ class Watch:
         results = run()
         for tensor in arguments.tensors_in(results):
             if tensor.is_cpu and torch.Tag.nondeterministic_seeded in op.tags:
-                _refuse(_DRAWS)
+                _refuse(_USES_HOST_RNG)
             elif tensor.is_cpu:
                 self._on_host.add(tensor.untyped_storage())
             elif is_on_device(tensor) and (held := storage_of(tensor)) not in self.state:
@@ -118,7 +120,7 @@ class Watch:
         )
 
     def _refuse(self, what: str) -> None:
-        """The user cannot change what an optimizer does."""
+        """Inside an optimizer's step, blames the optimizer, whose code the user cannot change."""
         _refuse(f"steps {self._stepping}, which computes on the host" if self._stepping else what)
 
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:

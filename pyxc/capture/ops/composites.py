@@ -1,4 +1,4 @@
-"""Kernels that send a call on as other calls."""
+"""Kernels that decompose a call into other calls."""
 
 import functools
 import math
@@ -74,7 +74,7 @@ def lstm_cell(
     input_bias: Optional = None,
     hidden_bias: Optional = None,
 ) -> Any:
-    """PyTorch expects a fused cell of each device but the CPU. The last result is a workspace."""
+    """PyTorch expects every non-CPU device to have a fused cell. The last result is a workspace."""
     gates = _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
     admit, keep, candidate, show = gates.chunk(4, 1)
     cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
@@ -97,7 +97,7 @@ def gru_cell(
 
 
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: Optional = None) -> Any:
-    """Where no gradient is needed, one call stands for a product and its three views."""
+    """If no gradient is needed, records one call instead of a matmul and three views."""
     tensors = (x, weight) if bias is None else (x, weight, bias)
     is_usual = weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1])
     if is_usual and x.is_floating_point() and _may_record_at_once(tensors):
@@ -108,7 +108,7 @@ def linear(x: torch.Tensor, weight: torch.Tensor, bias: Optional = None) -> Any:
 def layer_norm(
     x: torch.Tensor, shape: list[int], weight: Optional = None, bias: Optional = None, *rest: Any
 ) -> Any:
-    """Where no gradient is needed, nor are the statistics, each of which would be a tensor."""
+    """If no gradient is needed, skips the mean and rstd outputs, which would cost a tensor each."""
     if _may_record_at_once([each for each in (x, weight, bias) if each is not None]):
         return _record_layer_norm(x, shape, weight, bias, *rest)
     return _unfused_layer_norm(x, shape, weight, bias, *rest)
@@ -129,7 +129,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """Keeps attention as one op where the CPU does. Otherwise it would arrive as eleven."""
+    """Keeps attention as one op where the CPU does. Otherwise it decomposes into eleven."""
     tensors = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
     can_fuse = (
         all(map(is_on_device, tensors))

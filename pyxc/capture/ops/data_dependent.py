@@ -29,7 +29,7 @@ _MASK_DTYPES = (torch.bool, torch.uint8)
 
 
 def _kernel(op: Overload, compute: Kernel, is_valid: Callable[..., bool] | None = None) -> Kernel:
-    """Serves `op`, or its `out=` form. Calls that are not plainly valid get the CPU's verdict."""
+    """A kernel for `op` or its `out=` form. Calls that may be invalid fall back to the CPU."""
     functional = schemas.functional_form(op)
     count = len(schemas.arguments(functional))
 
@@ -152,7 +152,7 @@ def _unique_elements(x: Tensor, inverse: bool, counts: bool, sort: bool) -> tupl
 
 def _unique_slices(x: Tensor, dim: int, sort: bool) -> tuple[Tensor, ...]:
     if not x.numel():
-        # With no data to read, the CPU's stand-ins are the results, and its errors the errors.
+        # An empty input has no data to read, so the probe gives the exact results and errors.
         stand_ins = probe.infer_outputs(
             aten.unique_dim_consecutive.default, [x, dim, True, True], 0
         )
@@ -222,7 +222,7 @@ _record_segments = Recorder(
 
 
 def _segment_reduce(data: Tensor, how: str, **options: Any) -> Any:
-    """The recorder's stand-ins would fail the check of the lengths, so it is made here."""
+    """Checks the lengths here, since the probe's zero-filled inputs would fail PyTorch's check."""
     result = _record_segments(data, how, **options | {"unsafe": True})
     lengths = options.get("lengths")
     if lengths is not None and options.get("offsets") is None and not options.get("unsafe"):

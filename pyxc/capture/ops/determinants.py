@@ -1,4 +1,4 @@
-"""The CPU factors the transpose of a contiguous matrix, and the gradient of `det` counts on it."""
+"""The CPU LU-factors a contiguous matrix's transpose, and `det`'s gradient relies on that."""
 
 from collections.abc import Callable
 from typing import Any

@@ -72,7 +72,7 @@ def kernel_for(op: Overload) -> Callable[..., Any]:
 
 
 class _ListRecorder:
-    """It raises `Unsupported`, having recorded nothing, for a call that needs PyTorch's loop."""
+    """Records a whole list as one call, or raises `Unsupported` before recording anything."""
 
     def __init__(self, op: Overload, single: Overload) -> None:
         self._op = ForeignOp(schemas.text_name(op))
@@ -175,7 +175,7 @@ class _ListRecorder:
 
 
 def _distinct(numbers: list[Any]) -> list[Any]:
-    """An optimizer's list has one number over and over, which need be only one input."""
+    """Collapses a list of equal numbers, as optimizers pass, so that it is only one input."""
     kinds = set(map(type, numbers))
     if not (kinds and kinds <= NUMBERS):
         raise Unsupported
@@ -187,7 +187,7 @@ def _distinct(numbers: list[Any]) -> list[Any]:
 
 
 def _require_apart(targets: list[torch.Tensor], others: Sequence[Any]) -> None:
-    """PyTorch's loop lets a later tensor see an earlier one's update."""
+    """Refuses aliased tensors, since in PyTorch's loop a later one sees an earlier update."""
     memory_of = torch.Tensor.untyped_storage
     written = set(map(id, map(memory_of, targets)))
     read = (x for each in others for x in (each if type(each) is list else [each]))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyxc.lower.aten.registry import aten
 
-# Their scalars are inputs from the start, so a schedule compiles nothing.
+# `_foreach` scalars are run-time inputs, so a learning-rate schedule causes no recompile.
 _foreach_mul: Callable[..., Any] = torch._foreach_mul
 
 

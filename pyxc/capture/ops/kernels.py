@@ -99,7 +99,7 @@ _ABOVE_AUTOGRAD: dict[Overload, Kernel] = {
     ),
 }
 
-# A library's kernels last as long as it does.
+# Kernels are unregistered when their library is freed, so the libraries are kept here.
 _libraries: list[torch.library.Library] = []
 
 
@@ -148,7 +148,7 @@ def _kernels() -> Iterator[tuple[Overload, Kernel]]:
         elif lowering := lowering_for(op):
             yield op, Recorder(op, lowering)
         elif is_composite and (has("CPU") or torch.Tag.view_copy not in op.tags):
-            # Left alone, it would arrive in pieces, or reach for data that is not there.
+            # PyTorch's composite kernel would decompose it, or dereference the fake data pointer.
             yield op, functools.partial(fallback.kernel, op)
 
 

@@ -75,7 +75,7 @@ def resize_bare_storage(memory: Any, size: int) -> Any:
 
 
 def _reallocate(memory: Any, size: int, layout: Layout | None) -> None:
-    """Frees a storage, or grows it and holds its bytes as the value that `layout` sees."""
+    """Frees or grows a storage. A grown one keeps its bytes, as a value with `layout`."""
     storage = memory.pyxc_storage
     kept = host.contents(storage) if size and storage.node else None
     grown = None
@@ -84,7 +84,7 @@ def _reallocate(memory: Any, size: int, layout: Layout | None) -> None:
 
     def move() -> None:
         storage.resize(size)
-        # PyTorch swaps an address only for one of the same size, or of none.
+        # PyTorch swaps data pointers only if the sizes are equal or one is zero.
         give_address(memory, 0)
         give_address(memory, size)
         if grown:

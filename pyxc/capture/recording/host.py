@@ -28,7 +28,7 @@ def copy(target: torch.Tensor, source: torch.Tensor) -> None:
     alike = layouts.layout_of(target) == layouts.layout_of(source) and source.is_contiguous()
     with stats.timing("transfers"):
         if alike and not lazy_bits.are_set_in((target, source)):
-            # PyTorch's copy would wake its threads, which then spin while IREE's need the cores.
+            # PyTorch's copy would wake its thread pool, which then spins on cores that IREE needs.
             bytes_of(target)[:] = bytes_of(source)
         else:
             target.copy_(source)
@@ -73,7 +73,7 @@ def replace_contents(storage: Storage, memory: torch.Tensor, layout: Layout) -> 
 
 
 def node_of(memory: torch.Tensor, layout: Layout) -> tuple[Node, Layout]:
-    """A copy of a storage's bytes, as the value that `layout` sees if the IR can hold that."""
+    """Uploads a storage's bytes as a value with `layout`, or flat if the IR cannot hold that."""
     shape, strides, dtype = layout
     size = len(memory)
     if dtype not in IR_DTYPES or size % dtype.itemsize:

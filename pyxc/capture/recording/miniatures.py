@@ -27,7 +27,7 @@ _PRIMES = (2, 3, 5, 7, 11, 13, 17)
 _MAX_RANK = 6
 _SEQUENCES = ("src", "query", "key", "value", "mask")
 _MAX_TEMPLATES = 256
-# Beside the ops that PyTorch tags as pointwise or as reductions.
+# Ops that treat all sizes above 1 alike, besides those tagged as pointwise or reductions.
 _UNIFORM_OPS = frozenset(
     """
     mm bmm addmm baddbmm mv dot linear _softmax _log_softmax _safe_softmax _softmax_backward_data
@@ -73,7 +73,7 @@ class _Concatenation(_Scale):
 
 
 class _Attention(_Scale):
-    """The heads stay as they are, since those of the keys must divide those of the queries."""
+    """Head counts are not shrunk, since the keys' count must divide the queries'."""
 
     def shrink(self, name: str, shape: Sequence[int]) -> Shape:
         small = super().shrink(name, shape)
@@ -108,7 +108,7 @@ class _Sequences(_Scale):
 
 
 class _Windows(_Scale):
-    """An image loses whole strides, until the window has two or three places along each axis."""
+    """Shrinks an image by whole strides, until the window fits two or three times on each axis."""
 
     def __init__(self, named: dict[str, Any], sizes: set[int]) -> None:
         self._image = named["input" if "input" in named else "self"].shape
@@ -209,7 +209,7 @@ class Planner:
         return _grown(template.plan, scale, values, given, known)
 
     def _shrunk(self, scale: _Scale, name: str, value: Any, part: Hashable) -> Hashable:
-        """What stands for an argument in the miniature's key. `part` does so in the recorder's."""
+        """The argument's part of the miniature's key. `part` is its part of the recorder's key."""
         if isinstance(value, torch.Tensor) and is_on_device(value):
             small = scale.shrink(name, value.shape)
             return _Small(small, _shrunk_strides(value.shape, value.stride(), small), value.dtype)
@@ -224,7 +224,7 @@ class Planner:
         return _Same(part)
 
     def _template(self, values: Sequence[Any], small_key: Sequence[Any]) -> _Template | None:
-        """None if the call is bad, falls back or overlaps itself: the real one then decides."""
+        """None if the call is invalid, falls back or aliases. It is then probed at full size."""
         fill, tensors = self._lowering.probe_value, arguments.tensors_in(values)
         shares = len({id(each.untyped_storage()) for each in tensors}) < len(tensors)
         if fill == "identity" or (shares and arguments.written_tensors(self._op, values)):
@@ -274,7 +274,7 @@ def _as_list(value: Any) -> Sequence[int]:
 
 
 def _shrunk_strides(shape: Sequence[int], strides: Shape, small: Shape) -> Shape:
-    """They keep their order, their zeros and their gaps."""
+    """Strides for the miniature, with the same order, broadcast axes and gaps."""
     if len(shape) > _MAX_RANK or 0 in shape:
         raise _NoMiniature
     if strides == layouts.contiguous_strides(shape):

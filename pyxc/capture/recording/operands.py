@@ -19,7 +19,7 @@ Tensor = torch.Tensor
 
 
 def _overflow_limits() -> list[float]:
-    """The sizes at which a scalar stops fitting some dtype, which PyTorch may refuse."""
+    """The values at which a scalar overflows some dtype, for which PyTorch may raise."""
     integers = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
     tops: list[float] = [torch.iinfo(each).max + more for each in integers for more in (0, 1)]
     tops += [torch.finfo(each).max for each in IR_DTYPES if each.is_floating_point]
@@ -31,7 +31,10 @@ SMALL = min(each for each in _LIMITS if each > 0)
 
 
 def scalar_key(number: float) -> Any:
-    """All numbers between 0 and `SMALL` are alike, so for those the type is key enough."""
+    """The number's type, and where it lies among the overflow limits.
+
+    All numbers between 0 and `SMALL` behave alike, so callers use just the type for those.
+    """
     return type(number), bisect.bisect_left(_LIMITS, number), bisect.bisect(_LIMITS, number)
 
 
@@ -51,7 +54,7 @@ def add_tensor(tensor: Tensor, operands: list[Node]) -> Hashable:
 
 
 def treat_as_weight(tensor: Tensor) -> None:
-    """For a tensor that is no `nn.Parameter`, but is known to stay the same as one does."""
+    """Marks a tensor that is not an `nn.Parameter`, but is as constant as one, as a weight."""
     storage = getattr(tensor.untyped_storage(), "pyxc_storage", None)
     if storage and storage.before is None and storage.version is None:
         _note_weight(storage)

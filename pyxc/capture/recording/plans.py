@@ -1,4 +1,4 @@
-"""Works out, once for each kind of call, what the recorder does with it."""
+"""Builds the `CallPlan` that tells the recorder how to record one kind of call."""
 
 import math
 from collections.abc import Sequence
@@ -85,7 +85,7 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> CallPl
         results.append(
             None if stand_in is None else _result(stand_in, index, types[index], target, is_out)
         )
-    # The node of a call that only checks has a type that nothing reads.
+    # A call that only checks has no result, so its node gets a placeholder type.
     first_type = types[0] if types else TensorType(DType.i1, ())
     call = intern(call)
     return CallPlan(

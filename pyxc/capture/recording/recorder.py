@@ -39,7 +39,7 @@ class Recorder:
         self._defaults = [tuple(e.default for e in listed[n:]) for n in range(len(listed) + 1)]
         self._positions = {each.name: position for position, each in enumerate(listed)}
         self._may_vary, self._uses_rng = lowering.dynamic_scalars, lowering.uses_rng
-        # They come last, and their old values are not operands.
+        # `out=` arguments come last, and their old values are not operands.
         self._outs = sum(each.is_out for each in listed)
         self._writes = any(each.is_written for each in listed)
         self._returns_list = schemas.returns_list(op)
@@ -109,7 +109,7 @@ class Recorder:
                 key.append(add_other(value, operands))
         key.append(_default_dtype())
         if self._uses_rng:
-            # Which values a distribution takes is for the CPU kernel to say.
+            # The CPU kernel validates a distribution's parameters, so they are part of the key.
             key.append(scalars)
         if self._writes:
             if len(operands) > 1:

@@ -38,7 +38,7 @@ def copy_(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torc
             held = storage_of(source)
             assert held.node is not None
             assert held.layout is not None
-            # With a node of its own, a copy is told from the original in every later graph.
+            # The copy gets its own node, so that later graphs see it as a separate input.
             storage_of(target).assign(
                 held.node.twin() if held.node.buffer else held.node, held.layout
             )
@@ -48,7 +48,7 @@ def copy_(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torc
 
 
 def _copies_whole_storage(target: torch.Tensor, source: torch.Tensor) -> bool:
-    """Such a copy, which `deepcopy` makes in bytes, can share the contents whatever they are."""
+    """Whether the target can just share the source's contents, as in `deepcopy`'s byte copy."""
     layout, held = layouts.layout_of(source), storage_of(source)
     return (
         held.node is not None

@@ -37,7 +37,7 @@ def read(tensor: torch.Tensor, storage: Storage, layout: Layout) -> Node:
 
 
 def write(tensor: torch.Tensor, storage: Storage, layout: Layout, value: Node) -> None:
-    """Makes the storage's next contents: the old ones, with `value` in the tensor's place."""
+    """Functionalizes a write: the storage gets its old contents with `value` in the view."""
     if 0 in layout[0]:
         return
     if _fills(layout, storage.size):
@@ -76,9 +76,9 @@ def _seen_as(storage: Storage, view: Layout) -> tuple[Node, Layout]:
     scheduler.collect()
     if not fits or storage.before is not None or storage.node is not node:
         raise Unsupported(f"a {dtype} view of {held[2]} data has no compiled form")
-    # Computed contents change their dtype for good. `torch.load`, for one, leaves bytes.
+    # Computed contents are retyped permanently. `torch.load`, for example, stores bytes.
     retyped, layout = host.node_of(host.computed_contents(storage), view)
-    # The value is as old as it was, which decides whether a failed check keeps it.
+    # Keep the serial number, which decides whether a failed check rolls the value back.
     retyped.serial = node.serial
     storage.restore(retyped, layout)
     return retyped, layout
@@ -110,7 +110,7 @@ def _access(
 def _access_call(
     held: Layout, view: Layout, is_write: bool, can_move: bool, is_box: bool
 ) -> Call | None:
-    """It is cached apart from the offset, which is new at every step of a decoding loop."""
+    """Cached without the offset, which changes at every step of a decoding loop."""
     (held_shape, held_strides, dtype), (shape, strides, _) = held, view
     # An axis of size 1 may have any stride, which must not make equal graphs differ.
     strides, held_strides = _settled(shape, strides), _settled(held_shape, held_strides)

@@ -47,7 +47,7 @@ def test_reading_the_loss_does_not_repeat_the_forward_pass(auto, monkeypatch):
 
 
 @pytest.mark.parametrize("period", [3, 7, 45, 130])
-def test_a_cap_cuts_a_loop_at_places_that_repeat(period, auto, monkeypatch):
+def test_a_cap_flushes_a_loop_at_places_that_repeat(period, auto, monkeypatch):
     monkeypatch.setattr(step_boundaries, "MAX_CALLS", 100)
     x = torch.zeros(period).to(auto)
 

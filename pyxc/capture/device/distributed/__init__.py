@@ -24,7 +24,7 @@ def install() -> None:
 
 
 def _warn_if_alone(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """Accelerate joins no ranks on a device that it does not know, and does not say so."""
+    """Accelerate silently skips distributed setup on a device that it does not know."""
     if not collectives.have_run() and any(map(is_on_device, optimizer.param_groups[0]["params"])):
         callers.warn(
             "this rank has taken a step without exchanging any pyxc tensor, so each rank may be "

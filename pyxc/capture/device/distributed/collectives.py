@@ -1,4 +1,4 @@
-"""The device's kernels for `c10d`'s ops: the CPU's own, on copies."""
+"""The device's kernels for `c10d` ops, which run the CPU kernels on host copies."""
 
 import functools
 import sys
@@ -44,7 +44,7 @@ def install() -> None:
 
 
 def _one_by_one(op: Any, tensors: list[torch.Tensor], *settings: Any) -> list[torch.Tensor]:
-    """C++ would wait for a shared `Work` once for each output, long after its Python half died."""
+    """Avoids a shared `Work`, which C++ would wait on again after Python has freed its object."""
     return [op(each, *settings) for each in tensors]
 
 
@@ -54,7 +54,7 @@ def have_run() -> bool:
 
 @functools.cache
 def _watch_barriers() -> None:
-    """A barrier comes with a CPU tensor, and must bring earlier results to the device too."""
+    """Hooks the CPU's barrier, which must also deliver earlier results to the device."""
     op = torch.ops.c10d.barrier.default
     kernel = functools.partial(_kernel, op, torch_internals.cpu_barrier)
     torch_internals.override(_libraries[0], op, kernel, "CPU")
@@ -88,7 +88,7 @@ def _kernel(op: Any, on_cpu: Callable[..., Any], *args: Any, **kwargs: Any) -> A
 
     work = Work(written, start, None if name in _RECEIVING else group)
     if name == "allreduce_" and torch_internals.is_called_by_backward_engine(sys._getframe(1)):
-        # Reading each bucket as it fills would cut the backward pass into as many graphs.
+        # Reading each bucket as it fills would split the backward pass into one graph for each.
         torch_internals.after_backward(functools.partial(finish_all, group))
     else:
         work.start()

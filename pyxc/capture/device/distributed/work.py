@@ -1,4 +1,4 @@
-"""A collective call under way. It runs on copies, which reach the device when it is waited for."""
+"""A collective in flight. It runs on host copies, which are uploaded when it is waited for."""
 
 import datetime
 import itertools
@@ -23,9 +23,10 @@ _queues: dict[dist.ProcessGroup | None, list["Work"]] = {}
 
 
 class Work(dist.Work):
-    """`group` is None for a call that does not take its turn among the group's collectives."""
+    """`group` is None for a call that is not ordered with the group's collectives."""
 
-    # C++ alone would not keep the Python half of one alive, and it asks again just after a wait.
+    # A C++ reference does not keep the Python object alive, and C++ uses it again just after a
+    # wait. These hold it until then.
     _unclaimed: ClassVar[set["Work"]] = set()
     _last_claimed: ClassVar[deque["Work"]] = deque(maxlen=1)
 
@@ -56,7 +57,8 @@ class Work(dist.Work):
                 try:
                     work._copies, work._on_cpu = start()
                 except BaseException as error:
-                    # Started later, those behind it would meet the wrong calls of other ranks.
+                    # Abandon the later calls too, or they would pair with the wrong calls on other
+                    # ranks.
                     for each in [work, *(e for e in _queues.get(work._group, []) if e._start)]:
                         each._abandon(error)
                     raise
@@ -110,7 +112,7 @@ class Work(dist.Work):
         try:
             self._on_cpu.wait(timeout)
         except RuntimeError:
-            # After a mere time-out it keeps its place, for the next wait.
+            # After a time-out it stays in the queue, so that it can be waited for again.
             if self._on_cpu.is_completed():
                 self._leave_queue()
             raise

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pyxc.capture.core import torch_internals
-from pyxc.capture.fx.dynamo.versions import Versions
+from pyxc.capture.fx.dynamo.compiled_graph import CompiledGraph
 from pyxc.capture.ops import determinants
 from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.schemas import Overload
@@ -19,8 +19,8 @@ def compile_module(
 ) -> Callable[..., Any]:
     values_of(config)  # A bad variable should raise here, not in the middle of a step.
     backend = torch_internals.aot_backend(
-        training=lambda graph, _: Versions(graph, freeze=False),
-        inference=lambda graph, _: Versions(graph, freeze),
+        training=lambda graph, _: CompiledGraph(graph, freeze=False),
+        inference=lambda graph, _: CompiledGraph(graph, freeze),
         decompositions=_decompositions(),
     )
     return backend(module, example_inputs)  # type: ignore[no-any-return]

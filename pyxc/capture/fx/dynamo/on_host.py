@@ -31,7 +31,7 @@ from pyxc.support import stats
 
 
 class _Frozen(NamedTuple):
-    """A program bound to some weights, which it was when their memory and versions were these."""
+    """A program bound to weights. `state` has their addresses and versions when it was bound."""
 
     run: Runner
     state: list[tuple[int, object]]
@@ -59,7 +59,7 @@ class HostCall:
         self._lent: dict[int, tuple[object, Buffer]] = {}
 
     def _wrapped(self) -> Graph:
-        """It takes the tensors, a buffer as long as each other symbol, and one seed if it draws."""
+        """Its inputs are the tensors, a dummy buffer for each other symbol, and any RNG seed."""
         segment, count = self._segment, len(self._segment.inputs)
 
         def body(*inputs: Value) -> list[Value]:
@@ -101,7 +101,7 @@ class HostCall:
         return results
 
     def _lend(self, slot: int, tensor: torch.Tensor) -> Buffer:
-        """Handing memory to IREE takes time, and a slot often meets the same memory again."""
+        """Caches the buffer over each slot's memory, since importing memory into IREE is slow."""
         place, known = (tensor.data_ptr(), tensor.shape), self._lent.get(slot)
         if known is None or known[0] != place:
             known = self._lent[slot] = place, _buffer_over(tensor)
@@ -124,7 +124,7 @@ class HostCall:
 
 
 def _symbols_to_pass(graph: Graph) -> list[str]:
-    """Those that the program cannot read off a tensor's shape."""
+    """The symbols that the program cannot read from a tensor's shape."""
     given = {size.name for each in graph.inputs for size in each.shape if not isinstance(size, int)}
     return sorted(graph.symbols() - given)
 

@@ -1,4 +1,4 @@
-"""A run of a captured graph's calls, as an IR graph."""
+"""A segment: consecutive calls of a captured graph, as one IR graph."""
 
 import functools
 import operator
@@ -30,7 +30,7 @@ _has_checks = functools.lru_cache(maxsize=8192)(trial_lowering_has_checks)
 
 
 class Segment(NamedTuple):
-    """`graph` takes `inputs`, and then a seed and an offset for each call that draws."""
+    """`graph` takes `inputs`, and then a seed and an offset for each call that uses the RNG."""
 
     graph: Graph
     inputs: list[fx.Node]

@@ -24,7 +24,7 @@ class Partition(NamedTuple):
 
     # Each node's segment, known by its first node.
     segments: dict[fx.Node, fx.Node]
-    # Why each of the CPU's calls that does not compile is left.
+    # Why each CPU call that is left to PyTorch cannot be compiled.
     refusals: dict[fx.Node, str]
     views: set[fx.Node]
     dims: Mapping[str, Dim]
@@ -47,7 +47,7 @@ def plan(
 ) -> Partition:
     """`dims` gives each symbol as it is to be compiled, and `sizes` its value in this call."""
     found, first = Partition({}, {}, set(), dims, sizes), None
-    # What has to wait for the segment that is still growing.
+    # The nodes that depend on the segment that is still being built.
     waiting: set[fx.Node] = set()
     for node in module.graph.nodes:
         waits = not waiting.isdisjoint(node.all_input_nodes)
@@ -155,7 +155,7 @@ def _name_of(node: fx.Node) -> str:
 
 
 def _named(call: Callable[..., Any]) -> Callable[..., Any]:
-    """FX calls only what has a name."""
+    """Wraps a callable in a function, since an FX call target needs a `__name__`."""
 
     def segment(*arguments: Any) -> Any:
         return call(*arguments)

@@ -52,7 +52,11 @@ def check_program(name: str, point: EntryPoint, engine: Engine, store: Store, ti
 
 
 def try_sizes_of_one(name: str, point: EntryPoint, store: Store) -> None:
-    """A trace takes each size to be at least 2, so `if length > 1` or `squeeze` leave no mark."""
+    """Tests sizes of 1, and excludes those for which the exported graph is wrong.
+
+    `torch.export` assumes that each size is at least 2, so it records no guard for `if length > 1`
+    or `squeeze`.
+    """
     entry = point.entry
     slots = signatures.slots(entry["inputs"], "argument")
     example = sizes.solve((slot["shape"], point.example[slot["name"]].shape) for slot in slots)
@@ -61,13 +65,13 @@ def try_sizes_of_one(name: str, point: EntryPoint, store: Store) -> None:
         found = example | dict.fromkeys(ones, 1)
         if not all(sizes.holds(each, found) for each in entry["conditions"]):
             return None
-        cut = {
+        sliced = {
             slot["name"]: tensors.on_cpu(point.example[slot["name"]])[
                 tuple(map(slice, sizes.resolve(slot["shape"], found)))
             ]
             for slot in slots
         }
-        return _fault_at(point, cut, found, store)
+        return _fault_at(point, sliced, found, store)
 
     for size, bounds in entry["sizes"].items():
         if bounds["min"] == 1 and (reason := fault_with([size])):
@@ -126,26 +130,26 @@ def _evaluated(
 def _difference(
     point: EntryPoint, got: Mapping[tuple[str, str], Array], wanted: Outputs
 ) -> str | None:
-    drawn = _drawn_outputs(point)
+    random = _random_outputs(point)
     for key, expected in wanted.items():
         actual = tensors.tensor_of(got[key])
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             ours, theirs = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
             return f"{key[1]} is {ours}, not {theirs}"
-        if key not in drawn and (gap := checking.gap(actual, expected, _SLACK)):
+        if key not in random and (gap := checking.gap(actual, expected, _SLACK)):
             return f"{key[1]} {gap}"
     return None
 
 
-def _drawn_outputs(point: EntryPoint) -> set[tuple[str, str]]:
-    """Those that depend on random numbers, which are not PyTorch's."""
+def _random_outputs(point: EntryPoint) -> set[tuple[str, str]]:
+    """The outputs that depend on the RNG, whose numbers differ from PyTorch's."""
     graph = point.graph
-    drawn = {graph.inputs[-1]} if signatures.slots(point.entry["inputs"], "seed") else set()
+    random = {graph.inputs[-1]} if signatures.slots(point.entry["inputs"], "seed") else set()
     for node in graph.nodes:
-        if not drawn.isdisjoint(node.operands):
-            drawn.update(node.results)
+        if not random.isdisjoint(node.operands):
+            random.update(node.results)
     outputs = zip(point.entry["outputs"], graph.outputs, strict=False)
-    return {(slot["kind"], slot["name"]) for slot, value in outputs if value in drawn}
+    return {(slot["kind"], slot["name"]) for slot, value in outputs if value in random}
 
 
 def _in_pytorch(

@@ -42,7 +42,10 @@ def loop(goes_on: Value, turn: Body, state: Sequence[Value]) -> Sequence[Value]:
 
 
 def _reporting(body: Body, operands: Sequence[Value], checks: list[Node]) -> Graph:
-    """Its last output is -1, or the failed check's place in `checks`, to which it adds its own."""
+    """Traces a region, and appends its checks to `checks`.
+
+    The region's last output is the failed check's index in `checks`, or -1.
+    """
     graph, before = trace(body, *(each.type for each in operands)), len(checks)
     checks += checks_in(graph)
 

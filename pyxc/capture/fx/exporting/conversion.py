@@ -26,7 +26,7 @@ from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.promotion import RuntimeScalar, cast
 from pyxc.lower.aten.registry import aten
 
-# They inform the tracer, which adds assertions for whatever must hold at run time.
+# Hints for the tracer, which adds its own assertions for whatever must hold at run time.
 _HINTS = (
     aten.sym_constrain_range.default,
     aten._assert_tensor_metadata.default,
@@ -51,12 +51,12 @@ def uses_rng(module: fx.GraphModule) -> bool:
 
 
 class Lowerer(Converter):
-    """Adds to the graph under construction. `random` is the seed and a count of draws, if any."""
+    """Adds to the graph under construction. `random` is the RNG's seed and offset, or empty."""
 
     def __init__(
         self, symbols: Symbols, refusals: list[Refusal], random: Sequence[Value], depth: int = 0
     ) -> None:
-        super().__init__(self._draw)
+        super().__init__(self._next_rng_counter)
         self._symbols, self._refusals, self._depth = symbols, refusals, depth
         self.random = list(random)
         self._lost: set[fx.Node] = set()
@@ -83,7 +83,7 @@ class Lowerer(Converter):
             emit(node)
         return lowered.outputs
 
-    def _draw(self) -> tuple[Value, Value]:
+    def _next_rng_counter(self) -> tuple[Value, Value]:
         seed, count = self.random
         self.random = [seed, count + 1]
         return seed, count
@@ -167,7 +167,7 @@ class Lowerer(Converter):
         example = source.meta.get("val") if isinstance(source, fx.Node) else source
         fact = example.node.expr if isinstance(example, torch.SymBool) else None
         if fact is not None and not self._depth and self._symbols.knows(fact):
-            # Before the program runs, which with such sizes might leave its buffers.
+            # Check it before the program runs, since bad sizes could index out of bounds.
             self._symbols.assume(fact)
         check_all(cast(as_value(holds), DType.i1), "RuntimeError", message)
 
@@ -238,7 +238,7 @@ def _as_flag(x: Any) -> Value:
 
 
 def _is_passed(x: Any) -> bool:
-    """A region knows the graph's sizes without being told."""
+    """Whether it is a region's operand. Sizes are not, as symbols are visible inside regions."""
     return isinstance(x, Value | RuntimeScalar)
 
 

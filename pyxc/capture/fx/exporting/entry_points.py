@@ -74,7 +74,10 @@ class Builder:
             operands = self._operands()
             if conversion.uses_rng(self._program.graph_module):
                 if any(each["name"] == "seed" for each in arguments):
-                    raise ExportError("a model that draws gets an argument `seed`; rename its own")
+                    raise ExportError(
+                        "a model that uses random numbers gets an extra argument `seed`; "
+                        "rename its own argument of that name"
+                    )
                 seed = self._inputs["seed", "seed"] = Value(TensorType(DType.i64, ()))
                 self._lowerer.random = [seed, ops.scalar(0, DType.i64)]
             results = self._lowerer.run(self._program.graph_module, operands)
@@ -183,7 +186,7 @@ class Builder:
             ) from None
 
     def _donated(self, key: tuple[Any, str], new: Value) -> Value:
-        """Large state is updated where it lies."""
+        """Donates large state, so that it is updated in place."""
         old = self._inputs.get(key) if key[0] == "state" else None
         is_wanted = old is not None and old.type == new.type and is_worth_donating(new.type)
         return prims.donate(new, old) if old is not None and is_wanted else new

@@ -87,12 +87,12 @@ def at_position(op: Any, arguments: Sequence[Any], result: TensorType) -> Value:
         raise Unsupported("a slice that starts at a run-time position must have a step of 1")
     axis, is_read = dim % x.rank, POSITIONED[op] == 1
     part = result.shape if is_read else arguments[1].shape
-    box = (*x.shape[:axis], part[axis] if rest else 1, *x.shape[axis + 1 :])
-    start = _start(position or 0, x.shape[axis], box[axis])
+    sizes = (*x.shape[:axis], part[axis] if rest else 1, *x.shape[axis + 1 :])
+    start = _start(position or 0, x.shape[axis], sizes[axis])
     starts = [start if each == axis else cast(0, DType.i64) for each in range(x.rank)]
     if is_read:
-        return ops.reshape(prims.read_box(x, *starts, shape=box), result.shape)
-    return prims.write_box(x, ops.reshape(cast(arguments[1], x.dtype), box), *starts)
+        return ops.reshape(prims.read_box(x, *starts, shape=sizes), result.shape)
+    return prims.write_box(x, ops.reshape(cast(arguments[1], x.dtype), sizes), *starts)
 
 
 def _start(position: Scalar, size: Dim, count: Dim) -> Value:

@@ -76,7 +76,7 @@ class Snapshot:
         A container or an object that was replaced by one of its kind is compared part by part.
         """
         left = deque(Pair(path, root, root) for path, root in self._roots)
-        # It holds the objects, since some are made as they are read and could lend their ids on.
+        # This keeps the objects alive, since some are temporaries whose ids could be reused.
         seen: dict[tuple[int, int], Pair] = {}
         while left:
             pair = left.popleft()

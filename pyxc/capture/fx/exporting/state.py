@@ -60,7 +60,7 @@ def changes_in(pairs: Iterable[Pair], written: Collection[int]) -> Changes:
 
 
 def _about_aliases(places: dict[int, Pair], written: Collection[int]) -> Iterator[str]:
-    """The next call would write to both places, which a module keeps apart."""
+    """Refuses new aliases of written state, which an exported module stores separately."""
     held = [pair for pair in places.values() if is_dense(pair.new)]
     for pair in [each for each in held if id(each.old) in written]:
         for other in held:

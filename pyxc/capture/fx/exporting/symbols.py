@@ -51,8 +51,8 @@ class Symbols:
         return bool(expression.free_symbols <= self._renamed.keys())
 
     def assume(self, fact: Any) -> None:
-        """Has every call check it."""
-        # Layouts differ at a size of 1, where values need not. The export tries that itself.
+        """Adds a condition that every call of the module checks."""
+        # Skip `size != 1`, which often guards only strides. `try_sizes_of_one` tests that case.
         is_not_one = isinstance(fact, sympy.Ne) and fact.lhs.is_Symbol and fact.rhs == 1
         if fact is not sympy.true and not is_not_one:
             self._require(self._condition(fact))

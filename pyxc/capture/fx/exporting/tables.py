@@ -49,7 +49,7 @@ def tables_of(value: Any, is_root: bool = False) -> list[Table]:
 
 
 def is_users_class(kind: type) -> bool:
-    # A notebook's has no file.
+    # A class that is defined in a notebook has no file.
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return is_users(file) or (file is None and kind.__module__ not in sys.stdlib_module_names)
 

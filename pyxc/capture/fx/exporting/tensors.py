@@ -105,7 +105,7 @@ def _contents(tensor: torch.Tensor) -> Hashable:
 
 
 def _require_apart(target: str, tensor: torch.Tensor, held: list[tuple[str, torch.Tensor]]) -> None:
-    """The trace would miss that a write to one changes the other."""
+    """Refuses overlapping tensors, since a trace misses that a write to one changes the other."""
     ours = _span(tensor)
     for name, other in held:
         theirs = _span(other)

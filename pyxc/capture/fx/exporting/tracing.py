@@ -40,7 +40,10 @@ class Traced(NamedTuple):
 
 
 def trace_all(entries: Mapping[str, tuple[Any, ...]]) -> dict[str, Traced]:
-    """Each has a model, args, kwargs and dynamic shapes. What one writes is state in all."""
+    """Traces each entry point from its model, args, kwargs and dynamic shapes.
+
+    A tensor that any entry point writes is state in all of them.
+    """
     plain_state: Tensors = {}
     traces, known = dict[str, Traced](), dict[str, int]()
     while stale := [name for name in entries if known.get(name) != len(plain_state)]:
@@ -68,7 +71,7 @@ def _trace(
     if hasattr(dynamic_shapes, "dynamic_shapes"):
         # A `ShapesCollection` knows the tensors by their identity.
         dynamic_shapes = dynamic_shapes.dynamic_shapes(wrapper, args, kwargs)
-    # A trace takes an example that is also another, or a weight, to be that one for ever.
+    # Copy the examples, since a trace would bake in any aliasing with each other or a weight.
     args, kwargs = tree_map_only(torch.Tensor, _plain_copy, (args, kwargs))
     if wrapper is None:
         return Traced(model, _decomposed(model), args, kwargs, lambda *_: model)
@@ -117,12 +120,12 @@ def _export(
             except Exception as error:
                 outcome = error
         has_new_state = not found.new_state.keys() <= plain_state.keys()
-        if not (has_new_state or (may_adopt and found.strangers)):
+        if not (has_new_state or (may_adopt and found.outside_modules)):
             if isinstance(outcome, Exception):
                 raise outcome
             return outcome
         plain_state |= found.new_state
-        for module in found.strangers:
+        for module in found.outside_modules:
             wrapper.adopt(type(module).__name__.lower(), module)
         may_adopt = has_new_state
 

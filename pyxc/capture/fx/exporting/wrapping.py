@@ -1,7 +1,8 @@
-"""The module that `torch.export` traces in the model's place.
+"""The wrapper module that `torch.export` traces instead of the model.
 
-Left alone, it loses an assignment to anything but a buffer of the root, leaves its own fake tensors
-in the model's objects, and takes the tensors of a module that a function merely uses for constants.
+On its own, `torch.export` drops an assignment to anything but a buffer of the root, leaves fake
+tensors in the model's objects, and treats the tensors of a module that a function only refers to as
+constants.
 """
 
 import contextlib
@@ -37,12 +38,12 @@ def plain_name(target: str) -> str:
 
 @dataclass
 class Findings:
-    """Of a trace. They are kept apart, since it undoes each change to a module's own attributes."""
+    """What a trace found. Kept separately, since export undoes changes to module attributes."""
 
     # The user's tensor for each buffer and parameter, before the trace stands in for it.
     originals: dict[tuple[nn.Module, str], torch.Tensor] = field(default_factory=dict)
     # Modules that the model used, and that are not among the wrapper's.
-    strangers: list[nn.Module] = field(default_factory=list)
+    outside_modules: list[nn.Module] = field(default_factory=list)
     # The paths of the tensors that it wrote or replaced, by their ids.
     written: dict[int, str] = field(default_factory=dict)
     # Tensors that it wrote or replaced, and that are no buffers yet.
@@ -128,7 +129,7 @@ class Wrapper(nn.Module):
             }
             marks = {key: _Marks.of(x) for key, (_, x) in given.tensors.items() if is_dense(x)}
             try:
-                with self._noting_strangers(), _tracing_data(given):
+                with self._noting_outside_modules(), _tracing_data(given):
                     results = call()
             finally:
                 # The trace may have failed for want of a buffer.
@@ -153,8 +154,8 @@ class Wrapper(nn.Module):
         return _with_writes(results, list(changes.assigned.values()))
 
     @contextlib.contextmanager
-    def _noting_strangers(self) -> Iterator[None]:
-        """A stranger is put back afterwards, since no snapshot may have reached it."""
+    def _noting_outside_modules(self) -> Iterator[None]:
+        """Finds the used modules that are not children, and restores them: no snapshot has them."""
         before: dict[nn.Module, Snapshot] = {}
         known, tracer = set(self.modules()), threading.get_ident()
 
@@ -166,8 +167,8 @@ class Wrapper(nn.Module):
             with torch_internals.watching_modules(note):
                 yield
         finally:
-            self.found.strangers = [each for each, held in before.items() if _any_real(held)]
-            for module in reversed(self.found.strangers):
+            self.found.outside_modules = [each for each, held in before.items() if _any_real(held)]
+            for module in reversed(self.found.outside_modules):
                 before[module].restore()
 
 
@@ -188,7 +189,7 @@ class _Marks:
 
 @contextlib.contextmanager
 def _keeping_values(tensors: Tensors) -> Iterator[None]:
-    """A trace really does `add_(1)` and the like, to a tensor that is no buffer."""
+    """Restores tensors that are not buffers, on which tracing really executes in-place ops."""
     real = [each for each in tensors.values() if _is_real(each) and _can_be_written(each)]
     saved = [(each, _Marks.of(each), each.detach().clone()) for each in real]
     try:
@@ -201,7 +202,7 @@ def _keeping_values(tensors: Tensors) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _tracing_data(given: Snapshot) -> Iterator[None]:
-    """No trace sees through `.data`, so here it is `detach`."""
+    """Makes `.data` act as `detach`, since tracing cannot follow `.data`."""
     kind: Any = torch.Tensor
     original, tracer = kind.data, threading.get_ident()
 
@@ -253,5 +254,5 @@ def _can_be_written(tensor: torch.Tensor) -> bool:
 
 
 def _any_real(snapshot: Snapshot) -> bool:
-    """A module that the model makes as it runs has only the trace's own."""
+    """Whether it has a real tensor. A module that is created while tracing has only fake ones."""
     return any(_is_real(tensor) for _, tensor in snapshot.tensors.values())

@@ -1,4 +1,4 @@
-"""A captured graph, which may have symbolic sizes, and the forms in which it is run."""
+"""Compiles a captured graph once for symbolic sizes, or else once for each set of sizes."""
 
 import contextlib
 import functools
@@ -21,16 +21,18 @@ from pyxc.support import lru
 Sizes = Mapping[str, int]
 Runner = Callable[..., Any]
 
-# These are for sizes that cannot be symbolic. Op by op, an index that changes is just an input.
-_MAX_DEVICE_VERSIONS = 8
-_MAX_HOST_VERSIONS = 64
+# Limits on specializations for fixed sizes. Past its limit the device records op by op, where an
+# index that changes is just an input.
+_MAX_DEVICE_SPECIALIZATIONS = 8
+_MAX_HOST_SPECIALIZATIONS = 64
 
 
-class Versions:
+class CompiledGraph:
     """Calling it runs the graph. It takes the arguments as a list, which it empties."""
 
     def __init__(self, module: torch.fx.GraphModule, freeze: bool) -> None:
-        # Tells AOTAutograd of the list. It is copied to wrappers only from the instance.
+        # Selects AOTAutograd's boxed calling convention. Its wrappers copy only instance
+        # attributes.
         self._boxed_call = True
         self._module = _with_aten_conversions(module)
         places = {
@@ -71,10 +73,10 @@ class Versions:
         key = tuple(sizes.values())
         runner = self._fixed.pop(key, None)
         if runner is None:
-            if self._place == NAME and len(self._fixed) >= _MAX_DEVICE_VERSIONS:
+            if self._place == NAME and len(self._fixed) >= _MAX_DEVICE_SPECIALIZATIONS:
                 return self._op_by_op
             runner = self._split(splitting.plan(self._module, self._place, sizes, sizes))
-            lru.make_room(self._fixed, _MAX_HOST_VERSIONS)
+            lru.make_room(self._fixed, _MAX_HOST_SPECIALIZATIONS)
         self._fixed[key] = runner
         return runner
 

@@ -1,4 +1,4 @@
-"""In `auto`, the traces that no program serves, and the background compile that they may earn."""
+"""Background compiles in `auto` mode, for the traces that miss the graph cache."""
 
 import sys
 from collections import Counter
@@ -16,12 +16,12 @@ from pyxc.ir.text import to_text
 from pyxc.settings import config, values_of
 from pyxc.support.stats import GraphRecord
 
-# One of two shapes gets a program of its own if it has this share of the runs.
+# If only two shapes have been seen, one with this share of the runs is compiled for fixed sizes.
 _DOMINANT_SHARE = 0.8
 
 
-class Demand(background.Job):
-    """Its graph is drafted only when its compile begins, from all that has been seen by then."""
+class CompileJob(background.Job):
+    """The graph is built only when the compile starts, so it uses every sample seen by then."""
 
     def __init__(
         self,
@@ -44,14 +44,17 @@ class Demand(background.Job):
         self._settings = values_of(config)
 
     def note(self, sample: Sample) -> None:
-        # The compile thread leaves them, so that they come from the user's line.
+        # The compile thread's warnings are issued here, so that they point at the user's line.
         while self.state == "replayed" and self.warnings:
             callers.warn(self.warnings.pop())
         runs = {each: self._runs[each] for each in self._history.samples if each in self._runs}
         self._runs = Counter(runs | {sample: self._runs[sample] + 1})
 
     def is_worth_compiling(self) -> bool:
-        """A script that is too short to both earn a compile and finish it may do so in two runs."""
+        """Compiles at once if an earlier process queued this graph but exited too soon.
+
+        That way a short script gets its program in its second run.
+        """
         return self._was_wanted or super().is_worth_compiling()
 
     def note_queued(self) -> None:
