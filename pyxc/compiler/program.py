@@ -156,19 +156,28 @@ class Program:
         """Binds the graph's parameters, and does now the work that depends only on them."""
         run = self._bind(parameters)
 
+        def give_up_inputs(inputs: Sequence[Buffer], heirs: Mapping[int, Buffer]) -> None:
+            for output, heir in heirs.items():
+                inputs[self.donations[output]].donate_to(heir)
+
         def run_and_check(
             inputs: Sequence[Buffer], outputs: Sequence[Buffer] = (), donated: Collection[int] = ()
         ) -> tuple[list[Buffer], Exception | None]:
             pairs = self.donations.items() if donated else ()
             heirs = {output: inputs[at].heir() for output, at in pairs if at in donated}
-            with stats.timing("running"):
-                results = run(inputs, dict(enumerate(outputs)) | heirs)
+            try:
+                with stats.timing("running"):
+                    results = run(inputs, dict(enumerate(outputs)) | heirs)
+            except Exception as error:
+                # Memory is allocated before the first write. Any other failure may come after it.
+                if not isinstance(error, MemoryError):
+                    give_up_inputs(inputs, heirs)
+                raise
             failed = int(results.pop().array) if self._failures else -1
             if failed >= 0:
                 error, message = self._failures[failed]
                 return results, CHECK_ERRORS[error](message)
-            for output, heir in heirs.items():
-                inputs[self.donations[output]].donate_to(heir)
+            give_up_inputs(inputs, heirs)
             return results, None
 
         return run_and_check

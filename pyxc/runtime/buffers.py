@@ -4,11 +4,12 @@ import functools
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pyxc.errors import PyxcError
 from pyxc.runtime.bindings import rt, typed_view
 from pyxc.support.interrupts import uninterrupted
 
@@ -150,6 +151,13 @@ class Buffer:
         """Gives the memory to `heir`. Later uses of this buffer raise, and never see new data."""
         heir._pool, self._pool, self.twin = self._pool, None, None
         del self.block
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "block":
+                raise PyxcError("this tensor has no value: a step that was overwriting it failed")
+            raise AttributeError(name)
 
     @classmethod
     def copy_of(cls, array: Array) -> "Buffer":

@@ -180,6 +180,7 @@ class DeviceState:
         self.run: Run | None = None
         # Counts launches, so that one can tell that a signal handler flushed in the middle of it.
         self.launches = 0
+        self.is_flushing = False
         # Set while `pyxc.jit` needs a function's work to stay one graph. A host read calls it.
         self.refuse_read: Callable[[], None] | None = None
         # The failed checks whose errors have not been raised yet, oldest first.

@@ -54,12 +54,19 @@ def flush(wait: bool = True) -> None:
         if device_state.refuse_read:
             step_boundaries.begin()
             return
-        collect()
-        while True:
-            recovery.raise_own_failure()
-            _launch(may_overlap=not wait)
-            if (not wait and _is_on_program_thread()) or collect():
-                return
+        # A signal handler's flush must leave no program running on the outer flush's leaves.
+        is_nested = device_state.is_flushing
+        wait |= is_nested
+        try:
+            device_state.is_flushing = True
+            collect()
+            while True:
+                recovery.raise_own_failure()
+                _launch(may_overlap=not wait)
+                if (not wait and _is_on_program_thread()) or collect():
+                    return
+        finally:
+            device_state.is_flushing = is_nested
 
 
 def _is_on_program_thread() -> bool:

@@ -8,6 +8,8 @@ import torch
 
 import pyxc
 from pyxc.capture.core.storage import storage_of
+from pyxc.capture.execution import scheduler
+from pyxc.runtime.executable import Instance
 from tests.capture.execution.test_interrupts import interrupted
 from tests.helpers import assert_matches_cpu, assert_same, randn
 
@@ -137,6 +139,31 @@ def test_an_interrupted_write_is_done_once(device):
         if error is None and count > 3:
             break
     assert count > 20
+
+
+def test_a_handler_may_end_the_step_that_is_being_flushed(device, monkeypatch):
+    cache, launch, calls = torch.zeros(SHAPE).to(device), scheduler._launch, itertools.count()
+
+    def launch_after_a_handler(may_overlap):
+        if next(calls) % 3 == 0:
+            pyxc.sync()
+        launch(may_overlap)
+
+    monkeypatch.setattr(scheduler, "_launch", launch_after_a_handler)
+    for _ in range(4):
+        cache[:, :, 0] += 1
+        pyxc.sync()
+    assert cache[:, :, 0].cpu().unique().tolist() == [4]
+
+
+def test_a_program_that_breaks_off_leaves_no_half_written_tensor(compiled, monkeypatch):
+    cache = torch.zeros(SHAPE).to(compiled)
+    step = warm(cache)
+    monkeypatch.setattr(Instance, "call", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        step()
+    with pytest.raises(pyxc.PyxcError, match="has no value"):
+        cache.cpu()
 
 
 def test_an_optimizer_updates_its_state_in_place_and_survives_a_bad_batch(compiled):

@@ -184,7 +184,7 @@ def test_a_compiler_failure_names_a_reproducer_and_loses_nothing(
         pyxc.sync()
     reproducer = Path(re.search(r"saved at (.*)", str(raised.value))[1]).read_text()
     assert reproducer.startswith("// iree-compile ")
-    assert "math.tanh" in reproducer
+    assert "math.exp" in reproducer
     assert_same(
         [untouched, updated, fresh], [torch.ones(2), *[torch.full([2], v) for v in (2.0, 0.964028)]]
     )
@@ -197,12 +197,15 @@ def test_a_graph_that_failed_is_not_compiled_again(compiled, fake_compiler):
         x += 1
         with pytest.raises(pyxc.PyxcError, match="reproducer"):
             pyxc.sync()
-    assert (count("compiles"), x.tolist()) == (2, [4, 4])
+    assert (count("compiles"), x.tolist()) == (len(pipeline.backends_for("cpu")), [4, 4])
 
 
-def test_safer_flags_are_tried_and_counted(compiled, fake_compiler):
-    fake_compiler('case "$*" in *multi-use*) exec REAL "$@";; esac; exit 1')
-    assert (torch.ones(2).to(compiled) + 1).tolist() == [2, 2]
+def test_a_fallback_is_tried_and_counted(compiled, fake_compiler, tmp_path):
+    fake_compiler(
+        f'if [ -e {tmp_path}/tried ]; then exec REAL "$@"; fi; touch {tmp_path}/tried; exit 1'
+    )
+    with pytest.warns(UserWarning, match="plain StableHLO"):
+        assert (torch.ones(2).to(compiled) + 1).tolist() == [2, 2]
     assert (count("compiles"), count("compile_retries")) == (2, 1)
 
 
