@@ -168,10 +168,11 @@ class Program:
             try:
                 with stats.timing("running"):
                     results = run(inputs, dict(enumerate(outputs)) | heirs)
-            except Exception as error:
+            except MemoryError:
                 # Memory is allocated before the first write. Any other failure may come after it.
-                if not isinstance(error, MemoryError):
-                    give_up_inputs(inputs, heirs)
+                raise
+            except Exception:
+                give_up_inputs(inputs, heirs)
                 raise
             failed = int(results.pop().array) if self._failures else -1
             if failed >= 0:
