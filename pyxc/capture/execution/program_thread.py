@@ -44,6 +44,10 @@ class Future(Generic[Result]):
         with self._unfinished:
             pass
 
+    @property
+    def has_failed(self) -> bool:
+        return self._error is not None
+
     def result(self) -> Result:
         self.wait()
         if self._error is not None:

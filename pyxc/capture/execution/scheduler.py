@@ -125,7 +125,9 @@ def collect() -> bool:
         if outcome.instead:
             outcome = outcome.instead()
     except Exception as error:
-        if not callers.is_interrupt(error):
+        # No handler runs on the program thread, and its error would otherwise be raised for ever.
+        is_stored = isinstance(run.outcome, Future) and run.outcome.has_failed
+        if is_stored or not callers.is_interrupt(error):
             device_state.run = None
             recovery.undo_everything()
         raise
