@@ -29,13 +29,13 @@ SQUARE = "graph(%x: f32[3]) {\n  %y = mul %x, %x\n  return %y\n}"
     [(75, "sm_75"), (80, "sm_80"), (90, "sm_89"), (100, "sm_89"), (120, "sm_120")],
 )
 def test_a_card_gets_the_nearest_architecture_at_or_below_it(capability, name):
-    variant = TARGETS["cuda"].fitting(cuda.features_of(capability))
+    variant = TARGETS["cuda"].variant_for(cuda.features_of(capability))
     source = pipeline.iree_stablehlo(parse(SQUARE), "cuda")
     assert f".target {name}".encode() in compile_module(source, TARGETS["cuda"], variant)
 
 
 def test_vulkan_is_told_only_of_the_features_that_a_card_has():
-    flags = " ".join(TARGETS["vulkan"].fitting(frozenset({"shaderInt64", "shaderFloat16"})).flags)
+    flags = " ".join(TARGETS["vulkan"].variant_for(frozenset({"shaderInt64", "shaderFloat16"})).flags)
     assert ("fp16" in flags, "fp64" in flags, "Float64" in flags) == (True, False, False)
 
 

@@ -19,7 +19,7 @@ def legalize_for_kernels(graph: Graph) -> Graph:
 @on(prims.pad)
 def _interior_pad(node: Node) -> Replacement:
     """Gives each element an axis of its own, and pads that."""
-    if not any(node["between"]):
+    if not any(node["between"]) or node.operands[0].type.is_empty:
         return None
     (x, fill), high = node.operands, list(node["high"])
     for axis, gap in enumerate(node["between"]):
@@ -35,7 +35,7 @@ def _interior_pad(node: Node) -> Replacement:
 
 @on(prims.pad)
 def _pad_of_empty(node: Node) -> Replacement:
-    if can_fuse(node):
+    if can_fuse(node) or any(node["between"]):
         return None
     x, fill = node.operands
     for axis, (low, high) in enumerate(zip(node["low"], node["high"], strict=True)):
