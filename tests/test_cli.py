@@ -15,6 +15,7 @@ from pyxc.runtime import cache
 from tests.helpers import run_python
 
 
+@pytest.mark.slow
 def test_the_doctor_compiles_and_runs():
     output = run_python("-m", "pyxc.cli", "doctor")
     assert all(line.startswith("ok") for line in output.splitlines())
@@ -53,6 +54,7 @@ def test_clearing_the_cache_spares_other_files(monkeypatch, capsys, tmp_path):
     assert (tmp_path / "programs" / "mine.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_profile_lists_the_kernels_that_run_at_each_call(compiled, monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("PYXC_DUMP_DIR", str(tmp_path))
     layer = torch.nn.Linear(64, 96).to(compiled)

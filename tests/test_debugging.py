@@ -79,11 +79,11 @@ def test_the_check_names_the_first_wrong_op(compiled, monkeypatch, recwarn):
     assert_same(x.max(1).values.tanh() * 2, randn(3, 4).max(1).values.tanh() * 2)
     assert not recwarn
     emit = emission.iree_stablehlo
-    monkeypatch.setattr(emission, "iree_stablehlo", lambda *a: emit(*a).replace(".tanh", ".exp"))
+    monkeypatch.setattr(emission, "iree_stablehlo", lambda *a: emit(*a).replace(".sqrt", ".exp"))
     with pytest.warns(
-        UserWarning, match=r"first at op 1, aten.tanh : f32\[4\], which is"
+        UserWarning, match=r"first at op 2, aten.sqrt : f32\[4\], which is"
     ) as caught:
-        _ = [(x.max(0).values.tanh() * 2).cpu() for _ in range(2)]
+        _ = [(x.abs().max(0).values.sqrt() * 2).cpu() for _ in range(2)]
     assert len(caught) == 1
 
 

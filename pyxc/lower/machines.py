@@ -28,6 +28,10 @@ class Machine(NamedTuple):
     # A task's panels stay in the L2 cache, while its rows stream through the L1 cache.
     panel_bytes_in_task: int = 64 << 10
     multiplications_in_task: int = 1 << 20
+    # It bounds the stack memory for a matmul's spilled tiles.
+    panels_in_task: int = 64
+    # Every task of a scatter reads every index, so each needs this many columns to pay for that.
+    scattered_columns_in_task: int = 64
     # A few microseconds of work. A thread that waits any longer for another goes to sleep.
     elements_in_task: int = 8192
     # A transposing task reads a cache line for each column, and its later rows use the rest.

@@ -100,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
         add(flag, dest="steps", action="append", type=read, metavar=metavar, help=help_)
     add(
         "--machine",
-        choices=machines.MACHINES,
+        choices=list(machines.MACHINES),
         default=machines.DEFAULT.name,
         help="the machine description for --target=cpu; by default, %(default)s",
     )

@@ -295,6 +295,7 @@ print(x.tolist(), pyxc.metrics.counters()["executions"] > 0)
     assert run_python("-c", program).strip() == "[17.0, 17.0, 17.0, 17.0] True"
 
 
+@pytest.mark.slow
 def test_a_compile_that_an_earlier_process_left_undone_starts_at_once(auto, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(background._worker, "call", lambda *_: 1 / 0)
@@ -316,6 +317,7 @@ def with_programs(monkeypatch, change):
     monkeypatch.setattr(Program, "bind", changed)
 
 
+@pytest.mark.slow
 def test_a_program_that_is_slower_than_its_replay_is_retired_for_good(auto, monkeypatch):
     def run_slowly(run, inputs, outputs=(), donated=()):
         time.sleep(0.5)
@@ -334,6 +336,7 @@ def test_a_program_that_is_slower_than_its_replay_is_retired_for_good(auto, monk
     assert count("compiles") == 1
 
 
+@pytest.mark.slow
 def test_a_program_without_memory_gives_way_to_its_replay(auto, monkeypatch):
     def run_if_small(run, inputs, outputs=(), donated=()):
         if inputs[0].shape[0] > 20:

@@ -35,6 +35,7 @@ def test_a_lost_device_is_not_blamed_on_the_program(gpu):
             raise RuntimeError("DATA_LOSS; VK_ERROR_DEVICE_LOST")
 
 
+@pytest.mark.slow
 def test_an_exported_module_keeps_its_state_on_the_gpu(gpu, tmp_path):
     model = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Softmax(1)).requires_grad_(False)
     sizes = ({0: torch.export.Dim("batch", min=2)},)

@@ -122,6 +122,7 @@ def wide_inputs(count):
     return [table, np.int32(random.choice([-1, 0, 2, 3, 8, 9], count + 1)), updates]
 
 
+@pytest.mark.slow
 def test_a_scatter_of_wide_rows(gpu):
     graph, inputs = wide_scatter(128, "add"), wide_inputs(128)
     assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
@@ -140,6 +141,7 @@ def test_threads_do_not_race(gpu):
 
 
 @pytest.mark.parametrize("length", [random_graphs.N, 27], ids=str)
+@pytest.mark.slow
 def test_no_thread_gets_a_whole_tile(gpu, length):
     def body(x, y, z):
         return [prims.matmul(x, y), ops.sum_(z, [1])]

@@ -35,7 +35,9 @@ def test_a_card_gets_the_nearest_architecture_at_or_below_it(capability, name):
 
 
 def test_vulkan_is_told_only_of_the_features_that_a_card_has():
-    flags = " ".join(TARGETS["vulkan"].variant_for(frozenset({"shaderInt64", "shaderFloat16"})).flags)
+    flags = " ".join(
+        TARGETS["vulkan"].variant_for(frozenset({"shaderInt64", "shaderFloat16"})).flags
+    )
     assert ("fp16" in flags, "fp64" in flags, "Float64" in flags) == (True, False, False)
 
 

@@ -151,6 +151,7 @@ def test_errors_give_their_position():
     assert (caught.value.position.line, caught.value.position.column) == (2, 8)
 
 
+@pytest.mark.slow
 def test_a_deep_chain_needs_no_recursion():
     depth = 5000
     links = "".join(f"%{at + 1} = {('exp', 'tanh')[at % 2]} %{at}\n" for at in range(depth))

@@ -41,6 +41,7 @@ def test_inference_matches_the_cpu(build, compiled):
 
 
 @pytest.mark.parametrize("build", [bert, gpt2, resnet])
+@pytest.mark.slow
 def test_gradients_match_the_cpu(build, each_mode):
     torch.manual_seed(0)
     model, inputs = build()

@@ -6,6 +6,7 @@ from tests.models.training import STEPS, TASKS, train
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_adamw_follows_the_cpu_and_stops_compiling(task, compiled):
     losses, compiles = train(task, compiled)
     assert losses == pytest.approx(train(task, CPU)[0], rel=1e-3)

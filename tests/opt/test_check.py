@@ -77,6 +77,7 @@ def test_checks_that_become_an_output_are_no_change():
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_the_real_passes_change_nothing(seed):
     moves = [move for move in random_graphs.MOVES if move is not random_graphs.check]
     text = to_text(random_graphs.random_case(seed, strands=2, moves=moves).graph)

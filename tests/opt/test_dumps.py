@@ -56,6 +56,7 @@ def test_pyxc_opt_takes_a_dump_to_the_next_stage(step, request):
     assert pyxc_opt("-O", "--verify-each", stdin=recorded) == (0, optimized, "")
 
 
+@pytest.mark.slow
 def test_iree_compiles_a_gpts_training_step(gpt_step):
     status, stablehlo, err = pyxc_opt("-O", "--emit=stablehlo", stdin=gpt_step["recorded"])
     assert (status, stablehlo, err) == (0, gpt_step["stablehlo"], "")

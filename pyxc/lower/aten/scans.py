@@ -32,7 +32,8 @@ def _terms(out: Out, x: Value) -> Value:
 @lowering(aten.cumsum.default)
 def cumsum(out: Out, x: Value, dim: int, dtype: DType | None) -> Value:
     x = _terms(out, x)
-    return finish(out, prims.cumsum(x, axis=dim % x.rank))
+    # PyTorch's sums start from +0, so none is -0.
+    return finish(out, prims.cumsum(x + 0, axis=dim % x.rank))
 
 
 @lowering(aten.cumprod.default)

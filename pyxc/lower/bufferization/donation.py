@@ -12,7 +12,6 @@ from pyxc.ir.builder import building
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.passes.checks import checks_in
 from pyxc.ir.passes.editing import ancestors_of
-from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Replacement, on, rewrite, unchanged, with_original
 from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import TensorType
@@ -45,17 +44,16 @@ def guard_donations(graph: Graph) -> Graph:
     if not (checks and requests):
         return graph
     early = ancestors_of(checks)
-    guarded: dict[Value, Value] = {}
     skipped: set[Node] = set()
-    refused = set()
+    selected, refused = set(), set()
     for request in requests:
         new, old = request.operands
-        if (writes := _writes_between(old, new)) and early.isdisjoint(writes):
-            skipped.update(writes)
-        elif not writes and new.node and new.node not in early and new not in guarded:
-            guarded[new] = old
-        else:
+        if new.node in early or not early.isdisjoint(writes := _writes_between(old, new)):
             refused.add(request)
+        elif writes:
+            skipped.update(writes)
+        else:
+            selected.add(request)
     ordered = Graph(graph.inputs, [n for n in graph.nodes if n in early], [], graph.parameters)
     with building(ordered):
         holds = functools.reduce(operator.and_, (each.operands[0] for each in checks))
@@ -68,11 +66,10 @@ def guard_donations(graph: Graph) -> Graph:
             return node.operands[0]
         if original in skipped:
             return _write_if(holds, node)
-        if guarded.keys().isdisjoint(original.results):
+        if original not in selected:
             return None
-        assert isinstance(node.op, Primitive)
-        pairs = zip(original.results, node.op.apply(*node.operands, **node.attributes), strict=True)
-        return [ops.where(holds, x, guarded[was]) if was in guarded else x for was, x in pairs]
+        new, old = node.operands
+        return prims.donate(ops.where(holds, new, old), old)
 
     return rewrite(ordered, guard, in_regions=unchanged)
 
@@ -94,6 +91,7 @@ def _write_if(holds: Value, write: Node) -> Value:
     old, second, *rest = write.operands
     if write.op is prims.scatter:
         return prims.scatter(old, ops.where(holds, second, -1), *rest, **write.attributes)
+    assert write.op is prims.write_box, f"{write.op.name} needs a way to be skipped"
     present = prims.read_box(old, *rest, shape=second.shape)
     return prims.write_box(old, ops.where(holds, second, present), *rest)
 

@@ -109,6 +109,7 @@ def test_autograd_sees_writes_to_saved_tensors(dev):
         y.sum().backward()
 
 
+@pytest.mark.slow
 def test_a_deep_graph_is_run_and_freed_without_recursion(dev):
     kept = dropped = torch.zeros(1, device=dev)
     for _ in range(5000):
@@ -147,6 +148,7 @@ def test_registering_after_a_backward_pass_on_the_cpu():
     assert run_python("-c", program).strip() == "[3.0, 3.0]"
 
 
+@pytest.mark.slow
 def test_a_forked_child_gets_an_error_and_not_a_hang():
     program = """if True:
         import os, torch, pyxc

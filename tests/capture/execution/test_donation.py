@@ -72,6 +72,7 @@ def test_a_token_is_written_in_place(write, device):
 
 @pytest.mark.parametrize("keep", [copy.deepcopy, lambda x: torch.empty_like(x).copy_(x)])
 @pytest.mark.parametrize("is_pending", [False, True])
+@pytest.mark.slow
 def test_a_copy_keeps_the_old_contents(keep, is_pending, device):
     def program(device):
         cache = torch.zeros(SHAPE).to(device)

@@ -38,6 +38,7 @@ def assert_like_eager(function, place, *calls, **how):
         assert_same([optimized(*mine), mine], [function(*theirs), theirs])
 
 
+@pytest.mark.slow
 def test_it_is_found_with_no_import_and_registers_no_device():
     program = """
 import sys, torch
@@ -62,6 +63,7 @@ def losses_and_weights(model, batches, device, prepare=lambda each: each):
     return [losses, list(model.state_dict().values())]
 
 
+@pytest.mark.slow
 def test_training_a_transformer_on_changing_lengths(place):
     torch.manual_seed(0)
     model = models.GPT(vocabulary=11, context=8, width=8, heads=2, layers=1)
@@ -71,6 +73,7 @@ def test_training_a_transformer_on_changing_lengths(place):
 
 
 @pytest.mark.parametrize("on_device", [True, False])
+@pytest.mark.slow
 def test_training_updates_running_statistics(each_mode, on_device):
     torch.manual_seed(0)
     model = models.cnn(channels=4, classes=3)

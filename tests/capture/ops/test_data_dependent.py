@@ -45,6 +45,7 @@ def test_only_the_size_is_read(name, dev):
     assert_same(results, function(*moved(arguments, CPU)))
 
 
+@pytest.mark.slow
 def test_iree_matches_the_cpu(compiled):
     for name in ("a mask", "unique rows", "repeats"):
         _, function, *arguments = CASES[name]

@@ -55,6 +55,7 @@ def unremembered(key_of):
 
 
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.slow
 def test_miniatures_agree_with_the_cpu_over_opinfo(part, dev, compared, monkeypatch):
     from torch.testing._internal.common_methods_invocations import op_db
 

@@ -27,6 +27,7 @@ LINKS = {
 
 
 @pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
+@pytest.mark.slow
 def test_a_deep_chain_is_optimized(link):
     def chain(x):
         for _ in range(sys.getrecursionlimit() + 1):

@@ -40,6 +40,7 @@ def test_a_replay_matches_the_cpu(family, auto):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_iree_matches_the_cpu(family, compiled):
     results = {name: run(case, compiled) for name, case in FAMILIES[family].items()}
     for name, case in FAMILIES[family].items():

@@ -1,5 +1,6 @@
 """PyTorch's core operator set, on the device and from an exported graph."""
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -141,6 +142,7 @@ class Calls(torch.nn.Module):
         return [call(name, each, CPU) for name, each in zip(self.names, filled, strict=True)]
 
 
+@pytest.mark.slow
 def test_through_export_and_load(tmp_path):
     names = sorted(set(CALLS) - NOT_EXPORTED)
     tensors = [x.clone() for x in tree_leaves([CALLS[n] for n in names]) if torch.is_tensor(x)]

@@ -57,6 +57,7 @@ def test_the_views_of_an_exported_graph(target, compiled):
 
 @pytest.mark.parametrize("mode", ["dev", "compiled"])
 @pytest.mark.parametrize(("k", "largest"), [(1, True), (5, False), (20, True)])
+@pytest.mark.slow
 def test_top_k_of_long_rows_follows_a_stable_sort(k, largest, mode, request):
     device = request.getfixturevalue(mode)
     for length in (3001, 3500, 4007):
@@ -64,3 +65,7 @@ def test_top_k_of_long_rows_follows_a_stable_sort(k, largest, mode, request):
         x[0, [7, 900, 2999]] = torch.tensor([float("nan"), float("inf"), -float("inf")])
         wanted = x.sort(dim=1, descending=largest, stable=True)
         assert_same(x.to(device).topk(k, largest=largest), [each[:, :k] for each in wanted])
+
+
+def test_a_running_sum_of_negative_zeros_is_positive(each_mode):
+    assert not torch.full([3], -0.0).to(each_mode).cumsum(0).cpu().signbit().any()

@@ -50,6 +50,7 @@ def assert_close(got, want, error, name):
 
 
 @pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.slow
 def test_float64_keeps_its_digits(group, compiled):
     names, operands, error = GROUPS[group]
     operands = [each.double() for each in operands]

@@ -10,6 +10,7 @@ from pyxc.compiler.program import Program
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import building
 from pyxc.ir.evaluator import evaluate_node
+from pyxc.ir.text import parse
 from pyxc.ir.types import bind_symbols
 from pyxc.lower import pipeline
 from pyxc.lower.bufferization.aliases import allocation_of
@@ -54,6 +55,22 @@ def run_in_place(graph, inputs, rng):
             if memory is not None:
                 arrays[value][...] = result
     return [arrays[each] for each in graph.outputs]
+
+
+def test_a_failed_check_keeps_a_state_that_copies_another_in_mid_update():
+    graph = parse("""graph(%a: i64[8], %b: i64[8], %u: i64[2], %at: i64[], %holds: i1[]) {
+      %once = write_box %a, %u, %at
+      %squares = mul %u, %u
+      %twice = write_box %once, %squares, %at
+      check %holds, error="IndexError", message="bad"
+      %new_a = donate %twice, %a
+      %new_b = donate %once, %b
+      return %new_a, %new_b }""")
+    inputs = [np.full(8, 1), np.full(8, 2), np.full(2, 3), np.array(0), np.array(False)]
+    lowered = pipeline.run_passes(graph, pipeline.passes_for("cpu"))
+    assert any(each.made_by(prims.donate) for each in lowered.outputs)
+    run_in_place(lowered, inputs, random.Random(0))
+    assert [set(each) for each in inputs[:2]] == [{1}, {2}]
 
 
 def test_any_order_gives_the_same_results():

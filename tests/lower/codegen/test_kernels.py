@@ -41,6 +41,7 @@ def test_fusion_keeps_the_result():
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_the_loops_agree_with_the_evaluator(seed, symbolic):
     graph, inputs, _ = random_case(seed, strands=6, symbolic=symbolic)
     assert_agree(run_compiled(pipeline.optimize(graph), inputs), evaluated(graph, inputs))

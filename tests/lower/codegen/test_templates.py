@@ -64,6 +64,7 @@ def templates_case(count):
 
 
 @each_machine
+@pytest.mark.slow
 def test_every_template_in_the_interpreter(machine):
     graph, inputs = templates_case(N if machine is machines.AVX2 else 13)
     assert_agree(interpreted(graph, inputs, with_small_tasks(machine)), evaluated(graph, inputs))

@@ -105,6 +105,7 @@ def assert_iree_agrees(graph, inputs):
 
 
 @pytest.mark.parametrize("text", GRAPHS.values(), ids=GRAPHS)
+@pytest.mark.slow
 def test_iree_agrees_with_the_evaluator(text):
     graph, rng = parse(text), random.Random(1)
     shapes = [(each.dtype, each.resolved_shape({"n": 5})) for each in graph.input_types]

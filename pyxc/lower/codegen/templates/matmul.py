@@ -19,8 +19,6 @@ from pyxc.lower.fusion.access import Access, Runs, inner_stride
 from pyxc.lower.fusion.matmuls import may_drift
 from pyxc.lower.machines import Machine
 
-# It bounds the stack memory for the spilled tiles.
-_MAX_PANELS_IN_TASK = 64
 # A sum that may be very long moves to f64 this often. Every unroll factor divides it.
 _STEPS_IN_STAGE = 1536
 
@@ -83,7 +81,7 @@ def _task_shape(rows: Rows, matmul: Node, height: int) -> tuple[int, int]:
     batch, count, k, width = map(likely, right.shape)
     tiles = -(-likely(left.shape[1]) // height)
     cached = max(1, machine.panel_bytes_in_task // (k * width * right.dtype.bits // 8))
-    panels = count if rows.reduces else min(count, cached, _MAX_PANELS_IN_TASK)
+    panels = count if rows.reduces else min(count, cached, machine.panels_in_task)
     tile_work = height * k * width
     total = batch * count * tiles * tile_work
     work = max(1, min(machine.multiplications_in_task, total // machine.min_tasks))

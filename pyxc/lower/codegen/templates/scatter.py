@@ -10,9 +10,6 @@ from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Function, Space
 from pyxc.lower.codegen.templates.tasks import Shares, kernel_name, vector_loop
 
-# Every task reads every index, so each further task needs this many more vectors in a row to pay.
-_VECTORS_FOR_A_TASK = 4
-
 
 def scatter(b: Builder, node: Node) -> Function:
     """Updates the table in place. Each row belongs to one task, so no two tasks race."""
@@ -23,7 +20,7 @@ def scatter(b: Builder, node: Node) -> Function:
     )
     math, lanes = Arithmetic(b), b.machine.map_lanes
     height, width = node.result.shape[0], product(node.result.shape[1:])
-    shares = Shares(b, updates.size, limit=width // (_VECTORS_FOR_A_TASK * lanes))
+    shares = Shares(b, updates.size, limit=width // b.machine.scattered_columns_in_task)
     with b.loop(0, b.size(indices.size)) as number:
         row = math.convert(b.load(indices, number), DType.i64)
         is_below = math.apply(prims.less, row, math.from_index(b.size(height)))

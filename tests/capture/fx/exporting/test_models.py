@@ -84,6 +84,7 @@ def test_what_the_trace_assumed_is_checked(exported, tmp_path, saved):
         module(randn(2, 10))
 
 
+@pytest.mark.slow
 def test_branches_and_loops(exported):
     def function(x, rows, limit):
         picked = torch.cond(x.sum() > 0, lambda: x[rows] * 2, lambda: x[rows - 1].cos())
