@@ -9,7 +9,9 @@ INSTALLED := $(VENV)/.installed
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
 
+# Hundreds of tests start a Python, which may be set not to save its bytecode.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q pyxc tools
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(TESTFLAGS)
 
 # Apart from `test`, since jaxlib is large. The import keeps a broken install from passing as a skip.
