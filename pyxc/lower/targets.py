@@ -41,6 +41,7 @@ from pyxc.lower.workarounds.isolation import copy_before_writes, isolate_every_o
 from pyxc.lower.workarounds.patches import trim_patch_sources
 from pyxc.lower.workarounds.regions import isolate_region_results, keep_out_of_loading
 from pyxc.lower.workarounds.serial_scatters import scatter_by_sorting
+from pyxc.lower.workarounds.spirv import materialize_conditions, round_to_bf16_from_f32
 from pyxc.lower.workarounds.stages import shorten_loops
 from pyxc.lower.workarounds.threads import even_out_threads, scan_along_rows
 from pyxc.lower.workarounds.unsigned import make_bytes_signed
@@ -134,7 +135,7 @@ PLAIN = {
     "vulkan": _plain(
         (*_GPU_MATH, expand_exponentials, keep_small_arguments, expand_exponentials),
         _GPU_LOOPS,
-        (hide_zero_factors, even_out_threads),
+        (round_to_bf16_from_f32, hide_zero_factors, even_out_threads, materialize_conditions),
     ),
     "cuda": _plain((*_GPU_MATH, keep_small_arguments), _GPU_LOOPS, (hide_zero_factors,)),
 }
