@@ -18,6 +18,7 @@ from pyxc.ir.passes.checks import checks_in
 from pyxc.ir.prims.control import CHECK_ERRORS
 from pyxc.ir.types import TensorType, bind_symbols
 from pyxc.lower import pipeline
+from pyxc.lower.legalize.flash_attention import chain_attention
 from pyxc.lower.pipeline import Backend, backends_for
 from pyxc.runtime import cache
 from pyxc.runtime.buffers import Buffer
@@ -80,7 +81,14 @@ def compile_graph(
     if shape_env.current():
         guard_bounds(optimized)
     inputs = enumerate(optimized.input_types)
-    code, source = compile_with_fallback(functools.partial(emit, optimized), target, variant)
+    tried: list[Backend] = []
+
+    def emit_for(backend: Backend) -> str:
+        tried.append(backend)
+        return emit(optimized, backend)
+
+    code, source = compile_with_fallback(emit_for, target, variant)
+    machine = tried[-1].machine
     return Binary(
         code,
         target,
@@ -89,7 +97,9 @@ def compile_graph(
         failures_of(optimized),
         cost_of(optimized),
         _packed_bytes(source),
-        large_temporaries(optimized),
+        large_temporaries(
+            chain_attention(optimized, machine) if machine and optimized.symbols() else optimized
+        ),
     )
 
 

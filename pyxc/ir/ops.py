@@ -6,7 +6,7 @@ from pyxc.errors import IRError
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim, SymbolicDim, product
 from pyxc.ir.dtypes import Array, DType
-from pyxc.ir.graph import Operand, Value
+from pyxc.ir.graph import Graph, Operand, Value
 from pyxc.ir.primitive import PRIMITIVES
 from pyxc.ir.shape_env import assume_less
 from pyxc.ir.types import Shape, TensorType
@@ -222,6 +222,17 @@ def mean(x: Value, axes: Sequence[int], keep: bool = False) -> Value:
 
 def any_(mask: Value, axes: Iterable[int]) -> Value:
     return reduce(prims.reduce_max, convert(mask, DType.i32), axes) > 0
+
+
+def map_scalars(body: Graph, *operands: Value) -> list[Value]:
+    """Applies a region of scalars to each element of operands of one shape."""
+    values = dict(zip(body.inputs, operands, strict=True))
+    for node in body.nodes:
+        result = PRIMITIVES[node.op.name](
+            *map(values.__getitem__, node.operands), **node.attributes
+        )
+        values[node.result] = broadcast_to(result, operands[0].shape)
+    return [values[each] for each in body.outputs]
 
 
 def attention_scores(

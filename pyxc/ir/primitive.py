@@ -7,7 +7,7 @@ from typing import Any
 from pyxc.errors import IRError
 from pyxc.ir.builder import emit
 from pyxc.ir.dtypes import Kind
-from pyxc.ir.graph import Attributes, Node, Op, Value
+from pyxc.ir.graph import Attributes, Graph, Node, Op, Value
 from pyxc.ir.signature import Signature, counted
 from pyxc.ir.types import UNKNOWN, Axes, TensorType
 
@@ -121,3 +121,16 @@ def require_axes(axes: Axes, rank: int) -> None:
 def require_one_per_axis(count: int, **attributes: Sequence[object]) -> None:
     for name, values in attributes.items():
         require(len(values) == count, f"{name} needs {count} entries, got {len(values)}")
+
+
+def require_scalar_body(
+    body: Graph, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+) -> None:
+    """The body must map one element of each of `inputs` to one of each of `outputs`."""
+    taken, given = (tuple(x.with_shape(()) for x in each) for each in (inputs, outputs))
+    fits = (body.input_types, body.output_types) == (taken, given)
+    require(fits, f"the body must map {list(taken)} to {list(given)}")
+    scalar_only = all(node.op.is_elementwise or not node.operands for node in body.nodes)
+    require(scalar_only, "the body must hold only elementwise ops and constants")
+    ranks = (result.rank for node in body.nodes for result in node.results)
+    require(not any(ranks), "the body must hold only scalars")

@@ -36,6 +36,10 @@ class Machine(NamedTuple):
     elements_in_task: int = 8192
     # A transposing task reads a cache line for each column, and its later rows use the rest.
     gathered_columns_in_task: int = 32
+    # Attention keeps the scores of this many keys in the L1 cache. The tile's height divides it.
+    keys_in_block: int = 96
+    # It bounds the stack memory for attention's packed queries and its sums.
+    max_head_width: int = 256
     # Enough tasks to balance the load over the cores.
     min_tasks: int = 16
     # Limits on a task, which is a workgroup on a GPU. A CPU runs each task on one thread.

@@ -84,8 +84,7 @@ def passes_for(backend: Backend | str | None) -> tuple[Pass, ...]:
     if backend is None:
         legalize, finish = targets.PORTABLE
     elif machine := (backend := _backend(backend)).machine:
-        legalize, finish = targets.KERNELS
-        finish = tuple(_for_machine(each, machine) for each in finish)
+        legalize, finish = (tuple(_for_machine(f, machine) for f in x) for x in targets.KERNELS)
     else:
         legalize, finish = targets.PLAIN[backend.target]
         if backend.is_last_resort:

@@ -6,10 +6,11 @@ from pyxc.ir import passes
 from pyxc.ir.rewrite import Pass
 from pyxc.lower.bufferization import bufferize, drop_donations, guard_donations
 from pyxc.lower.fusion import fuse_kernels
-from pyxc.lower.legalize.attention import expand_attention
+from pyxc.lower.legalize.attention import expand_attention, expand_chained_matmuls
 from pyxc.lower.legalize.channels_last import sink_transposes
 from pyxc.lower.legalize.contractions import split_long_contractions
 from pyxc.lower.legalize.conversions import convert_bytes_through_integers
+from pyxc.lower.legalize.flash_attention import chain_attention
 from pyxc.lower.legalize.images import (
     convolutions_as_matmuls,
     expand_filter_gradient,
@@ -17,6 +18,7 @@ from pyxc.lower.legalize.images import (
 )
 from pyxc.lower.legalize.kernels import legalize_for_kernels
 from pyxc.lower.legalize.pairs import pass_complex_as_pairs
+from pyxc.lower.legalize.recurrences import expand_recurrences, prepare_recurrences
 from pyxc.lower.legalize.scans import expand_symbolic_scans, expand_symbolic_sums
 from pyxc.lower.legalize.scatters import select_single_rows
 from pyxc.lower.legalize.sorting import expand_long_sorts
@@ -55,7 +57,7 @@ class Rewrites(NamedTuple):
     finish: tuple[Pass, ...] = ()
 
 
-_FIRST = (drop_donations, passes.report_checks)
+_FIRST = (drop_donations, passes.report_checks, expand_chained_matmuls, expand_recurrences)
 
 # What any StableHLO consumer needs: it has no op for these primitives.
 PORTABLE = Rewrites(
@@ -108,6 +110,8 @@ KERNELS = Rewrites(
     (
         guard_donations,
         passes.report_checks,
+        chain_attention,
+        prepare_recurrences,
         *_TO_BASIC_OPS,
         *_CPU_MATH,
         expand_double_erf,

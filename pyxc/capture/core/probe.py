@@ -30,7 +30,9 @@ def infer_outputs(
     """Stand-ins for the call's results. It raises what the CPU raises for such arguments."""
     try:
         with torch_internals.plain_cpu(), _unchanged_generators(values):
-            stand_ins = arguments.moved_to_cpu(_StandIns(values, fill), values)
+            # The meta kernels of pyxc's own ops are exact, and much faster than their loops.
+            stand_in = _on_meta if op.namespace == "pyxc" else _StandIns(values, fill)
+            stand_ins = arguments.moved_to_cpu(stand_in, values)
             results = arguments.call(op, _with_small_k(op, stand_ins))
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         raise Unsupported("whether it fails depends on a matrix's values") from None
@@ -42,6 +44,10 @@ def infer_outputs(
             raise Unsupported("whether its shapes agree depends on a mask's values") from None
         raise
     return listed_results(op, values, results)
+
+
+def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
 
 def _with_small_k(op: Overload, values: list[Any]) -> list[Any]:

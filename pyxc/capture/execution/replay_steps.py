@@ -17,7 +17,7 @@ from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Graph, OperandRef
 from pyxc.ir.library import threefry
 from pyxc.ir.types import TensorType, static
-from pyxc.lower.aten import schemas, strided
+from pyxc.lower.aten import recurrent, schemas, strided
 from pyxc.lower.aten.promotion import IR_DTYPES, TORCH_DTYPES
 from pyxc.lower.aten.registry import aten, required_lowering
 from pyxc.runtime.buffers import Buffer
@@ -28,8 +28,8 @@ Step = Callable[[Tensors, Sequence[Number]], Any]
 
 _CPU = torch.device("cpu")
 # These are replayed on the evaluator. The CPU's `segment_reduce` reads out of bounds for bad
-# lengths, and its `matrix_exp` is wrong in half precision.
-_NOT_FOR_THE_CPU = (aten.segment_reduce.default, aten.linalg_matrix_exp.default)
+# lengths, and its `matrix_exp` is wrong in half precision. The last has no CPU kernel.
+_NOT_FOR_THE_CPU = (aten.segment_reduce.default, aten.linalg_matrix_exp.default, recurrent.BACKWARD)
 
 
 def step_for(call: Call) -> Step:

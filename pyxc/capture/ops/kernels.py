@@ -16,6 +16,7 @@ from pyxc.capture.ops import (
     factories,
     foreach,
     fused_adam,
+    recurrent,
     sync_batch_norm,
 )
 from pyxc.capture.recording import allocation, fallback, transfers
@@ -91,6 +92,7 @@ _ABOVE_AUTOGRAD: dict[Overload, Kernel] = {
     aten.scaled_dot_product_attention.default: composites.attention,
     aten.linear.default: composites.linear,
     aten.layer_norm.default: composites.layer_norm,
+    **recurrent.KERNELS,
     aten._thnn_fused_lstm_cell.default: composites.lstm_cell,
     aten._thnn_fused_gru_cell.default: composites.gru_cell,
     # This makes `Module.to` move each parameter in place, which keeps ties and optimizers.

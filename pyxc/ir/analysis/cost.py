@@ -7,6 +7,7 @@ from pyxc.ir.graph import Graph, Node
 _FREE = (prims.reshape, prims.broadcast, prims.transpose, prims.constant, prims.call, prims.donate)
 # About this many multiply-adds in a matmul take as long as one elementwise op.
 _MULTIPLY_ADDS_IN_AN_OP = 4
+_QUERY_POSITIONS: dict[object, int] = {prims.attention: 0, prims.attention_gradient: 3}
 
 
 def cost_of(graph: Graph) -> Dim:
@@ -18,13 +19,17 @@ def large_temporaries(graph: Graph) -> list[Dim]:
     """The byte sizes of values that must be materialized, and may far exceed their operands."""
     sizes: set[Dim] = set()
     for node in graph.walk():
-        if node.op is prims.attention:
-            query, key, *_ = node.operands
+        if node.op in _QUERY_POSITIONS:
             # The scores, and their exponentials.
-            sizes.add(2 * product(query.shape[:-1]) * key.shape[-2] * (query.dtype.bits // 8))
+            sizes.add(2 * _score_count(node) * (node.operands[0].dtype.bits // 8))
         elif node.op is prims.matmul:
             sizes.add(node.result.size * (node.result.dtype.bits // 8))
     return list(sizes)
+
+
+def _score_count(attention: Node) -> Dim:
+    query, key, *_ = attention.operands[_QUERY_POSITIONS.get(attention.op, 0) :]
+    return product(query.shape[:-1]) * key.shape[-2]
 
 
 def _cost(node: Node) -> Dim:
@@ -36,8 +41,11 @@ def _cost(node: Node) -> Dim:
         return node.result.size * product(node.operands[1].shape[1:]) // _MULTIPLY_ADDS_IN_AN_OP
     if node.op is prims.filter_gradient:
         return node.operands[1].size * product(node.result.shape[1:]) // _MULTIPLY_ADDS_IN_AN_OP
-    if node.op is prims.attention:
-        return node.operands[0].size * node.operands[1].shape[-2]
+    if node.op in _QUERY_POSITIONS or node.op is prims.chained_matmul:
+        return _score_count(node) * node.operands[0].shape[-1]
+    if node.op is prims.recurrence:
+        steps = product(node.result.shape[:2])
+        return steps * node.operands[1].size // _MULTIPLY_ADDS_IN_AN_OP + node.result.size
     if node.op in prims.WRITES:
         return node.operands[1 + (node.op is prims.scatter)].size
     is_reduction = isinstance(node.op, prims.Reduction) or node.op is prims.reduce

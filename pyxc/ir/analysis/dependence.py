@@ -40,5 +40,5 @@ class Dependence(Forward[Source]):
 
 
 def _has_symbols(node: Node) -> bool:
-    inner = node["body"].nodes if node.op is prims.kernel else []
+    inner = node["body"].nodes if node.op in (prims.kernel, prims.strided) else []
     return any(each.symbolic_attributes for each in (node, *inner))

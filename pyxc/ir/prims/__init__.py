@@ -1,6 +1,7 @@
 """Every primitive, by name. A trailing underscore avoids a Python keyword or builtin."""
 
 from pyxc.ir.prims.aliasing import after, copy, donate
+from pyxc.ir.prims.attentions import attention, attention_gradient, chained_matmul
 from pyxc.ir.prims.control import barrier, call, check, if_, while_
 from pyxc.ir.prims.elementwise import (
     COMMUTATIVE,
@@ -36,11 +37,12 @@ from pyxc.ir.prims.elementwise import (
 )
 from pyxc.ir.prims.functions import atan2, bitcast, expm1, log1p, rem, round_, sin
 from pyxc.ir.prims.indexing import WRITES, gather, read_box, scatter, write_box
-from pyxc.ir.prims.kernels import kernel, view
+from pyxc.ir.prims.kernels import kernel, strided, view
 from pyxc.ir.prims.layout import broadcast, concatenate, pad, reshape, reverse, slice_, transpose
-from pyxc.ir.prims.matmuls import attention, matmul, panel_matmul
+from pyxc.ir.prims.matmuls import matmul, panel_matmul
 from pyxc.ir.prims.ordering import scan, sort
 from pyxc.ir.prims.parts import complex_, imag, real
+from pyxc.ir.prims.recurrences import recurrence
 from pyxc.ir.prims.reduction import Reduction, cumsum, reduce, reduce_max, reduce_min, reduce_sum
 from pyxc.ir.prims.sources import constant, dimension, iota
 from pyxc.ir.prims.windowed import convolution, filter_gradient, max_pool, patches

@@ -54,3 +54,15 @@ def kernel(
 
 
 kernel.is_sealed = True
+
+
+@primitive(lambda *operands, body: body(*operands))
+def strided(*operands: TensorType, body: Graph) -> Sequence[TensorType]:
+    """`body(operands)` as one kernel. It is one op, which reads its operands through views."""
+    require(body.input_types == operands, "the body must take the operands")
+    require(bool(body.nodes), "the body must not be empty")
+    require(tuple(body.outputs) == body.nodes[-1].results, "the body must return its last op")
+    return body.output_types
+
+
+strided.is_sealed = True

@@ -1,4 +1,4 @@
-"""Matmuls and attention."""
+"""Matmuls."""
 
 import numpy as np
 
@@ -48,40 +48,3 @@ def panel_matmul(x: TensorType, panels: TensorType, *, columns: Dim) -> TensorTy
     require(x.shape[::2] == (batch, k), "the operands must agree on b and k")
     require(not surely_less(count * width, columns), f"the panels lack {columns} columns")
     return x.with_shape([batch * x.shape[1] * columns])
-
-
-def _attention(
-    query: Array, key: Array, value: Array, bias: Array | None = None, *, scale: float, causal: bool
-) -> tuple[Array, Array]:
-    scores = query @ key.swapaxes(-1, -2) * scale
-    if causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -np.inf)
-    if bias is not None:
-        scores = scores + bias
-    peak = scores.max(-1, keepdims=True, initial=-np.inf)
-    peak[peak == -np.inf] = 0
-    weights = np.exp(scores - peak)
-    total = weights.sum(-1, keepdims=True)
-    total[total == 0] = 1
-    return weights @ value / total, (peak + np.log(total))[..., 0]
-
-
-@primitive(_attention)
-def attention(
-    query: TensorType,
-    key: TensorType,
-    value: TensorType,
-    bias: TensorType | None = None,
-    *,
-    scale: float,
-    causal: bool,
-) -> list[TensorType]:
-    """`softmax(query @ key.T * scale + bias) @ value`, and each row's log-sum-exp.
-
-    With `causal`, query `i` sees keys up to `i`. A row that sees no key gives zeros.
-    """
-    require_kind(query, Kind.FLOAT)
-    require(key.rank >= 2, "keys must be [..., length, width]")
-    scores = matmul.infer([query, key], {"transpose_y": True})[0]
-    require(bias is None or bias == scores, f"the bias must be {scores}")
-    return [matmul.infer([scores, value], {})[0], query.with_shape(query.shape[:-1])]

@@ -8,7 +8,14 @@ import numpy as np
 
 from pyxc.ir.dtypes import Array, DType, Kind, Number
 from pyxc.ir.graph import Graph
-from pyxc.ir.primitive import Primitive, primitive, require, require_axes, require_kind
+from pyxc.ir.primitive import (
+    Primitive,
+    primitive,
+    require,
+    require_axes,
+    require_kind,
+    require_scalar_body,
+)
 from pyxc.ir.prims import elementwise
 from pyxc.ir.types import Axes, TensorType
 
@@ -88,10 +95,7 @@ def reduce(*operands: TensorType, axes: Axes, body: Graph) -> list[TensorType]:
     require(scalars == tuple(x.with_shape(()) for x in tensors), "each tensor needs an identity")
     fits = body.input_types == scalars * 2 and body.output_types == scalars
     require(fits, f"the body must combine two of {list(scalars)} into one")
-    scalar_only = all(node.op.is_elementwise or not node.operands for node in body.nodes)
-    require(scalar_only, "the body must hold only elementwise ops and constants")
-    ranks = (result.rank for node in body.nodes for result in node.results)
-    require(not any(ranks), "the body must hold only scalars")
+    require_scalar_body(body, scalars * 2, scalars)
     return [_reduced(x, axes) for x in tensors]
 
 

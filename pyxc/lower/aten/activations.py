@@ -13,13 +13,13 @@ _GELU_CUBIC = 0.044715
 _GELU_SLOPE = math.sqrt(2 / math.pi)
 
 
-def _logistic(x: Value) -> Value:
+def logistic(x: Value) -> Value:
     return 1 / (1 + prims.exp(-x))
 
 
 def _gelu_gate(x: Value) -> Value:
     """`(1 + tanh(u)) / 2` is the logistic of `2 * u`, which is cheaper and cancels nothing."""
-    return _logistic(x * (2 * _GELU_SLOPE + 2 * _GELU_SLOPE * _GELU_CUBIC * (x * x)))
+    return logistic(x * (2 * _GELU_SLOPE + 2 * _GELU_SLOPE * _GELU_CUBIC * (x * x)))
 
 
 def _normal_cdf(x: Value) -> Value:
@@ -30,10 +30,10 @@ def _normal_cdf(x: Value) -> Value:
 def glu(out: Out, x: Value, dim: int) -> Value:
     half = out.shape[dim]
     values, gates = (ops.narrow(widen(x), dim, start, half) for start in (0, half))
-    return cast(values * _logistic(gates), out.dtype)
+    return cast(values * logistic(gates), out.dtype)
 
 
-lowering(aten.sigmoid.default)(pointwise(_logistic))
+lowering(aten.sigmoid.default)(pointwise(logistic))
 
 
 @lowering(aten.sigmoid_backward.default)
@@ -46,7 +46,7 @@ def sigmoid_backward(grad: Value, y: Value) -> Value:
 def glu_backward(out: Out, grad: Value, x: Value, dim: int) -> Value:
     half = grad.shape[dim]
     signal, logits = (ops.narrow(cast(x, out.math), dim, start, half) for start in (0, half))
-    grad, gate = cast(grad, out.math), _logistic(logits)
+    grad, gate = cast(grad, out.math), logistic(logits)
     return cast(ops.concatenate([grad * gate, grad * signal * gate * (1 - gate)], dim), out.dtype)
 
 
@@ -77,7 +77,7 @@ def silu(x: Value) -> Value:
 @lowering(aten.silu_backward.default)
 @pointwise
 def silu_backward(grad: Value, x: Value) -> Value:
-    gate = _logistic(x)
+    gate = logistic(x)
     return grad * gate * (1 + x * (1 - gate))
 
 

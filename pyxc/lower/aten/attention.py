@@ -70,18 +70,14 @@ def attention_backward(
     mask: Value | None,
     scale: float | None,
 ) -> list[Value]:
-    group = _group_size(query, key, value)
-    grad, query, result = map(widen, (grad, query, result))
-    key, value = (_for_each_query_head(widen(each), group) for each in (key, value))
-    factor = _scale(query, scale)
-    bias = None if mask is None else cast(mask, out.math)
-    scores = ops.attention_scores(query, key, bias, factor, causal)
-    weights = prims.exp(scores - ops.unsqueeze(log_total, -1))
-    grad_weights = prims.matmul(grad, ops.swap_axes(value))
-    grad_scores = weights * (grad_weights - ops.sum_(grad * result, [-1], keep=True)) * factor
-    grads = [
-        prims.matmul(grad_scores, key),
-        prims.matmul(ops.swap_axes(_stacked(grad_scores, group)), _stacked(query, group)),
-        prims.matmul(ops.swap_axes(_stacked(weights, group)), _stacked(grad, group)),
-    ]
-    return [cast(each, out.dtype) for each in grads]
+    group, heads = _group_size(query, key, value), key.shape[:2]
+    given = [widen(grad), widen(result), log_total, widen(query)]
+    given += [_for_each_query_head(widen(each), group) for each in (key, value)]
+    if mask is not None:
+        given.append(ops.broadcast_to(cast(mask, out.math), (*query.shape[:-1], key.shape[-2])))
+    grad_query, *shared = prims.attention_gradient.apply(
+        *given, scale=_scale(query, scale), causal=causal
+    )
+    if group != 1:
+        shared = [ops.sum_(ops.reshape(x, (*heads, group, *x.shape[2:])), [2]) for x in shared]
+    return [cast(each, out.dtype) for each in (grad_query, *shared)]

@@ -12,9 +12,9 @@ from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library.loops import for_each
 from pyxc.ir.types import TensorType, static
 from pyxc.lower.aten.indexing import check_all, in_range
-from pyxc.lower.aten.linalg.loops import for_each
 from pyxc.lower.aten.promotion import cast
 from pyxc.lower.aten.registry import Out, aten, lowering
 from pyxc.lower.aten.taps import add_up

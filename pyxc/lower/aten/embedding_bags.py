@@ -5,9 +5,9 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.library.loops import loop_while
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten.indexing import check_all, checked, in_range
-from pyxc.lower.aten.linalg.loops import loop_while
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.reductions import vector_norm
 from pyxc.lower.aten.registry import Out, aten, lowering

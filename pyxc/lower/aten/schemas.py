@@ -72,9 +72,11 @@ def overload_named(name: str) -> Overload | None:
     """The op for a name such as `aten.add.Tensor`, if there is one."""
     namespace, _, rest = name.partition(".")
     packet, _, overload = rest.partition(".")
-    if namespace != "aten":
+    if namespace not in ("aten", "pyxc"):
         return None
-    found = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+    found = getattr(
+        getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None
+    )
     return found if isinstance(found, torch._ops.OpOverload) else None
 
 

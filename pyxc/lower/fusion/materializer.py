@@ -50,6 +50,21 @@ class Materializer:
             materialized, [shape[at] for at in order], ops.inverse_order(order)
         )
 
+    def strided(self, expression: Value, shape: Sequence[Dim]) -> Value:
+        """Like `computed`, but what a broadcast repeats is stored only once."""
+        expression = self.split(expression, shape)
+        if expressions.plain_view(expression):
+            return expression
+        splits = [Access.of(view).split(shape) for view in expressions.views_of(expression)]
+        axes = [at for at in range(len(shape)) if any(r.stride for s in splits for r in s[at])]
+        kept = [shape[at] for at in axes]
+
+        def squeezed(access: Access) -> Access:
+            return Access.joined(access.offset, map(access.split(shape).__getitem__, axes))
+
+        small = self.computed(expressions.rearranged(expression, product(kept), squeezed), kept)
+        return expressions.broadcast(self.split(small, kept), shape, axes)
+
     def cheap_to_broadcast(self, expression: Value, shape: Sequence[Dim], repeats: Dim) -> Value:
         """Makes the expression cheap to evaluate `repeats` times, by materializing it if needed."""
         accesses = [Access.of(view) for view in expressions.views_of(expression)]

@@ -12,6 +12,7 @@ from pyxc.lower.fusion import expressions, matmuls, selections
 from pyxc.lower.fusion.access import Access
 from pyxc.lower.fusion.materializer import Materializer
 from pyxc.lower.fusion.schedule import Schedule
+from pyxc.lower.fusion.strided import STRIDED, strided_kernel
 from pyxc.lower.fusion.support import REDUCTIONS, can_fuse
 from pyxc.lower.machines import Machine
 
@@ -35,7 +36,7 @@ class Planner:
         # The buffers of the values that no fused kernel computes.
         self._given = {each: each for each in graph.inputs}
         self._uses = Counter(each for node in graph.nodes for each in set(node.operands))
-        kept = (node for node in graph.nodes if node not in self._fusible)
+        kept = (node for node in graph.nodes if not (node in self._fusible or node.op in STRIDED))
         whole = [*graph.outputs, *(each for node in kept for each in node.operands)]
         factors = (node.operands[0] for node in self._fusible if node.op is prims.matmul)
         # These must be materialized anyway. Doing it at once lets all their users read the buffer.
@@ -64,16 +65,19 @@ class Planner:
             else:
                 self._expressions[result] = self._of(x)
             return
-        buffers = [self._buffer(each) for each in node.operands]
+        source = max((self._sources[each] for each in node.results), default=Source.INPUTS)
+        changed = node
+        if node.op in STRIDED:
+            changed = strided_kernel(self._memory, node, list(map(self._of, node.operands)))
+            buffers = list(changed.operands)
+        else:
+            buffers = [self._buffer(each) for each in node.operands]
         if node.op in prims.WRITES and ops.splat_of(buffers[0]) is not None:
             # Filling the destination in a kernel avoids the copy that a constant would need.
             buffers[0] = self._schedule.materialize(self._of(node.operands[0]))
-        source = max((self._sources[each] for each in node.results), default=Source.INPUTS)
         if node.op in (prims.while_, prims.if_):
             fused = {name: Planner(g, self._machine).fused() for name, g in node.regions.items()}
             changed = Node(node.op, node.operands, fused, node.result_types)
-        else:
-            changed = node
         results = self._schedule.keep(changed, buffers, source)
         self._given.update(zip(node.results, results, strict=True))
 

@@ -66,7 +66,7 @@ class KernelEmitter(IreeEmitter):
         return list(map(self.from_signless, results, node.result_types))
 
 
-@emits(prims.kernel, table=IREE_RULES)
+@emits(prims.kernel, prims.strided, table=IREE_RULES)
 def kernel(e: IreeEmitter, node: Node, *_: Handle) -> list[Handle]:
     """An IR file may hold one even if the rest of it is compiled as plain StableHLO."""
     results = _dispatch(e, node, loops_for(node, machines.DEFAULT), [])

@@ -4,9 +4,9 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
+from pyxc.ir.library.loops import for_each
 from pyxc.lower.aten.linalg import stacks
 from pyxc.lower.aten.linalg.failures import check_info
-from pyxc.lower.aten.linalg.loops import for_each
 from pyxc.lower.aten.linalg.stacks import adjoint, sizes, stacked, unstacked
 from pyxc.lower.aten.linalg.triangular import substitute
 from pyxc.lower.aten.registry import Out, aten, holds_for_complex, lowering

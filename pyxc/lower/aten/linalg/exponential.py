@@ -5,9 +5,9 @@ import math
 from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
+from pyxc.ir.library.loops import for_each, loop_while
 from pyxc.lower.aten.complex import functions
 from pyxc.lower.aten.linalg import stacks
-from pyxc.lower.aten.linalg.loops import for_each, loop_while
 from pyxc.lower.aten.linalg.stacks import sizes, stacked, unstacked
 from pyxc.lower.aten.registry import Out, aten, lowering
 

@@ -12,9 +12,9 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library.complexes import conjugate, divided, magnitude, real, scaled, squared_magnitude
+from pyxc.ir.library.loops import loop_while
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.linalg import qr, stacks
-from pyxc.lower.aten.linalg.loops import loop_while
 from pyxc.lower.aten.linalg.stacks import (
     EPSILON,
     adjoint,

@@ -7,10 +7,10 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
+from pyxc.ir.library.loops import for_each
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.linalg import stacks
 from pyxc.lower.aten.linalg.failures import check_info
-from pyxc.lower.aten.linalg.loops import for_each
 from pyxc.lower.aten.linalg.stacks import row_numbers, sizes, stacked, transposed, unstacked
 from pyxc.lower.aten.linalg.triangular import substitute
 from pyxc.lower.aten.registry import Out, aten, lowering

@@ -3,8 +3,8 @@
 from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
+from pyxc.ir.library.loops import for_each
 from pyxc.lower.aten.linalg import stacks
-from pyxc.lower.aten.linalg.loops import for_each
 from pyxc.lower.aten.linalg.stacks import adjoint, row_numbers, sizes, stacked, unstacked
 from pyxc.lower.aten.registry import Out, aten, lowering
 

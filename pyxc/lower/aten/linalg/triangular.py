@@ -2,7 +2,7 @@
 
 from pyxc.ir import ops
 from pyxc.ir.graph import Value
-from pyxc.lower.aten.linalg.loops import for_each
+from pyxc.ir.library.loops import for_each
 from pyxc.lower.aten.linalg.stacks import (
     column,
     row,

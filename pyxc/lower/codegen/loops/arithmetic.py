@@ -131,7 +131,7 @@ class Arithmetic:
         """Like `apply`, but faster, since a reduction may take either zero to be the larger."""
         if combine is prims.add or not x.dtype.is_float:
             return self.apply(combine, total, x)
-        best = self._clamp(total, x, is_upper=combine is prims.min_)
+        best = self.clamp(total, x, is_upper=combine is prims.min_)
         return self.apply(prims.select, self.apply(prims.not_equal, x, x), x, best)
 
     def reduce_lanes(self, combine: Combiner, totals: Sequence[Register]) -> Sequence[Register]:
@@ -141,7 +141,7 @@ class Arithmetic:
             totals = combine(low, high)
         return totals
 
-    def _clamp(self, x: Register, limit: Register, is_upper: bool) -> Register:
+    def clamp(self, x: Register, limit: Register, is_upper: bool) -> Register:
         """One instruction on x86, which keeps `x` if either is NaN."""
         is_beyond = self.apply(prims.less, *((limit, x) if is_upper else (x, limit)))
         return self.apply(prims.select, is_beyond, limit, x)
@@ -151,7 +151,7 @@ class Arithmetic:
         square, one = self.apply(prims.mul, x, x), self.constant(1, x.dtype)
         top, bottom = (self._horner(square, each) for each in (_ERF_NUMERATOR, _ERF_DENOMINATOR))
         y = self.apply(prims.div, self.apply(prims.mul, x, top), bottom)
-        y = self._clamp(self._clamp(y, one, True), self.constant(-1, x.dtype), False)
+        y = self.clamp(self.clamp(y, one, True), self.constant(-1, x.dtype), False)
         is_far = self.apply(prims.less, _ERF_SATURATION**2, square)
         return self.apply(prims.select, is_far, self._op("copysign", x.dtype, one, x), y)
 

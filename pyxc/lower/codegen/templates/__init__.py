@@ -2,17 +2,33 @@
 
 from collections.abc import Callable
 
+from pyxc.errors import IRError
 from pyxc.ir import prims
 from pyxc.ir.graph import ForeignOp, Node, Op
 from pyxc.lower.codegen.loops.builder import Builder
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.loops.verifier import verify
-from pyxc.lower.codegen.templates import copies, fused, scans, scatter, sort
+from pyxc.lower.codegen.templates import attention, copies, fused, recurrence, scans, scatter, sort
 from pyxc.lower.machines import Machine
+
+# The ops that read their operands through views. Fusion wraps each in a `strided` kernel.
+_STRIDED: dict[Op | ForeignOp, Callable[[Builder, Node], Function]] = {
+    prims.chained_matmul: attention.chained_matmul,
+    prims.recurrence: recurrence.recurrence,
+}
+
+
+def _strided(b: Builder, kernel: Node) -> Function:
+    op = kernel["body"].nodes[-1].op
+    if op not in _STRIDED:
+        raise IRError(f"a strided kernel cannot hold {op.name}")
+    return _STRIDED[op](b, kernel)
+
 
 # A node of each of these ops is one dispatch.
 TEMPLATES: dict[Op | ForeignOp, Callable[[Builder, Node], Function]] = {
     prims.kernel: fused.kernel,
+    prims.strided: _strided,
     prims.copy: copies.copy,
     prims.concatenate: copies.concatenate,
     prims.write_box: copies.write_box,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
+from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Value
 from pyxc.ir.passes.editing import substitute
@@ -21,16 +22,19 @@ def loop_while(holds: Callable[..., Value], step: Step, *state: Value) -> list[V
     return list(prims.while_.apply(*state, *outer, condition=condition, body=body))[: len(state)]
 
 
-def for_each(count: int, step: Step, *state: Value, backward: bool = False) -> list[Value]:
+def for_each(count: Dim, step: Step, *state: Value, backward: bool = False) -> list[Value]:
     """Replaces the state by `step(k, *state)` for each `k` below `count`, an `i64` scalar."""
     if count == 0 or state[0].type.is_empty:
         return list(state)
 
     def counted(done: Value, *current: Value) -> list[Value]:
-        new = step(count - 1 - done if backward else done, *current)
+        new = step(ops.scalar(count - 1, DType.i64) - done if backward else done, *current)
         return [done + 1, *([new] if isinstance(new, Value) else new)]
 
-    return loop_while(lambda done, *_: done < count, counted, ops.scalar(0, DType.i64), *state)[1:]
+    def holds(done: Value, *_: Value) -> Value:
+        return done < ops.scalar(count, DType.i64)
+
+    return loop_while(holds, counted, ops.scalar(0, DType.i64), *state)[1:]
 
 
 def _free_values(region: Graph) -> list[Value]:

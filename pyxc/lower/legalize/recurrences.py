@@ -1,0 +1,54 @@
+"""Turns a `recurrence` into a `while`, unless it can be one kernel."""
+
+from pyxc.ir import ops, prims
+from pyxc.ir.dtypes import DType
+from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.library.loops import for_each
+from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.ir.types import static
+from pyxc.lower.legalize import bodies
+
+
+def expand_recurrences(graph: Graph) -> Graph:
+    """Writes each recurrent layer as a loop that computes one step and appends it."""
+    return rewrite(graph, _as_loop)
+
+
+def prepare_recurrences(graph: Graph) -> Graph:
+    """Keeps the recurrent layers that the template supports, and expands the others."""
+    return rewrite(graph, _for_kernel)
+
+
+@on(prims.recurrence)
+def _for_kernel(node: Node) -> Replacement:
+    body, is_empty = bodies.for_kernel(node["body"]), any(x.type.is_empty for x in node.operands)
+    if body is None or is_empty or not node.operands[1].type.is_static:
+        return _as_loop(node)
+    return prims.recurrence(*node.operands, body=body)
+
+
+@on(prims.recurrence)
+def _as_loop(node: Node) -> Replacement:
+    initial, weights, *sequences = node.operands
+    (batch, _, width), (factors, _, count, _) = initial.shape, weights.shape
+    matrix = ops.reshape(ops.narrow(weights, 3, 0, width), (factors * width, count * width))
+
+    def parts_of(x: Value) -> list[Value]:
+        parts = (ops.narrow(x, 1, at, 1) for at in range(static(x.shape[1])))
+        return [ops.reshape(each, (batch, width)) for each in parts]
+
+    def step(time: Value, state: Value, history: Value) -> list[Value]:
+        zero = ops.scalar(0, DType.i64)
+        products = prims.matmul(ops.flatten(ops.narrow(state, 1, 0, factors), 1), matrix)
+        now = (prims.read_box(x, time, zero, zero, shape=(1, batch, width)) for x in sequences)
+        parts = ops.map_scalars(
+            node["body"],
+            *parts_of(ops.reshape(products, (batch, count, width))),
+            *(ops.reshape(each, (batch, width)) for each in now),
+            *parts_of(state),
+        )
+        state = ops.concatenate([ops.unsqueeze(each, 1) for each in parts], 1)
+        return [state, prims.write_box(history, ops.unsqueeze(state, 0), time + 1, *[zero] * 3)]
+
+    history = ops.broadcast_to(initial, node.result.shape)
+    return for_each(sequences[0].shape[0], step, initial, history)[1]
