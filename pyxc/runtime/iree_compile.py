@@ -26,6 +26,8 @@ _COMMON_FLAGS = (
     "--iree-opt-const-eval=false",
 )
 _HALFWAY = "executable-targets"
+# Verifying pyxc's own kernels again after each of IREE's passes would take a third of a compile.
+_VERIFY_ONLY_WHEN_PARSING = "--verify=false"
 
 # IREE's self-contained libraries lack these functions in double precision.
 _NEEDS_LIBM = re.compile(
@@ -36,6 +38,8 @@ _NEEDS_LIBM = re.compile(
 def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     """The compiled program, from the disk cache if it is there."""
     given = [*_COMMON_FLAGS, *variant.flags]
+    if "stream.executable" in source:
+        given.append(_VERIFY_ONLY_WHEN_PARSING)
     edits = [_source_of(each) for each in (target.postprocess, target.postprocess_launches) if each]
     recipe = repr((given, edits))
     key = cache.key_of(source, recipe, identity())

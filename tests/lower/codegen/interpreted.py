@@ -2,11 +2,20 @@
 
 from unittest import mock
 
+import pytest
+
 from pyxc.ir import evaluator
 from pyxc.ir.passes.checks import checks_in
-from pyxc.lower import pipeline
+from pyxc.lower import machines, pipeline
 from pyxc.lower.codegen.loops.interpreter import interpret
 from pyxc.lower.codegen.templates import TEMPLATES, loops_for
+
+each_machine = pytest.mark.parametrize("machine", machines.MACHINES.values(), ids=machines.MACHINES)
+
+
+def with_small_tasks(machine):
+    """So that small tensors are shared among tasks, whose races the interpreter would find."""
+    return machine._replace(elements_in_task=64, multiplications_in_task=2048)
 
 
 def interpreted(graph, inputs, machine):

@@ -16,14 +16,7 @@ from tests.ir import random_graphs
 from tests.ir.agreement import assert_agree, compiled, evaluated
 from tests.ir.random_graphs import N
 from tests.lower.codegen import random_kernels, random_writes
-from tests.lower.codegen.interpreted import interpreted
-
-each_machine = pytest.mark.parametrize("machine", machines.MACHINES.values(), ids=machines.MACHINES)
-
-
-def with_small_tasks(machine):
-    """So that small tensors are shared among tasks, whose races the interpreter would find."""
-    return machine._replace(elements_in_task=64, multiplications_in_task=2048)
+from tests.lower.codegen.interpreted import each_machine, interpreted, with_small_tasks
 
 
 @each_machine
