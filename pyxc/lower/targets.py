@@ -21,7 +21,7 @@ from pyxc.lower.legalize.pairs import pass_complex_as_pairs
 from pyxc.lower.legalize.recurrences import expand_recurrences, prepare_recurrences
 from pyxc.lower.legalize.scans import expand_symbolic_scans, expand_symbolic_sums
 from pyxc.lower.legalize.scatters import select_single_rows
-from pyxc.lower.legalize.sorting import expand_long_sorts
+from pyxc.lower.legalize.sorting import expand_long_sorts, expand_top_k
 from pyxc.lower.legalize.sums import accumulate_in_f32, split_long_sums
 from pyxc.lower.math.angles import reduce_angles_exactly
 from pyxc.lower.math.exponentials import (
@@ -57,7 +57,13 @@ class Rewrites(NamedTuple):
     finish: tuple[Pass, ...] = ()
 
 
-_FIRST = (drop_donations, passes.report_checks, expand_chained_matmuls, expand_recurrences)
+_FIRST = (
+    drop_donations,
+    passes.report_checks,
+    expand_chained_matmuls,
+    expand_recurrences,
+    expand_top_k,
+)
 
 # What any StableHLO consumer needs: it has no op for these primitives.
 PORTABLE = Rewrites(

@@ -6,6 +6,7 @@ last time, or a counter that moves by a fixed amount. The speculative result is 
 recorded step calls the same program with the same inputs.
 """
 
+import atexit
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -160,6 +161,10 @@ def _drop_guess(_: object) -> None:
     guess, _state.guess = _state.guess, None
     if guess:
         guess.owner.note_miss()
+
+
+# Otherwise its watchers would call `_drop_guess` after this module's globals are cleared.
+atexit.register(setattr, _state, "guess", None)
 
 
 def note_step(entry: Hashable, outputs: Iterable[Buffer]) -> None:

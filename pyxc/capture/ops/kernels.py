@@ -16,6 +16,7 @@ from pyxc.capture.ops import (
     factories,
     foreach,
     fused_adam,
+    lapack,
     recurrent,
     sync_batch_norm,
 )
@@ -114,7 +115,7 @@ def install() -> None:
         everything.fallback(_refuse_sparse, key)
     everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     by_key = {
-        "PrivateUse1": _kernels(),
+        "PrivateUse1": ((op, lapack.for_large_matrices(op, each)) for op, each in _kernels()),
         "AutogradPrivateUse1": _ABOVE_AUTOGRAD.items(),
         "AutocastPrivateUse1": autocast.kernels(),
     }

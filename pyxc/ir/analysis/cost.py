@@ -48,5 +48,5 @@ def _cost(node: Node) -> Dim:
         return steps * node.operands[1].size // _MULTIPLY_ADDS_IN_AN_OP + node.result.size
     if node.op in prims.WRITES:
         return node.operands[1 + (node.op is prims.scatter)].size
-    is_reduction = isinstance(node.op, prims.Reduction) or node.op is prims.reduce
+    is_reduction = isinstance(node.op, prims.Reduction) or node.op in (prims.reduce, prims.top_k)
     return sum(each.size for each in (node.operands if is_reduction else node.results))

@@ -13,7 +13,7 @@ from pyxc.lower.aten.promotion import RuntimeScalar, cast
 from pyxc.lower.aten.reductions import as_number, extreme_and_place, finish
 from pyxc.lower.aten.registry import Out, aten, lowering
 from pyxc.lower.aten.scans import running_max
-from pyxc.lower.aten.top_k import top_places
+from pyxc.lower.aten.selection import place_of_rank, top_places
 
 
 def sorted_with_places(x: Value, dim: int, descending: bool = False) -> list[Value]:
@@ -47,22 +47,31 @@ def topk(out: Out, x: Value, k: int, dim: int, largest: bool, is_sorted: bool) -
     return _values_and_places(out, *(ops.narrow(e, dim, 0, k) if x.rank else e for e in both))
 
 
+def _of_rank(x: Value, dim: int, rank: Value) -> list[Value]:
+    """The element that a stable sort would put at `rank`, and its place."""
+    x = at_least_1d(as_number(x))
+    axis = dim % x.rank
+    rank = ops.broadcast_to(rank, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    if (place := place_of_rank(x, axis, rank)) is not None:
+        return [ops.take_along(x, axis, place), place]
+    return [ops.take_along(each, axis, rank) for each in sorted_with_places(x, axis)]
+
+
 @lowering(aten.kthvalue.default)
 def kthvalue(out: Out, x: Value, k: int, dim: int, keepdim: bool) -> list[Value]:
-    both = sorted_with_places(x, dim)
-    return _values_and_places(out, *(ops.narrow(each, dim, k - 1, 1) for each in both))
+    return _values_and_places(out, *_of_rank(x, dim, cast(k - 1, DType.i64)))
 
 
 def _median(x: Value, dim: int, skips_nan: bool) -> list[Value]:
     """The lower of the middle elements, or else the first NaN."""
-    values, places = sorted_with_places(x, dim)
-    numbers = ops.sum_(cast(~ops.is_nan(values), DType.i64), [dim], keep=True)
-    size = cast(values.shape[dim], DType.i64)
+    x = at_least_1d(as_number(x))
+    numbers = ops.sum_(cast(~ops.is_nan(x), DType.i64), [dim], keep=True)
+    size = cast(x.shape[dim], DType.i64)
     if skips_nan:
         middle = (ops.where(numbers > 0, numbers, size) - 1) / 2
     else:
         middle = ops.where(numbers < size, numbers, (size - 1) / 2)
-    return [ops.take_along(each, dim, middle) for each in (values, places)]
+    return _of_rank(x, dim, middle)
 
 
 def _median_of_all(out: Out, x: Value, skips_nan: bool) -> Value:

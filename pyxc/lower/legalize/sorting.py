@@ -1,4 +1,4 @@
-"""Expands long sorts into bitonic sorting networks."""
+"""Expands long sorts into bitonic sorting networks, and `top_k` into reductions."""
 
 import numpy as np
 
@@ -7,11 +7,22 @@ from pyxc.ir.dims import Dim, surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.library.counting import repeat
+from pyxc.ir.library.top_k import top_k
 from pyxc.ir.rewrite import Replacement, on, rewrite
 
 # The longest axis that is left to IREE's own sort.
 MAX_SORT_LENGTH = 256
 _MAX_AXIS_LENGTH = 1 << 31
+
+
+def expand_top_k(graph: Graph) -> Graph:
+    """Rewrites `top_k`, for which StableHLO has no op."""
+    return rewrite(graph, _top_k_as_reductions)
+
+
+@on(prims.top_k)
+def _top_k_as_reductions(node: Node) -> Replacement:
+    return top_k(node.operands[0], node["count"])
 
 
 def expand_long_sorts(graph: Graph) -> Graph:

@@ -56,7 +56,7 @@ def test_the_views_of_an_exported_graph(target, compiled):
 
 
 @pytest.mark.parametrize("mode", ["dev", "compiled"])
-@pytest.mark.parametrize(("k", "largest"), [(1, True), (5, False), (20, True)])
+@pytest.mark.parametrize(("k", "largest"), [(1, True), (5, False), (20, True), (300, False)])
 @pytest.mark.slow
 def test_top_k_of_long_rows_follows_a_stable_sort(k, largest, mode, request):
     device = request.getfixturevalue(mode)
@@ -65,6 +65,21 @@ def test_top_k_of_long_rows_follows_a_stable_sort(k, largest, mode, request):
         x[0, [7, 900, 2999]] = torch.tensor([float("nan"), float("inf"), -float("inf")])
         wanted = x.sort(dim=1, descending=largest, stable=True)
         assert_same(x.to(device).topk(k, largest=largest), [each[:, :k] for each in wanted])
+
+
+@pytest.mark.parametrize("mode", ["dev", "compiled"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int64])
+def test_a_rank_in_a_long_row_follows_a_stable_sort(dtype, mode, request):
+    x = randn(70_001, 2).mul(40).round().to(dtype)
+    if dtype.is_floating_point:
+        x[[7, 900, 2999], 0] = torch.tensor([torch.nan, torch.inf, -torch.inf], dtype=dtype)
+    values, places = x.sort(dim=0, stable=True)
+    on_device = x.to(request.getfixturevalue(mode))
+    ranks = (0, 20_000, 70_000)
+    got = [each for rank in ranks for each in on_device.kthvalue(rank + 1, dim=0)]
+    medians = [on_device.median(0).values, on_device.nanmedian(0).values, on_device[:, 1].median()]
+    assert_same(got, [each[rank] for rank in ranks for each in (values, places)])
+    assert_same(medians, [x.median(0).values, x.nanmedian(0).values, x[:, 1].median()])
 
 
 def test_a_running_sum_of_negative_zeros_is_positive(each_mode):

@@ -38,6 +38,7 @@ def every_template(x, rows):
     return [
         *prims.sort.apply(x, ops.iota(x.shape, 1), axis=1, descending=True),
         *prims.sort.apply(ops.convert(x, DType.i8), x, axis=0, descending=False),
+        *(prims.top_k(ops.convert(x, DType.i32), count=count) for count in (1, 19)),
         *(prims.cumsum(x, axis=axis) for axis in (0, 1)),
         *(each for axis in (0, 1) for each in extreme_and_place(x, axis, largest=True)),
         prims.scatter(wide, rows, ops.concatenate([picked] * 5, 1), accumulate=True),

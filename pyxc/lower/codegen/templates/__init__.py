@@ -8,7 +8,16 @@ from pyxc.ir.graph import ForeignOp, Node, Op
 from pyxc.lower.codegen.loops.builder import Builder
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.loops.verifier import verify
-from pyxc.lower.codegen.templates import attention, copies, fused, recurrence, scans, scatter, sort
+from pyxc.lower.codegen.templates import (
+    attention,
+    copies,
+    fused,
+    recurrence,
+    scans,
+    scatter,
+    sort,
+    top_k,
+)
 from pyxc.lower.machines import Machine
 
 # The ops that read their operands through views. Fusion wraps each in a `strided` kernel.
@@ -37,6 +46,7 @@ TEMPLATES: dict[Op | ForeignOp, Callable[[Builder, Node], Function]] = {
     prims.scan: scans.scan,
     prims.reduce: scans.reduce,
     prims.sort: sort.sort,
+    prims.top_k: top_k.top_k,
 }
 
 
