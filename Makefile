@@ -26,8 +26,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# OpenVINO's own dependencies would bring its telemetry package.
 benchmark: $(INSTALLED)
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[benchmark]'
+	$(BIN)/python -m pip install --constraint constraints.txt --no-deps openvino
 	$(BIN)/python -m tools.benchmarks.fixed_shapes
 
 install: $(INSTALLED)

@@ -1,10 +1,10 @@
-"""Times pyxc against PyTorch eager, Inductor and ONNX Runtime, and checks that they agree.
+"""Times pyxc against eager, Inductor, ONNX Runtime and OpenVINO, and checks that they agree.
 
     python -m tools.benchmarks.fixed_shapes [--rounds N] [--sides SIDE...] [WORKLOAD...]
 
 Each side runs in a process of its own, with empty caches, and they take turns. A timed call
-includes the transfer of its inputs and the read of its result. Inductor needs a C++ compiler. ONNX
-Runtime and the chart need the `benchmark` extra.
+includes the transfer of its inputs and the read of its result. Inductor needs a C++ compiler. `make
+benchmark` installs what the other peers and the chart need. A peer that is missing is left out.
 """
 
 import argparse
@@ -31,7 +31,8 @@ WARM_UP_CALLS = 3
 SECONDS_PER_ROUND = 0.3
 MIN_CALLS, MAX_CALLS = 3, 40
 TOLERANCE = 1e-4
-ONLY_FOR = {"onnx_runtime": "inference", "jit": "training"}
+ONLY_FOR = {"onnx_runtime": "inference", "openvino": "inference", "jit": "training"}
+PACKAGES = {"onnx_runtime": "onnxruntime", "openvino": "openvino"}
 # Idle worker threads spin for a while, and must not take cores from the next side.
 SETTLE_SECONDS = 0.1
 
@@ -131,10 +132,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, help="draw the speed-ups in this SVG file")
     parser.add_argument("--json", type=Path, help="save every measurement in this file")
     options = benchmark_options.parse(parser)
-    has_onnx = importlib.util.find_spec("onnxruntime") is not None
-    if not has_onnx and ("onnx_runtime" in (options.sides or ()) or options.chart):
-        parser.error("that needs the `benchmark` extra: pip install -e '.[benchmark]'")
-    chosen = options.sides or [name for name in SIDES if has_onnx or name != "onnx_runtime"]
+    missing = {side for side, name in PACKAGES.items() if not importlib.util.find_spec(name)}
+    lacks_chart = options.chart and not importlib.util.find_spec("matplotlib")
+    if missing.intersection(options.sides or ()) or lacks_chart:
+        parser.error("that needs the packages that `make benchmark` installs")
+    chosen = options.sides or SIDES.keys() - missing
     options.sides = [name for name in SIDES if name in ("eager", *chosen)]
     return options
 

@@ -12,14 +12,15 @@ Results = dict[str, dict[str, dict[str, Any]]]
 TITLES = {
     "inductor": "Inductor",
     "onnx_runtime": "ONNX Runtime",
+    "openvino": "OpenVINO",
     "on_device": "pyxc, compile",
     "on_cpu_tensors": "pyxc, compile, CPU tensors",
     "lazy": "pyxc, device alone",
     "jit": "pyxc.jit",
 }
-COLOURS = dict(
-    zip(TITLES, ["#8c8c8c", "#c9c9c9", "#0b5cad", "#5aa0e0", "#e08a1e", "#a85a00"], strict=True)
-)
+PEERS = ("eager", "inductor", "onnx_runtime", "openvino")
+_GREYS, _HUES = ["#5f5f5f", "#969696", "#c9c9c9"], ["#0b5cad", "#5aa0e0", "#e08a1e", "#a85a00"]
+COLOURS = dict(zip(TITLES, _GREYS + _HUES, strict=True))
 
 
 def ratios(sides: dict[str, dict[str, Any]], side: str, against: str = "eager") -> list[float]:
@@ -37,6 +38,12 @@ def mean_speed_up(results: Results, side: str, against: str) -> float | None:
     return statistics.geometric_mean(medians) if medians else None
 
 
+def against_best_peer(sides: dict[str, dict[str, Any]]) -> float:
+    """`torch.compile` on the device, or `pyxc.jit` where it runs, against the fastest peer."""
+    ours = "jit" if "jit" in sides else "on_device"
+    return min(statistics.median(ratios(sides, ours, peer)) for peer in PEERS if peer in sides)
+
+
 def _present(results: Results) -> list[str]:
     return [side for side in TITLES if any(side in sides for sides in results.values())]
 
@@ -47,27 +54,25 @@ def print_table(heading: list[str], rows: Iterable[list[str]]) -> None:
     print()
 
 
-def _speed_rows(results: Results, shown: list[str]) -> Iterable[list[str]]:
+def _print_speeds(results: Results, shown: list[str]) -> None:
+    heading, rows = ["Speed-up", "Eager, ms", *(TITLES[side] for side in shown)], []
     for name, sides in results.items():
+        eager = f"{statistics.median(sides['eager']['rounds']) * 1e3:.1f}"
         cells = [speed_up(sides, side) if side in sides else "" for side in shown]
-        yield [
-            WORKLOADS[name].title,
-            f"{statistics.median(sides['eager']['rounds']) * 1e3:.1f}",
-            *cells,
-        ]
-    for against, title in (("eager", "eager"), *TITLES.items())[:3]:
-        means = [mean_speed_up(results, side, against) for side in shown]
-        if any(means):
-            yield [
-                f"Geometric mean, against {title}",
-                "",
-                *(f"{m:.2f}" if m else "" for m in means),
-            ]
+        rows.append([WORKLOADS[name].title, eager, *cells])
+    means = (f"{mean_speed_up(results, side, 'eager'):.2f}" for side in shown)
+    rows.append(["Geometric mean", "", *means])
+    if "on_device" in shown:
+        heading.append("pyxc against the best peer")
+        leads = list(map(against_best_peer, results.values()))
+        for row, lead in zip(rows, [*leads, statistics.geometric_mean(leads)], strict=True):
+            row.append(f"{lead:.2f}")
+    print_table(heading, rows)
 
 
 def print_tables(results: Results, peak_flops: float) -> None:
     shown = _present(results)
-    print_table(["Speed-up", "Eager, ms", *map(TITLES.get, shown)], _speed_rows(results, shown))
+    _print_speeds(results, shown)
 
     def costs(name: str, sides: dict[str, dict[str, Any]]) -> list[str]:
         cells = [WORKLOADS[name].title]
@@ -78,7 +83,8 @@ def print_tables(results: Results, peak_flops: float) -> None:
             f"{sides[side]['peak_bytes'] / 2**20:.0f}" for side in ("eager", *compilers)
         ]
 
-    compilers = [side for side in shown if side != "onnx_runtime"]
+    # The others compile before their first call, or lack some rows.
+    compilers = [side for side in shown if side not in ("onnx_runtime", "openvino", "jit")]
     titles = [TITLES[side] for side in compilers]
     heading = ["First call and peak memory", *(f"{each}, s" for each in titles), "Weights, MB"]
     heading += [f"{each}, MB" for each in ("Eager", *titles)]

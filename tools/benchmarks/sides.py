@@ -33,18 +33,39 @@ def inductor(workload: Workload) -> Step:
     return workload.step_on(CPU, torch.compile, torch.compile)
 
 
+def _as_onnx(model: nn.Module, workload: Workload) -> Path:
+    path = Path(tempfile.gettempdir(), "model.onnx")
+    torch.onnx.export(model, workload.make_batch(), path, input_names=["x"], verbose=False)
+    return path
+
+
 def onnx_runtime(workload: Workload) -> Step:
     import onnxruntime
 
     def session_for(model: nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        path = Path(tempfile.gettempdir(), "model.onnx")
-        torch.onnx.export(model, workload.make_batch(), path, input_names=["x"], verbose=False)
+        path = _as_onnx(model, workload)
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
 
     return workload.step_on(CPU, session_for)
+
+
+def openvino(workload: Workload) -> Step:
+    from openvino import Core
+
+    def request_for(model: nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
+        options = {
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            # Its defaults are one thread for each physical core, and bfloat16 where there is any.
+            "ENABLE_HYPER_THREADING": True,
+            "INFERENCE_PRECISION_HINT": "f32",
+        }
+        run = Core().compile_model(_as_onnx(model, workload), "CPU", options)
+        return lambda x: torch.from_numpy(run(x.numpy(), share_outputs=True)[0])
+
+    return workload.step_on(CPU, request_for)
 
 
 def on_device(workload: Workload) -> Step:
@@ -92,9 +113,8 @@ def exported(workload: Workload, dynamic: bool = False) -> Step:
     return workload.step_on(CPU, load)
 
 
-SIDES = {
-    f.__name__: f for f in (eager, inductor, onnx_runtime, on_device, on_cpu_tensors, lazy, jit)
-}
+_PEERS = (eager, inductor, onnx_runtime, openvino)
+SIDES = {f.__name__: f for f in (*_PEERS, on_device, on_cpu_tensors, lazy, jit)}
 EXPORTS = {"static": exported, "dynamic": functools.partial(exported, dynamic=True)}
 
 

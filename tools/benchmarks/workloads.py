@@ -95,6 +95,38 @@ def mobilenet() -> nn.Module:
     return FirstOutput("MobileNetV2ForImageClassification", num_labels=1000, initializer_range=0.12)
 
 
+def efficientnet() -> nn.Module:
+    """B0. With the default initializer its activations, too, would shrink to denormal numbers."""
+    sizes = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
+    return FirstOutput("EfficientNetModel", image_size=224, initializer_range=0.45, **sizes)
+
+
+def llama() -> nn.Module:
+    sizes = {"hidden_size": 512, "intermediate_size": 1408, "max_position_embeddings": 2048}
+    counts = {"num_hidden_layers": 2, "num_attention_heads": 8, "num_key_value_heads": 2}
+    return FirstOutput("LlamaModel", use_cache=False, **sizes, **counts)
+
+
+class Tagger(nn.Module):
+    """Labels each token, with two bidirectional LSTM layers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(5000, 128), nn.Linear(512, 17)
+        self.lstm = nn.LSTM(128, 256, num_layers=2, bidirectional=True, batch_first=True)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.head(self.lstm(self.embedding(ids))[0])
+
+
+def tagged_tokens() -> Batch:
+    return torch.randint(5000, (16, 48)), torch.randint(17, (16, 48))
+
+
+def recommender() -> nn.Module:
+    return nn.Sequential(nn.Embedding(200_000, 64), nn.Flatten(), models.mlp(16 * 64, 256, 2))
+
+
 def tokens(*shape: int) -> Callable[[], Batch]:
     return lambda: (torch.randint(30000, shape),)
 
@@ -125,6 +157,11 @@ WORKLOADS = {
         lambda: FirstOutput("ViTForImageClassification", num_labels=1000),
         image,
     ),
+    "efficientnet": Workload("EfficientNet-B0, batch 1", "inference", efficientnet, image),
+    "llama": Workload("Llama, 2 layers, 1x2048 tokens", "inference", llama, tokens(1, 2048)),
+    "lstm": Workload(
+        "Bidirectional LSTM, 16x48 tokens", "inference", Tagger, lambda: tagged_tokens()[:1]
+    ),
     "decoding": Workload("SmolLM2-135M, a token", "decoding", Decoder, tokens(1, 1)),
     "gpt_training": Workload(
         "GPT training: 4 layers, width 256, 8x128 tokens",
@@ -137,6 +174,13 @@ WORKLOADS = {
         "training",
         lambda: models.cnn(channels=32, classes=10),
         lambda: (torch.randn(64, 3, 32, 32), torch.randint(10, (64,))),
+    ),
+    "lstm_training": Workload("LSTM training: the same model", "training", Tagger, tagged_tokens),
+    "embedding_training": Workload(
+        "Embedding training: 200,000 rows of 64, batch 256",
+        "training",
+        recommender,
+        lambda: (torch.randint(200_000, (256, 16)), torch.randint(2, (256,))),
     ),
     "mlp_training": Workload(
         "MLP training: 784-256-256-10, batch 64",

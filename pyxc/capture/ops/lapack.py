@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pyxc.capture.core import arguments
-from pyxc.capture.core.state import device_state, lock
+from pyxc.capture.core.state import lock
+from pyxc.capture.execution import scheduler
 from pyxc.capture.recording.fallback import fall_back
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.schemas import Overload
@@ -30,7 +31,7 @@ def for_large_matrices(op: Overload, record: Callable[..., Any]) -> Callable[...
     def kernel(*args: Any, **kwargs: Any) -> Any:
         matrices = [each for each in arguments.tensors_in(args) if each.dim() >= 2]
         order = max((min(each.shape[-2:]) for each in matrices), default=0)
-        must_compile = config.fallback == "error" or device_state.refuse_read is not None
+        must_compile = config.fallback == "error" or scheduler.is_held_back()
         if order <= max_order or must_compile:
             return record(*args, **kwargs)
         with lock:
