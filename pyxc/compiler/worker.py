@@ -6,12 +6,13 @@ import os
 import pickle
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from pyxc.support import interrupts
@@ -29,14 +30,34 @@ class WorkerDied(Exception):
         self.was_killed = -status in (signal.SIGKILL, signal.SIGTERM)
 
 
+class _Unfinalized:
+    """Takes away a finalizer in which an interrupt would be lost. `Worker.stop` does its work."""
+
+    @interrupts.uninterrupted
+    def __del__(self) -> None:
+        pass
+
+
+class _Connection(_Unfinalized, Connection):
+    pass
+
+
+class _Process(_Unfinalized, subprocess.Popen[bytes]):
+    pass
+
+
 class Worker:
     """A handle to a worker process. It has its own process group, so Ctrl-C does not reach it."""
 
     def __init__(self) -> None:
-        self.connection, theirs = Pipe()
+        self.socket, theirs = socket.socketpair()
+        # A default timeout would make them non-blocking.
+        for end in (self.socket, theirs):
+            end.setblocking(True)
+        self.connection = _Connection(self.socket.fileno())
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (`stop` closes it)
         with theirs:
-            self._process = subprocess.Popen(
+            self._process = _Process(
                 [sys.executable, "-P", "-c", "import pyxc.compiler.worker as w; w.serve()"],
                 stdin=theirs.fileno(),
                 stdout=self._log,
@@ -69,7 +90,7 @@ class Worker:
 
     def stop(self) -> None:
         self.kill()
-        self.connection.close()
+        self.socket.close()
         self._log.close()
 
 
@@ -142,7 +163,7 @@ class ManagedWorker:
     def _disown(self) -> None:
         """Closes a forked child's copy of the pipe, whose end tells a worker its parent died."""
         for worker in filter(None, (self._idle, self._busy)):
-            worker.connection.close()
+            worker.socket.close()
         self._reset()
 
 

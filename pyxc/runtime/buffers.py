@@ -153,11 +153,12 @@ class Buffer:
         del self.block
 
     if not TYPE_CHECKING:
-
+        # `__del__` gets here if the constructor was interrupted.
+        @uninterrupted
         def __getattr__(self, name: str) -> Any:
             if name == "block":
                 raise PyxcError("this tensor has no value: a step that was overwriting it failed")
-            raise AttributeError(name)
+            raise AttributeError
 
     @classmethod
     def copy_of(cls, array: Array) -> "Buffer":

@@ -5,6 +5,7 @@ import dis
 import gc
 import inspect
 import itertools
+import operator
 import random
 import re
 import signal
@@ -25,6 +26,7 @@ from pyxc.capture.device import autograd
 from pyxc.capture.execution import program_thread
 from pyxc.compiler import worker
 from pyxc.runtime import cache
+from pyxc.runtime.buffers import Buffer
 from pyxc.support import interrupts
 from pyxc.support.weak import WeakKeys, WeakSet, WeakValues
 
@@ -231,6 +233,24 @@ def test_an_uninterrupted_callback_lets_a_real_signal_wait():
     finally:
         signal.signal(signal.SIGINT, previous)
     assert seen == [watchers[0]]
+
+
+def stopped_worker():
+    helper = worker.Worker()
+    helper.stop()
+    return helper
+
+
+@pytest.mark.parametrize("make", [lambda: Buffer.__new__(Buffer), stopped_worker])
+def test_an_interrupt_is_not_lost_when_one_of_our_objects_is_freed(make):
+    held = [make()]
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            # No bytecode runs between the two calls.
+            list(map(operator.call, [_thread.interrupt_main, held.clear]))
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture
