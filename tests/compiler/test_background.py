@@ -70,6 +70,7 @@ def is_gone(pid):
         return True
 
 
+@pytest.mark.slow
 def test_a_recurring_graph_is_compiled_and_takes_over(auto):
     steps(auto, 3)
     assert (count("replays"), count("executions")) == (3, 0)
@@ -78,6 +79,7 @@ def test_a_recurring_graph_is_compiled_and_takes_over(auto):
     assert [count(name) for name in ("replays", "compiles", "executions")] == [3, 1, 2]
 
 
+@pytest.mark.slow
 def test_training_changes_over_by_itself_and_follows_the_cpu(auto):
     expected = pytest.approx(train("mlp", CPU)[0], rel=1e-3)
 
@@ -89,6 +91,7 @@ def test_training_changes_over_by_itself_and_follows_the_cpu(auto):
     assert count("replays") > 2
 
 
+@pytest.mark.slow
 def test_the_costliest_graph_compiles_first(auto, monkeypatch):
     order, jobs = [], []
 

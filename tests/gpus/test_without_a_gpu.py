@@ -95,6 +95,7 @@ def test_pyxc_opt_builds_for_a_gpu(target, mark, tmp_path):
     assert mark in (tmp_path / "out.vmfb").read_bytes()
 
 
+@pytest.mark.slow
 def test_an_export_records_what_each_gpu_must_have(tmp_path, monkeypatch):
     def absent(api):
         raise pyxc.errors.DeviceError("there is no driver")
@@ -109,6 +110,7 @@ def test_an_export_records_what_each_gpu_must_have(tmp_path, monkeypatch):
         pyxc.load(tmp_path, "cuda")
 
 
+@pytest.mark.slow
 def test_a_product_of_symbolic_sizes_compiles_for_cuda():
     sizes = ({0: torch.export.Dim("batch"), 1: torch.export.Dim("length")},)
     graph, _ = lowered_export(lambda x: x @ x.mT, randn(2, 3, 8), dynamic_shapes=sizes)

@@ -51,6 +51,7 @@ def test_each_pass_keeps_the_result(transform):
         assert_keeps_result(seed, [transform])
 
 
+@pytest.mark.slow
 def test_the_whole_pipeline_keeps_the_result():
     whole = [*pipeline.OPTIMIZE, *pipeline.passes_for("cpu")]
     for seed in range(80):
@@ -59,6 +60,7 @@ def test_the_whole_pipeline_keeps_the_result():
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_iree_agrees_with_the_evaluator(seed, symbolic):
     case = graphs.random_case(seed, steps=5, strands=8, symbolic=symbolic)
     result = compiled(pipeline.optimize(case.graph), case.inputs)

@@ -65,6 +65,7 @@ def test_fused_adam_skips_a_step_whose_gradients_overflow(dev):
         assert weight.tolist() == pytest.approx([wanted] * 2)
 
 
+@pytest.mark.slow
 def test_fine_tuning_follows_the_cpu_and_resumes_exactly(dev, tmp_path, capsys):
     save_as_pretrained(tmp_path)
 

@@ -33,10 +33,8 @@ def known_fallbacks(sweep):
     return set(text.partition(f"[{sweep}]")[2].partition("[")[0].split())
 
 
-@pytest.mark.parametrize(
-    ("sweep", "part"),
-    [pytest.param(*each, marks=[pytest.mark.slow] * (each[0] != "float32")) for each in PARTS],
-)
+@pytest.mark.parametrize(("sweep", "part"), PARTS)
+@pytest.mark.slow
 def test_only_known_entries_fall_back_and_none_fails(sweep, part, allow_fallback):
     names, known = opinfo.entries_for(sweep), known_fallbacks(sweep)
     assert known <= set(names)

@@ -244,6 +244,7 @@ def test_the_explanation_names_the_sizes_or_the_obstacle(dev, explained, capsys)
     assert re.search("cannot be inputs, since.*must be a fixed size", capsys.readouterr().err)
 
 
+@pytest.mark.slow
 def test_auto_compiles_one_program_for_all_sizes(auto):
     def run(device, sizes):
         return [(randn(size, 3).to(device) * size).sum(0).cpu() for size in sizes]

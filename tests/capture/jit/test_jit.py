@@ -73,6 +73,7 @@ def test_a_training_step_follows_the_cpu_without_its_body(name, auto):
     assert runs <= 8
 
 
+@pytest.mark.slow
 def test_sizes_may_change_and_share_a_program(compiled):
     sizes = [3, 3, 3, 5, 7] * 6
     got, runs = training(compiled, OPTIMIZERS["adamw"], sizes, clears_first=False)

@@ -77,6 +77,7 @@ def test_miniatures_agree_with_the_cpu_over_opinfo(part, dev, compared, monkeypa
     assert len(set(served)) > 40
 
 
+@pytest.mark.slow
 def test_miniatures_agree_on_views_windows_and_gradients(dev, compared):
     generator = torch.Generator().manual_seed(0)
 

@@ -73,6 +73,7 @@ def test_random_views_and_writes_agree_with_the_cpu(mode, request):
     agree()
 
 
+@pytest.mark.slow
 def test_random_views_and_writes_agree_when_compiled(compiled):
     generator = torch.Generator().manual_seed(0)
     scripts = torch.randint(len(VIEWS) + len(WRITES), (12, 12, 3), generator=generator).tolist()

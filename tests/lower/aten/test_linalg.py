@@ -70,6 +70,7 @@ def test_loops_leave_their_operands_alone_and_run_again(compiled):
     assert count("compiles") == 1
 
 
+@pytest.mark.slow
 def test_loops_over_parameters_and_constants(compiled):
     weight = torch.nn.Parameter(POSITIVE[0].to(compiled))
     with torch.no_grad():

@@ -128,6 +128,7 @@ def test_numbers_that_come_from_data(exported):
         module(randn(5, 2), np.int64(4))
 
 
+@pytest.mark.slow
 def test_the_caller_seeds_random_numbers(exported, dev):
     def noisy(x):
         return F.dropout(x, 0.5), torch.rand_like(x)
@@ -164,6 +165,7 @@ class Memory(nn.Module):
         return self.cache[0] + self.linear(x)
 
 
+@pytest.mark.slow
 def test_entry_points_share_weights_and_state(exported):
     model, x = Memory().requires_grad_(False), randn(6, 4)
     entries = {"prefill": model, "decode": lambda x: model(x), "peek": model.peek}
