@@ -207,13 +207,18 @@ def _patches(e: IreeEmitter, node: Node, x: Handle) -> Handle:
 
 @emits(prims.while_, table=IREE_RULES)
 def _while(e: IreeEmitter, node: Node, *state: Handle) -> list[Handle]:
-    """Two loops that start from one barrier fail to compile. IREE never merges its own barriers."""
+    """Puts the state behind IREE's own barriers, which it never merges or removes.
+
+    Two loops that start from one barrier fail to compile. And once MLIR has dropped a result that
+    nothing reads, IREE's analysis of lifetimes pairs the others wrongly, or crashes.
+    """
 
     def apart(x: Handle, type_: TensorType) -> Handle:
         hidden = e.op("util.optimization_barrier", signless(type_), e.to_signless(x, type_))
         return e.with_sizes(e.from_signless(hidden, type_), type_)
 
-    return list(rules.while_(e, node, *map(apart, state, node.result_types)))
+    results = rules.while_(e, node, *map(apart, state, node.result_types))
+    return list(map(apart, results, node.result_types))
 
 
 @emits(prims.reduce, prims.sort, table=IREE_RULES)

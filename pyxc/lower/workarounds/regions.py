@@ -33,11 +33,12 @@ def _hide_region_results(node: Node) -> Replacement:
 
 
 def keep_out_of_loading(graph: Graph) -> Graph:
-    """IREE cannot compile a branch that runs at load, as one on weights alone would."""
-    return rewrite(graph, _hide_condition) if graph.parameters else graph
+    """IREE cannot compile a loop or a branch that runs at load, as one on weights alone would."""
+    return rewrite(graph, _hide_first_operand) if graph.parameters else graph
 
 
-@on(prims.if_)
-def _hide_condition(node: Node) -> Replacement:
-    condition, *operands = node.operands
-    return prims.if_.apply(prims.barrier(condition), *operands, **node.attributes)
+@on(prims.while_, prims.if_)
+def _hide_first_operand(node: Node) -> Replacement:
+    first, *others = node.operands
+    assert isinstance(node.op, Primitive)
+    return node.op.apply(prims.barrier(first), *others, **node.attributes)
