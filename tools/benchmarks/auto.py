@@ -6,7 +6,6 @@ Each side runs in a process of its own, and only one works at a time. `changing_
 SmolLM2-135M-Instruct.
 """
 
-import argparse
 import contextlib
 import multiprocessing
 import os
@@ -17,6 +16,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+from tools import benchmark_options
 from tools.benchmarks import auto_scenarios as scenarios
 
 ROUNDS = 8
@@ -98,13 +98,8 @@ SCENARIOS = {f.__name__: f for f in (expressions, warm_up, changing_sizes, serve
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(SCENARIOS))
-    chosen = parser.parse_args().scenarios or SCENARIOS
-    if unknown := set(chosen) - set(SCENARIOS):
-        parser.error(f"no scenario is called {min(unknown)}; choose from {', '.join(SCENARIOS)}")
+    parser = benchmark_options.parser(__doc__)
+    chosen = benchmark_options.parse_names(parser, "scenario", SCENARIOS).scenarios
     for name in [name for name in os.environ if name.startswith("PYXC_")]:
         del os.environ[name]
     for name in chosen:

@@ -108,10 +108,7 @@ def one_round(name: str) -> float:
 
 def main() -> None:
     parser = benchmark_options.parser(__doc__)
-    parser.add_argument("probes", nargs="*", metavar="PROBE", help=", ".join(PROBES))
-    chosen = parser.parse_args().probes or PROBES
-    if unknown := set(chosen) - set(PROBES):
-        parser.error(f"no probe is called {min(unknown)}; choose from {', '.join(PROBES)}")
+    chosen = benchmark_options.parse_names(parser, "probe", PROBES).probes
     rows = []
     with side("eager") as eager, side("compiled") as compiled, side("auto") as auto:
         sides = (eager, compiled, auto)

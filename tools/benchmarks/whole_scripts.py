@@ -105,10 +105,7 @@ def row(script: Script) -> list[str]:
 
 def main() -> None:
     parser = benchmark_options.parser(__doc__)
-    parser.add_argument("scripts", nargs="*", metavar="SCRIPT", help=", ".join(SCRIPTS))
-    chosen = parser.parse_args().scripts or SCRIPTS
-    if unknown := set(chosen) - set(SCRIPTS):
-        parser.error(f"no script is called {min(unknown)}; choose from {', '.join(SCRIPTS)}")
+    chosen = benchmark_options.parse_names(parser, "script", SCRIPTS).scripts
     for model in {SCRIPTS[name].model for name in chosen} - {None}:
         from transformers import AutoModel, AutoTokenizer
 
