@@ -35,7 +35,9 @@ COMMANDS = {
     ),
     "python -m tools.benchmarks.auto": ("expressions", r"the first takes [\d.]+ s; 11 more"),
     "python -m tools.benchmarks.whole_scripts": ("--help", "q_learning_jit"),
-    "python -m tools.benchmarks.ir": ("--ops=100 --rounds=1", "(?i)pars"),
+    "python -m tools.benchmarks.single_ops": ("topk", r"`topk\(50\)`.*( \| [\d.]+){3}"),
+    # No test may depend on a time.
+    "python -m tools.benchmarks.ir": ("--ops=100 --rounds=1 --max-ratio=inf", "(?i)pars"),
     "pip install .": (f"{OFFLINE} --dry-run", "Would install pyxc"),
     "pip install 'iree": (f"{OFFLINE} --dry-run", "already satisfied: iree-base-runtime"),
     "pip install --no-deps": (
@@ -100,6 +102,11 @@ def assert_commands_run(snippet):
         )
         assert done.returncode == 0, f"{command}\n{done.stderr}"
         assert re.search(printed, done.stdout), f"{command}\n{done.stdout}"
+
+
+def test_each_command_in_the_manual_has_a_way_to_run():
+    commands = [each for page in PAGES for s in snippets(page, "sh") for each in commands_in(s)]
+    assert len(commands) >= len(COMMANDS)
 
 
 @pytest.mark.slow

@@ -1,9 +1,9 @@
 """Times parsing and `-O` on graphs of two sizes, interleaved in one run, and pyxc-opt's start.
 
-    python -m tools.benchmarks.ir [--rounds N] [--ops N]
+    python -m tools.benchmarks.ir [--rounds N] [--ops N] [--max-ratio R]
 
 Each graph is one chain, as deep as it is long, and each figure is the best of the rounds. The exit
-status is 1 if ten times the ops take more than 13 times as long.
+status is 1 if ten times the ops take more than 13 times as long, or R times.
 """
 
 import argparse
@@ -70,6 +70,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--ops", type=int, default=10_000, help="the size of the smaller graph")
+    parser.add_argument("--max-ratio", type=float, default=MAX_TIME_GROWTH)
     options = parser.parse_args()
     if options.rounds < 1 or options.ops < 20:
         parser.error("--rounds must be at least 1, and --ops at least 20")
@@ -82,7 +83,7 @@ def main() -> int:
         small, large = (min(sum(each[size][pick]) for each in rounds) for size in (0, 1))
         print(f"{phase:8}{small:12.3f} s{large:12.3f} s{large / small:8.1f}")
     print(f"pyxc-opt -O on 20 ops, start to exit: {min(time_start() for _ in range(5)):.3f} s")
-    return int(large / small > MAX_TIME_GROWTH)
+    return int(large / small > options.max_ratio)
 
 
 if __name__ == "__main__":
