@@ -6,7 +6,7 @@ import re
 from pyxc.errors import PyxcError
 
 _RUNS = 10
-_PRODUCT = re.compile(r"matmul_(\d+)x(\d+)x(\d+)_\d+")
+_PRODUCT = re.compile(r"matmul_(\d+)x(\d+)x(\d+)_\w+")
 
 
 def run(file: str) -> int:

@@ -14,6 +14,11 @@ _Reply = tuple[str, set[Dim]] | Exception
 _worker = ManagedWorker()
 
 
+def prepare() -> None:
+    """Has the worker load MLIR while this process is still busy tracing."""
+    _worker.prepare("pyxc.lower.stablehlo")
+
+
 def iree_stablehlo(optimized: Graph, backend: pipeline.Backend) -> str:
     env = shape_env.current()
     try:

@@ -49,7 +49,7 @@ class _Process(_Unfinalized, subprocess.Popen[bytes]):
 class Worker:
     """A handle to a worker process. It has its own process group, so Ctrl-C does not reach it."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: str = __name__) -> None:
         self.socket, theirs = socket.socketpair()
         # A default timeout would make them non-blocking.
         for end in (self.socket, theirs):
@@ -58,7 +58,7 @@ class Worker:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (`stop` closes it)
         with theirs:
             self._process = _Process(
-                [sys.executable, "-P", "-c", "import pyxc.compiler.worker as w; w.serve()"],
+                [sys.executable, "-P", "-c", f"import {module}, {__name__} as w; w.serve()"],
                 stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
@@ -120,6 +120,12 @@ class ManagedWorker:
                 return self._call_once(function, *arguments)
             except WorkerDied:
                 return self._call_once(function, *arguments)
+
+    def prepare(self, module: str) -> None:
+        """Starts the process ahead of a call, and has it import a module. It does not wait."""
+        with self._state_lock:
+            if self.is_open and not (self._idle or self._busy):
+                self._idle = Worker(module)
 
     def stop_if_idle(self) -> None:
         """Frees the process's memory. The next call starts a new one."""

@@ -1,23 +1,21 @@
-"""Runs `iree-compile` in a subprocess, so that its crashes and leaks stay out of ours."""
+"""Compiles a module with `iree-compile`, through the disk cache."""
 
 import functools
 import importlib.metadata
 import inspect
 import re
 import shlex
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from pyxc.errors import CompileError, CompileKilled
-from pyxc.runtime import cache, processors
+from pyxc.errors import CompileError
+from pyxc.runtime import cache, kernel_libraries, processors, tool_runs
 from pyxc.runtime.binaries import bundled
 from pyxc.runtime.targets import Target, Variant
 from pyxc.settings import config
-from pyxc.support import interrupts, stats
+from pyxc.support import stats
 
 _COMMON_FLAGS = (
     "--iree-input-type=stablehlo",
@@ -38,27 +36,34 @@ _NEEDS_LIBM = re.compile(
 def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     """The compiled program, from the disk cache if it is there."""
     given = [*_COMMON_FLAGS, *variant.flags]
-    if "stream.executable" in source:
+    if "hal.executable" in source:
         given.append(_VERIFY_ONLY_WHEN_PARSING)
-    edits = [_source_of(each) for each in (target.postprocess, target.postprocess_launches) if each]
-    recipe = repr((given, edits))
+    steps = (target.postprocess, target.postprocess_launches, kernel_libraries.compile_to_vm)
+    recipe = repr((given, [_source_of(each) for each in steps if each]))
     key = cache.key_of(source, recipe, identity())
     program = cache.load(key)
     if program is None:
         with cache.claim(key):
             # Another process may have been compiling it.
             if (program := cache.load(key)) is None:
-                return _compile_and_store(key, source, given, target)
+                # An exported program must not carry the kernels of others.
+                is_exported = any(variant in each for each in target.exports.values())
+                return _compile_and_store(key, source, given, target, not is_exported)
     stats.counts["cache_hits"] += 1
     return program
 
 
-def _compile_and_store(key: str, source: str, given: list[str], target: Target) -> bytes:
+def _compile_and_store(
+    key: str, source: str, given: list[str], target: Target, shares_kernels: bool
+) -> bytes:
     flags = [*given, *(_system_linking_flags() if needs_libm(source, target) else [])]
     stats.counts["compiles"] += 1
     try:
         with stats.timing("compiling"):
-            program = _compile(source, flags, target)
+            if kernel_libraries.has_own_kernels(source):
+                program = _compile_with_libraries(source, flags, shares_kernels)
+            else:
+                program = _compile(source, flags, target)
     except CompileError as failure:
         reason = str(failure).strip().partition("\n")[0][:300]
         raise type(failure)(
@@ -85,24 +90,19 @@ def _compile(source: str, flags: list[str], target: Target) -> bytes:
     return _run_compiler(module, [*flags, start])
 
 
+def _compile_with_libraries(source: str, flags: list[str], shares_kernels: bool) -> bytes:
+    def compile_host(host: str) -> str:
+        options = ["--iree-hal-link-executables=false", "--compile-to=vm"]
+        return _run_compiler(host, [*flags, *options]).decode()
+
+    sharing = identity() if shares_kernels else None
+    module = kernel_libraries.compile_to_vm(source, flags, compile_host, sharing)
+    return _run_compiler(module, [*flags, "--compile-from=vm"])
+
+
 def _run_compiler(source: str, flags: list[str]) -> bytes:
-    command, limit = [compiler_path(), "-", *flags], config.compile_timeout
-    try:
-        done = subprocess.run(
-            command, input=source.encode(), capture_output=True, timeout=limit, check=False
-        )
-    except subprocess.TimeoutExpired:
-        raise CompileError(f"it took more than PYXC_COMPILE_TIMEOUT, {limit:g} s") from None
-    except OSError as error:
-        interrupts.pass_on(error)
-        raise CompileError(f"it did not start: {error}") from None
-    if done.returncode or not done.stdout:
-        log = done.stderr.decode(errors="replace")
-        was_killed = -done.returncode in (signal.SIGKILL, signal.SIGTERM)
-        raise (CompileKilled if was_killed else CompileError)(
-            f"exit status {done.returncode}: {log}"
-        )
-    return done.stdout
+    with tool_runs.started([compiler_path(), "-", *flags], source) as output:
+        return output()
 
 
 def _system_linking_flags() -> list[str]:
@@ -116,9 +116,9 @@ def compiler_path() -> str:
 
 
 @functools.cache
-def _source_of(postprocess: Callable[[str], str]) -> str:
-    """The cache key covers the post-processor's source, so a fix to it takes effect."""
-    return inspect.getsource(sys.modules[postprocess.__module__])
+def _source_of(step: Callable[..., str]) -> str:
+    """The cache key covers the source of what edits a module, so a fix to that takes effect."""
+    return inspect.getsource(sys.modules[step.__module__])
 
 
 @functools.cache

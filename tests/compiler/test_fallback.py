@@ -38,7 +38,7 @@ def test_the_setting_takes_effect_at_once(compiled, sources, monkeypatch):
     for codegen in ("kernels", "stablehlo"):
         monkeypatch.setenv("PYXC_CODEGEN", codegen)
         assert_matches_cpu(program, compiled)
-    assert ["stream.executable" in each for each in sources] == [True, False]
+    assert ["hal.executable" in each for each in sources] == [True, False]
     assert "stablehlo.sort" in sources[1]
     assert count("compile_retries") == 0
 

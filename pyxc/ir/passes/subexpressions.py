@@ -21,7 +21,7 @@ def eliminate_common_subexpressions(graph: Graph) -> Graph:
         if not isinstance(node.op, Primitive):
             return None
         operands = frozenset(node.operands) if node.op in prims.COMMUTATIVE else node.operands
-        first = seen.setdefault((node.op, operands, _attributes_key(node)), node)
+        first = seen.setdefault((node.op, operands, attributes_key(node)), node)
         return None if first is node else first.results
 
     return rewrite(graph, reuse, in_regions=eliminate_common_subexpressions)
@@ -42,7 +42,7 @@ def exact_key(attribute: Any) -> Any:
     return type(attribute), attribute
 
 
-def _attributes_key(node: Node) -> Hashable:
+def attributes_key(node: Node) -> Hashable:
     return frozenset((name, exact_key(each)) for name, each in node.attributes.items())
 
 
@@ -53,6 +53,6 @@ def _region_key(region: Graph) -> Hashable:
     values = [*region.inputs, *(result for node in region.nodes for result in node.results)]
     number = {value: position for position, value in enumerate(values)}.get
     nodes = (
-        (node.op, tuple(map(number, node.operands)), _attributes_key(node)) for node in region.nodes
+        (node.op, tuple(map(number, node.operands)), attributes_key(node)) for node in region.nodes
     )
     return region.input_types, tuple(nodes), tuple(map(number, region.outputs))

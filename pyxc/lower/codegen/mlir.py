@@ -1,7 +1,9 @@
 """Renders the loop IR for IREE's CPU backend, in MLIR's `scf`, `vector` and `arith` dialects."""
 
+import hashlib
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from pyxc.errors import IRError
 from pyxc.ir.dims import Dim
@@ -14,6 +16,8 @@ _WORKGROUPS_IN_TASK = 8
 _ATTRIBUTES = (
     "translation_info = #iree_codegen.translation_info<pipeline = #iree_cpu.pipeline<Default>>"
 )
+_READ = "#hal.pipeline.binding<storage_buffer, ReadOnly>"
+_WRITTEN = "#hal.pipeline.binding<storage_buffer>"
 
 _ON_FLOATS = {
     **{name: f"arith.{name}f" for name in ("add", "sub", "mul", "div", "rem", "neg")},
@@ -45,7 +49,6 @@ _ON_INDICES = {
     "index.mul": "muli",
     "index.div": "divui",
     "index.rem": "remui",
-    "index.floordiv": "floordivsi",
     "index.min": "minsi",
     "index.max": "maxsi",
 }
@@ -55,24 +58,41 @@ def workgroups_for(function: Function) -> Dim:
     return 1 if function.tasks == 1 else function.tasks * _WORKGROUPS_IN_TASK
 
 
-def render(function: Function, unused_buffers: int = 0, unused_indices: int = 0) -> str:
-    """The function's text, from its parameters on.
+_EXECUTABLE = """\
+hal.executable.source private @{name} {{
+hal.executable.export public @{name} ordinal(0) layout({layout}) \
+count(%device: !hal.device, %count: index) -> (index, index, index) {{ \
+%one = arith.constant 1 : index hal.return %count, %one, %one : index, index, index }}
+builtin.module {{
+func.func @{name}() attributes {{{attributes}}} {{
+{body}
+return
+}}
+}} }}
+"""
 
-    It takes the operands, the unused buffers, the arguments, the unused indices, the outputs and
-    the scratch buffers, in that order.
+
+class Kernel(NamedTuple):
+    name: str
+    text: str
+
+
+def render(function: Function, unused_buffers: int = 0, unused_words: int = 0) -> Kernel:
+    """An executable of IREE's. Its text does not depend on the program that dispatches it.
+
+    It binds the operands, the unused buffers, the outputs and the scratch buffers, in that order.
+    Its constants are 32-bit words: the low and high half of each argument, and the unused ones.
     """
-    renderer = _Renderer()
-    body = renderer.body(function)
-    inputs = map(renderer.name, function.buffers(Space.INPUT, Space.INOUT))
-    outputs = map(renderer.name, function.buffers(Space.OUTPUT) + function.buffers(Space.SCRATCH))
-    parameters = [
-        *(f"{name}_binding: !stream.binding" for name in inputs),
-        *(f"%unused{at}: !stream.binding" for at in range(unused_buffers)),
-        *(f"{renderer.name(op.results[0])}: index" for op in function.arguments),
-        *(f"%tag{at}: index" for at in range(unused_indices)),
-        *(f"{name}_binding: !stream.binding" for name in outputs),
-    ]
-    return f"({', '.join(parameters)}) attributes {{{_ATTRIBUTES}}} {{\n{body}\nreturn\n}}"
+    operands = function.buffers(Space.INPUT, Space.INOUT)
+    results = function.buffers(Space.OUTPUT) + function.buffers(Space.SCRATCH)
+    bindings = [*operands, *[None] * unused_buffers, *results]
+    kinds = ", ".join(_READ if not x or x.space is Space.INPUT else _WRITTEN for x in bindings)
+    words = 2 * len(function.arguments) + unused_words
+    layout = f"#hal.pipeline.layout<constants = {words}, bindings = [{kinds}]>"
+    body = _Renderer(layout, bindings).body(function)
+    name = f"{function.name}_{hashlib.sha256((layout + body).encode()).hexdigest()[:8]}"
+    text = _EXECUTABLE.format(name=name, layout=layout, attributes=_ATTRIBUTES, body=body)
+    return Kernel(name, text)
 
 
 def _element(dtype: DType) -> str:
@@ -116,14 +136,16 @@ def _conversion(old: DType, new: DType) -> str:
 
 
 class _Renderer:
-    def __init__(self) -> None:
+    def __init__(self, layout: str, bindings: Sequence[Buffer | None]) -> None:
+        self._layout, self._bindings = layout, bindings
+        self._words = itertools.count()
         self._names: dict[Operand, str] = {}
         self._numbers = itertools.count()
         self._literals: list[str] = []
         self._lines: list[str] = []
 
     def body(self, function: Function) -> str:
-        group = self._value("stream.dispatch.workgroup.id[0] : index")
+        group = self._value("hal.interface.workgroup.id[0] : index")
         per_task, one = self.name(_WORKGROUPS_IN_TASK), self.name(1)
         self._lines.append(f"%task = arith.divui {group}, {per_task} : index")
         first = self._value(f"arith.remui {group}, {per_task} : index")
@@ -155,7 +177,7 @@ class _Renderer:
                 self._control_flow(op)
             elif op.name in ("store", "prefetch"):
                 self._effect(op)
-            elif op.name != "argument":
+            else:
                 self._names[op.results[0]] = self._result(op)
 
     def _control_flow(self, op: Op) -> None:
@@ -212,13 +234,19 @@ class _Renderer:
             text = f"memref.alloca() alignment = 64 : {_type(buffer)}"
         else:
             sizes = "" if isinstance(buffer.size, int) else f"{{{self.name(size)}}}"
-            binding = f"{name}_binding[{self.name(0)}] : !stream.binding"
-            text = f"stream.binding.subspan {binding} -> {_type(buffer)}{sizes}"
+            binding = f"layout({self._layout}) binding({self._bindings.index(buffer)})"
+            text = f"hal.interface.binding.subspan {binding} : {_type(buffer)}{sizes}"
         self._lines.append(f"{name} = {text}")
         return name
 
+    def _argument(self) -> str:
+        load = f"hal.interface.constant.load layout({self._layout})"
+        words = [self._value(f"{load} ordinal({next(self._words)}) : i32") for _ in range(2)]
+        low, high = (self._value(f"arith.index_castui {each} : i32 to index") for each in words)
+        high = self._value(f"arith.shli {high}, {self.name(32)} : index")
+        return self._value(f"arith.ori {low}, {high} : index")
+
     def _address(self, buffer: Operand) -> str:
-        """It omits any offset into the workspace, so it tells apart only the caller's buffers."""
         name, type_ = self.name(buffer), _type(buffer)
         return self._value(f"memref.extract_aligned_pointer_as_index {name} : {type_} -> index")
 
@@ -226,6 +254,8 @@ class _Renderer:
         (result,), operands = op.results, self._list(op.operands)
         if isinstance(result, Buffer):
             return self._declare(result, op.operands[0])
+        if op.name == "argument":
+            return self._argument()
         if op.name == "task_id":
             return "%task"
         if op.name in _ON_INDICES:

@@ -1,10 +1,11 @@
 """Emits each node that has a template as an executable of IREE's, and a dispatch of it."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.passes.subexpressions import attributes_key
 from pyxc.ir.types import TensorType
 from pyxc.lower import machines
 from pyxc.lower.bufferization.aliases import allocation_of, buffer_of, is_dispatch, waits_of
@@ -16,21 +17,12 @@ from pyxc.lower.stablehlo.emitter import emits
 from pyxc.lower.stablehlo.iree_form import IREE_RULES, IreeEmitter, signless
 from pyxc.lower.stablehlo.mlir import Handle, attribute, ir
 
-_EXECUTABLE = """
-stream.executable private @{name} {{
-  stream.executable.export public @{name} workgroups(%tasks: index) -> (index, index, index) {{
-    %one = arith.constant 1 : index
-    stream.return %tasks, %one, %one : index, index, index
-  }}
-  builtin.module {{
-    func.func @{name}{function}
-  }}
-}}
-"""
-
 
 class KernelEmitter(IreeEmitter):
     """For a bufferized graph. It states each update in place to IREE as a tied operand."""
+
+    # The attribute lets the runtime compile the kernels apart from the host code.
+    header = "module attributes {pyxc.kernels} {\n"
 
     def __init__(self, target: str, machine: machines.Machine) -> None:
         super().__init__(target)
@@ -39,6 +31,8 @@ class KernelEmitter(IreeEmitter):
         self._overwritten: set[Value] = set()
         self._placed: dict[Value, Handle] = {}
         self._tags = itertools.count()
+        # A model's layers repeat their fused kernels, whose loops depend on nothing outside them.
+        self._loops: dict[Hashable, Function] = {}
 
     def place_outputs(self, graph: Graph, buffers: Sequence[Handle]) -> None:
         """IREE would run a chain of writes in its workspace, and then copy the result out."""
@@ -57,13 +51,20 @@ class KernelEmitter(IreeEmitter):
         # IREE merges equal dispatches, which would give two writes one buffer. A tag prevents it.
         is_tagged = not self._overwritten.isdisjoint(node.results)
         tags = [next(self._tags)] if is_tagged else []
-        results = _dispatch(self, node, loops_for(node, self._machine), tags)
+        results = _dispatch(self, node, self._loops_for(node), tags)
         for at, value in enumerate(node.results):
             if value in self._placed:
                 sizes, buffer = self.symbolic_sizes(value.shape), self._placed.pop(value)
                 groups = [results[at]], sizes, [buffer], list[Handle]()
                 results[at] = self.segmented("hal.tensor.alias", signless(value.type), *groups)
         return list(map(self.from_signless, results, node.result_types))
+
+    def _loops_for(self, node: Node) -> Function:
+        is_fused = node.op in (prims.kernel, prims.strided)
+        key = (node.op, attributes_key(node)) if is_fused else node
+        if key not in self._loops:
+            self._loops[key] = loops_for(node, self._machine)
+        return self._loops[key]
 
 
 @emits(prims.kernel, prims.strided, table=IREE_RULES)
@@ -77,14 +78,18 @@ def _dispatch(e: IreeEmitter, node: Node, function: Function, tags: list[int]) -
     """The node's results, with signless types."""
     bound = function.buffers(Space.INPUT, Space.INOUT)
     waits = waits_of(node)
-    name = _executable(e, function, len(waits), len(tags))
+    form = (function, len(waits), len(tags))
+    if form not in e.kernels:
+        e.kernels[form] = loops_in_mlir.render(*form)
+    name = e.kernels[form].name
     tensors = [node.operands[each.position or 0] for each in bound] + waits
     scratch = [TensorType(each.dtype, (each.size,)) for each in function.buffers(Space.SCRATCH)]
     results = [*map(signless, node.result_types), *scratch]
-    indices = [*(op.attribute for op in function.arguments), *tags]
+    words = [word for op in function.arguments for word in _halves(e, e.size(op.attribute))]
+    words += [_low_half(e, e.size(tag)) for tag in tags]
     groups = [
         [e.size(loops_in_mlir.workgroups_for(function))],
-        [*(e.to_signless(e.handles[x], x.type) for x in tensors), *map(e.size, indices)],
+        [*(e.to_signless(e.handles[x], x.type) for x in tensors), *words],
         e.symbolic_sizes([size for each in tensors for size in each.shape]),
         e.symbolic_sizes([size for each in results for size in each.shape]),
     ]
@@ -103,10 +108,10 @@ def _dispatch(e: IreeEmitter, node: Node, function: Function, tags: list[int]) -
     return list(dispatch.results)[: len(node.results)]
 
 
-def _executable(e: IreeEmitter, function: Function, waits: int, tags: int) -> str:
-    """Its name. A model's layers repeat their kernels, so equal ones are declared once."""
-    text = loops_in_mlir.render(function, waits, tags)
-    if text not in e.executables:
-        name = e.executables[text] = f"{function.name}_{len(e.executables)}"
-        e.declare(ir.Operation.parse(_EXECUTABLE.format(name=name, function=text)))
-    return e.executables[text]
+def _low_half(e: IreeEmitter, index: Handle) -> Handle:
+    return e.op("arith.index_castui", ir.IntegerType.get_signless(32), index)
+
+
+def _halves(e: IreeEmitter, index: Handle) -> list[Handle]:
+    high = e.op("arith.shrui", ir.IndexType.get(), index, e.fixed_size(32))
+    return [_low_half(e, index), _low_half(e, high)]

@@ -1,12 +1,13 @@
 """The module that IREE gets: StableHLO, plus IREE's own ops where they are needed or faster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType
+from pyxc.lower.codegen.mlir import Kernel
 from pyxc.lower.stablehlo import mlir
 from pyxc.lower.stablehlo.emitter import Emitter, Rules
 from pyxc.lower.stablehlo.globals import ModuleLayout
@@ -22,16 +23,18 @@ class IreeEmitter(Emitter):
     Left alone, IREE puts all results in one allocation, and allocates afresh at every call.
     """
 
+    header = "module {\n"
+
     def __init__(self, target: str) -> None:
         super().__init__()
         self.target = target
-        # The name of each kernel, by its text, since a model's layers repeat them.
-        self.executables: dict[str, str] = {}
-        self._first: Handle = None
+        self.kernels: dict[Hashable, Kernel] = {}
 
-    def declare(self, op: Handle) -> None:
-        """Puts an op at the module's top level."""
-        ir.InsertionPoint(self._first).insert(op)
+    def module_text(self, fill: Callable[[], None]) -> str:
+        text = super().module_text(fill)
+        # Kernels are text already, and each is declared once.
+        kernels = dict.fromkeys(each.text for each in self.kernels.values())
+        return text.replace("module {\n", "".join([self.header, *kernels]), 1)
 
     def node(self, node: Node, operands: list[Handle]) -> Handle | list[Handle]:
         results = IREE_RULES[node.op](self, node, *operands) if node.op in IREE_RULES else None
@@ -77,7 +80,6 @@ class IreeEmitter(Emitter):
             arg_attrs=ir.ArrayAttr.get([attribute(f"{{{r}}}") for r in [""] * len(passed) + roles]),
             **(facts if donations else {}),
         )
-        self._first = block.owner
         with ir.InsertionPoint(block):
             arguments = iter(block.arguments)
             inputs = [
@@ -95,10 +97,10 @@ class IreeEmitter(Emitter):
         for value in graph.outputs:
             _declare_global(names[value], value.type)
         signature = ir.TypeAttr.get(ir.FunctionType.get([], []))
-        self._first = ir.Operation.create(
+        initializer = ir.Operation.create(
             "util.initializer", attributes={"function_type": signature}, regions=1
         )
-        with ir.InsertionPoint(self._first.regions[0].blocks.append()):
+        with ir.InsertionPoint(initializer.regions[0].blocks.append()):
             operands = [self._load(names[each], each.type) for each in graph.inputs]
             for value, result in zip(graph.outputs, self.nodes(graph, operands), strict=True):
                 target = {"global": ir.FlatSymbolRefAttr.get(names[value])}

@@ -9,6 +9,7 @@ import torch
 from pyxc.capture.core import torch_internals
 from pyxc.capture.fx.dynamo.compiled_graph import CompiledGraph
 from pyxc.capture.ops import determinants
+from pyxc.compiler import emission
 from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.schemas import Overload
 from pyxc.settings import config, values_of
@@ -18,6 +19,8 @@ def compile_module(
     module: torch.fx.GraphModule, example_inputs: Sequence[Any], freeze: bool
 ) -> Callable[..., Any]:
     values_of(config)  # A bad variable should raise here, not in the middle of a step.
+    if config.execution == "compiled":
+        emission.prepare()
     backend = torch_internals.aot_backend(
         training=lambda graph, _: CompiledGraph(graph, freeze=False),
         inference=lambda graph, _: CompiledGraph(graph, freeze),

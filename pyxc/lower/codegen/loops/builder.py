@@ -141,7 +141,12 @@ class Builder:
     def _factor(self, factor: Factor) -> Index:
         if isinstance(factor, str):
             return self.size(symbol(factor))
-        return self.index("index.floordiv", *map(self.size, (factor.numerator, factor.denominator)))
+        top, bottom = self.size(factor.numerator), self.size(factor.denominator)
+        if not surely_less(0, factor.denominator):
+            sign = self.maximum(self.minimum(bottom, 1), -1)
+            top, bottom = top * sign, self.maximum(bottom * sign, 1)
+        # A negative numerator rounds down too.
+        return self.maximum(top, 0) // bottom - self.maximum(bottom - 1 - top, 0) // bottom
 
     # Memory.
 

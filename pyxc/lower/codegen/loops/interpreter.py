@@ -196,7 +196,6 @@ _ON_INDICES: dict[str, Callable[..., int | None]] = {
     "index.mul": operator.mul,
     "index.div": _unsigned(operator.floordiv),
     "index.rem": _unsigned(operator.mod),
-    "index.floordiv": operator.floordiv,
     "index.min": min,
     "index.max": max,
     "to_index": lambda x: int(x[0]),

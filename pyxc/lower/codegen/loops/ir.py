@@ -71,7 +71,8 @@ class Op(NamedTuple):
     body: Block | None = None
 
 
-class Function(NamedTuple):
+@dataclass(eq=False)
+class Function:
     name: str
     ops: list[Op]
     tasks: Dim

@@ -9,7 +9,7 @@ from pyxc.ir.types import TensorType
 from pyxc.lower.codegen.loops.ir import Buffer, Function, IndexVar, Op, Operand, Register, Space
 from pyxc.lower.machines import Machine
 
-INDEX_ARITHMETIC = ("add", "mul", "div", "rem", "floordiv", "min", "max")
+INDEX_ARITHMETIC = ("add", "mul", "div", "rem", "min", "max")
 
 # The kinds of the operands and results: `i` is an index, `r` a register and `b` a buffer.
 _SIGNATURES = {
