@@ -25,6 +25,7 @@ class Machine(NamedTuple):
     strip_rows: tuple[int, ...]
     has_fma: bool = True
     max_unroll: int = 4
+    cache_line_bytes: int = 64
     # A task's panels stay in the L2 cache, while its rows stream through the L1 cache.
     panel_bytes_in_task: int = 64 << 10
     multiplications_in_task: int = 1 << 20

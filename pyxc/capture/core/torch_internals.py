@@ -16,6 +16,8 @@ import torch
 import torch._tensor_str
 import torch.utils._python_dispatch
 import torch.utils.backend_registration
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 from pyxc.support import interrupts
 
@@ -34,6 +36,7 @@ all_op_names: Callable[[], list[str]] = _C._dispatch_get_all_op_names
 
 _AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_TRACED_TYPES = (FakeTensor, FunctionalTensor)
 _CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
 
 # The virtual functions of `DeviceGuardImplInterface` that would call the guard's `type_`.
@@ -123,6 +126,23 @@ def goes_straight_to_device(tensors: Iterable[torch.Tensor]) -> bool:
         if type(each) not in _PLAIN_TYPES or (wants_grad and each.requires_grad):
             return False
     return torch.autograd.forward_ad._current_level < 0
+
+
+def allows_own_ops(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether no transform or subclass would need a rule for an op of pyxc's own.
+
+    The tensors that stand for plain ones while `torch.compile` traces need none.
+    """
+    if _C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        return False
+    return all(type(each) in _PLAIN_TYPES or type(each) in _TRACED_TYPES for each in tensors)
+
+
+def dense_flex_attention(*args: Any, **kwargs: Any) -> Any:
+    """The formula that PyTorch runs for an uncompiled `flex_attention`."""
+    from torch._higher_order_ops.flex_attention import math_attention
+
+    return math_attention(*args, **kwargs)
 
 
 def uses_flash_attention(*args: Any, **kwargs: Any) -> bool:

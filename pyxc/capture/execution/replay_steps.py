@@ -1,7 +1,6 @@
 """Builds the function that replays a call on CPU tensors, given its operands and scalars."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Graph, OperandRef
 from pyxc.ir.library import threefry
 from pyxc.ir.types import TensorType, static
-from pyxc.lower.aten import recurrent, schemas, strided
+from pyxc.lower.aten import higher_order, recurrent, schemas, strided
 from pyxc.lower.aten.promotion import IR_DTYPES, TORCH_DTYPES
 from pyxc.lower.aten.registry import aten, required_lowering
 from pyxc.runtime.buffers import Buffer
@@ -38,6 +37,8 @@ def step_for(call: Call) -> Step:
         return _in_turn(body_of(call))
     if call.op in _STORAGE_STEPS:
         return _STORAGE_STEPS[call.op](call)
+    if call.op == higher_order.SCAN:
+        return _scan(call)
     op = schemas.overload_named(call.op.name)
     if op is aten.native_dropout.default and _is_plain_dropout(call):
         return _dropout
@@ -77,6 +78,26 @@ def _in_turn(body: Graph) -> Step:
                     values.pop(operand, None)
         results = [values[each] for each in body.outputs]
         return results[0] if len(results) == 1 else results
+
+    return run
+
+
+def _scan(call: Call) -> Step:
+    step, count = _in_turn(call.attributes["step"]), len(call.result_types)
+
+    def run(operands: Tensors, scalars: Sequence[Number]) -> Any:
+        carry, sequences, others = (
+            [operands[each.position] for each in call.attributes[name]]
+            for name in ("initial", "sequences", "others")
+        )
+        outputs = []
+        for slices in zip(*sequences, strict=True):
+            made = step([*carry, *slices, *others], ())
+            made = [made] if count == 1 else made
+            carry = made[: len(carry)]
+            outputs.append(made[len(carry) :])
+        results = [*map(torch.clone, carry), *map(torch.stack, zip(*outputs, strict=True))]
+        return results[0] if count == 1 else results
 
     return run
 
@@ -164,8 +185,7 @@ def _is_plain_dropout(call: Call) -> bool:
 def _dropout(operands: Tensors, scalars: Sequence[Any]) -> list[torch.Tensor]:
     """Matches dropout's lowering, which on the evaluator would dominate a training step."""
     (x,), (chance, seed, offset) = operands, scalars
-    fractions = threefry.first_words(x.numel(), seed, offset) >> 8
-    kept = torch.from_numpy(fractions >= math.ceil(np.float32(chance) * 2**24)).view(x.shape)
+    kept = torch.from_numpy(threefry.kept(x.numel(), chance, seed, offset)).view(x.shape)
     rest = 1 - np.float32(chance)
     return [(x * kept).mul_(float(1 / rest) if rest else 0), kept]
 

@@ -1,13 +1,17 @@
 """Turns the nodes of an FX graph of ATen calls into IR nodes."""
 
+import copy
+import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import sympy
 import torch
+from torch.utils._pytree import tree_leaves
 
 from pyxc.capture.core import layouts, probe
+from pyxc.capture.core.arguments import tensors_in
 from pyxc.capture.fx import size_floats
 from pyxc.capture.fx.symbolic_sizes import as_dim
 from pyxc.capture.recording.plans import plain_attribute
@@ -16,6 +20,7 @@ from pyxc.ir.dims import Dim
 from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
 from pyxc.ir.types import TensorType
 from pyxc.lower.aten import lowering_for, schemas
+from pyxc.lower.aten.higher_order import SCAN
 from pyxc.lower.aten.promotion import RuntimeScalar, ir_dtype
 from pyxc.lower.aten.registry import Lowering
 
@@ -41,8 +46,11 @@ class Converter:
             self.made[node] = self.made[node.args[0]][node.args[1]]  # type: ignore[index]
             return
         example = results_of(node)
-        is_strided = node.target is torch.ops.aten.as_strided.default
-        results = iter(self.place(self._strided_view(node) if is_strided else self._call(node)))
+        if node.target is torch.ops.aten.as_strided.default:
+            call = self._strided_view(node)
+        else:
+            call = self._scan(node) if str(node.target) == "scan" else self._call(node)
+        results = iter(self.place(call))
         if isinstance(example, torch.Tensor):
             self.made[node] = next(results)
         else:
@@ -94,6 +102,39 @@ class Converter:
             Node(ForeignOp(schemas.text_name(op)), operands, attributes, types)
         )
 
+    def _scan(self, node: torch.fx.Node) -> Node:
+        getter, *lists = cast(Any, node.args)
+        step = operator.attrgetter(getter.target)(node.graph.owning_module)
+        # Sizes are not operands, since symbols are visible inside a region.
+        groups = [[self.made[x] for x in each if _is_tensor(x)] for each in lists]
+        if not groups[1] or groups[1][0].shape[0] == 0:
+            raise Unsupported("it has no step to take")
+        places = map(OperandRef, itertools.count())
+        names = ("initial", "sequences", "others")
+        attributes = {n: tuple(next(places) for _ in g) for n, g in zip(names, groups, strict=True)}
+        types = [self.type_of(each) for each in node.meta["val"] if each is not None]
+        operands = [each for group in groups for each in group]
+        return Node(SCAN, operands, {**attributes, "step": self._region(step.graph)}, types)
+
+    def _region(self, graph: torch.fx.Graph) -> Graph:
+        inner, graph = _RegionConverter(self), copy.deepcopy(graph)
+        for node in graph.nodes:
+            if torch.Tag.view_copy in getattr(node.target, "tags", ()):
+                # A graph of values has no aliases, so a view serves for its copy.
+                view = schemas.overload_named(str(node.target).replace("_copy.", "."))
+                node.target = view or node.target
+            if node.op == "placeholder" and _is_tensor(node):
+                inner.add_input(node)
+            elif node.op == "call_function" and node.users and tensors_in(node.meta.get("val")):
+                inner.add_call(node)
+            elif node.op == "call_function" and _may_raise(node):
+                raise Unsupported(f"its step calls {node.target}")
+        results = tree_leaves(graph.output_node().args)
+        if not all(each is None or each in inner.made for each in results):
+            raise Unsupported("its step returns a number or a constant")
+        inner.graph.outputs = [inner.made[each] for each in results if each is not None]
+        return inner.graph
+
     def _scalar(self, example: Any) -> Dim | float | RuntimeScalar:
         if not isinstance(example, torch.SymFloat):
             return self.dim(example)
@@ -135,6 +176,27 @@ class Converter:
 
     def dim(self, size: Any) -> Dim:
         return dim_of(size, self._sizes)
+
+
+class _RegionConverter(Converter):
+    def __init__(self, outer: Converter) -> None:
+        super().__init__(self._refuse_rng, outer._sizes)
+        self._outer = outer
+
+    def _refuse_rng(self) -> NoReturn:
+        raise Unsupported("its step draws random numbers")
+
+    def dim(self, size: Any) -> Dim:
+        return self._outer.dim(size)
+
+
+def _is_tensor(argument: Any) -> bool:
+    return isinstance(argument, torch.fx.Node) and torch.is_tensor(argument.meta.get("val"))
+
+
+def _may_raise(node: torch.fx.Node) -> bool:
+    is_hint = node.target is torch.ops.aten._assert_tensor_metadata.default
+    return node.is_impure() and not is_hint
 
 
 def results_of(node: torch.fx.Node) -> Any:

@@ -9,6 +9,7 @@ import torch
 
 from pyxc.capture.core import lazy_bits, torch_internals
 from pyxc.capture.core.storage import Layout, is_on_device
+from pyxc.capture.ops import attention_dropout
 from pyxc.capture.recording.operands import treat_as_weight
 from pyxc.capture.recording.recorder import Recorder
 from pyxc.lower.aten.registry import aten, required_lowering
@@ -129,7 +130,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """Keeps attention as one op where the CPU does. Otherwise it decomposes into eleven."""
+    """Keeps attention as one op where the CPU does, and with dropout if it is long."""
     tensors = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
     can_fuse = (
         all(map(is_on_device, tensors))
@@ -144,12 +145,17 @@ def attention(
         and torch.backends.cuda.flash_sdp_enabled()
         and _cpu_fuses(tuple(map(torch_internals.example_layout, tensors)), dropout_p, enable_gqa)
     )
-    if not can_fuse:
+    drops = attention_dropout.is_supported(tensors, dropout_p, is_causal)
+    if not (can_fuse or drops):
         return _unfused_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
     if attn_mask is not None and attn_mask.dtype is torch.bool:
         attn_mask = query.new_full((), -math.inf).masked_fill(attn_mask, 0)
+    if drops:
+        return attention_dropout.attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale
+        )
     fused = _record_attention if _may_record_at_once(tensors) else _fused_attention
     return fused(query, key, value, 0.0, is_causal, attn_mask=attn_mask, scale=scale)[0]
 

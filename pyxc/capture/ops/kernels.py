@@ -8,6 +8,7 @@ import torch
 
 from pyxc.capture.core import torch_internals
 from pyxc.capture.ops import (
+    attention_dropout,
     autocast,
     composites,
     data_dependent,
@@ -24,7 +25,7 @@ from pyxc.capture.recording import allocation, fallback, transfers
 from pyxc.capture.recording.recorder import Recorder
 from pyxc.errors import Unsupported
 from pyxc.lower.aten import lowering_for, schemas
-from pyxc.lower.aten.registry import aten
+from pyxc.lower.aten.registry import aten, library
 from pyxc.lower.aten.schemas import Overload
 
 Kernel = Callable[..., Any]
@@ -60,6 +61,8 @@ _LEFT_TO_PYTORCH = frozenset(
 )
 
 _OWN_KERNELS: dict[Overload, Kernel] = {
+    **attention_dropout.OWN_KERNELS,
+    **recurrent.OWN_KERNELS,
     **data_dependent.KERNELS,
     **factories.KERNELS,
     **fused_adam.KERNELS,
@@ -122,7 +125,7 @@ def install() -> None:
     for key, kernels in by_key.items():
         for op, kernel in kernels:
             torch_internals.hide_from_dynamo(kernel)
-            ours.impl(op, kernel, key)
+            (ours if op.namespace == "aten" else library).impl(op, kernel, key)
 
 
 def _refuse_sparse(*args: Any, **kwargs: Any) -> None:

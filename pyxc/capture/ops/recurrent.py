@@ -11,13 +11,13 @@ from pyxc.capture.core import lazy_bits, torch_internals
 from pyxc.capture.core.storage import is_on_device
 from pyxc.capture.ops import composites
 from pyxc.capture.recording.recorder import Recorder
-from pyxc.lower.aten.recurrent import BACKWARD, LAYER, library
-from pyxc.lower.aten.registry import aten, required_lowering
+from pyxc.lower.aten.recurrent import BACKWARD, LAYER
+from pyxc.lower.aten.registry import aten, library, required_lowering
 from pyxc.lower.aten.schemas import Overload
 from pyxc.settings import config
 
 _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
-_record_layer, _record_backward = (Recorder(op, required_lowering(op)) for op in (LAYER, BACKWARD))
+OWN_KERNELS = {op: Recorder(op, required_lowering(op)) for op in (LAYER, BACKWARD)}
 
 
 def _unrolled(
@@ -63,7 +63,7 @@ library.impl(BACKWARD, lambda *given: tuple(x.new_empty(x.shape) for x in given[
 class _Layer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *given: Any) -> tuple[Tensor, Tensor]:
-        output, final, states = _record_layer(*given)
+        output, final, states = LAYER(*given)
         ctx.save_for_backward(states, *given[:5])
         ctx.settings = given[5:]
         return output, final
@@ -72,7 +72,7 @@ class _Layer(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         states, *given = ctx.saved_tensors
         if _is_plain(grads) and not torch.is_grad_enabled():
-            return *_record_backward(*grads, states, *given, *ctx.settings), None, None, None
+            return *BACKWARD(*grads, states, *given, *ctx.settings), None, None, None
         # The gradient will itself be differentiated or transformed.
         is_tracked = torch.is_grad_enabled()
         with torch.enable_grad():
@@ -85,8 +85,7 @@ class _Layer(torch.autograd.Function):
 
 
 def _is_plain(tensors: Sequence[Tensor]) -> bool:
-    with torch.no_grad():
-        is_direct = torch_internals.goes_straight_to_device(tensors)
+    is_direct = torch_internals.allows_own_ops(tensors)
     return is_direct and all(map(is_on_device, tensors)) and not lazy_bits.are_set_in(tensors)
 
 

@@ -33,13 +33,18 @@ def threefry(key: tuple[Value, Value], counter: tuple[Value, Value]) -> tuple[Va
     return x, y
 
 
+def stream(seed: Value, offset: Value) -> list[Value]:
+    """The i32 words that all of one call's numbers share: the key, and the counter's second."""
+    return [ops.convert(x, DType.i32) for x in (seed, (seed >> 32) ^ (offset >> 32), offset)]
+
+
 def words(shape: Shape, seed: Value, offset: Value) -> tuple[Value, Value]:
     """Two random i32 words for each element. `seed` and `offset` are i64 scalars."""
     count = product(shape)
     if surely_less(2**32, count):
         raise Unsupported("one call draws at most 2**32 random numbers")
-    key = ops.convert(seed, DType.i32), ops.convert((seed >> 32) ^ (offset >> 32), DType.i32)
-    x, y = threefry(key, (prims.iota(size=count, dtype=DType.i32), ops.convert(offset, DType.i32)))
+    low, high, call = stream(seed, offset)
+    x, y = threefry((low, high), (prims.iota(size=count, dtype=DType.i32), call))
     return ops.reshape(x, shape), ops.reshape(y, shape)
 
 
@@ -64,6 +69,11 @@ def first_words(count: int, seed: int, offset: int) -> Array:
     return result
 
 
+def kept(count: int, chance: float, seed: int, offset: int) -> Array:
+    """Dropout's mask, from `first_words`."""
+    return first_words(count, seed, offset) >> 8 >= math.ceil(np.float32(chance) * 2**24)
+
+
 def bits64(shape: Shape, seed: Value, offset: Value) -> Value:
     high, low = (ops.convert(word, DType.i64) for word in words(shape, seed, offset))
     return (high << 32) | (low & 0xFFFFFFFF)
@@ -72,7 +82,7 @@ def bits64(shape: Shape, seed: Value, offset: Value) -> Value:
 def uniform(shape: Shape, dtype: DType, seed: Value, offset: Value) -> Value:
     """Numbers in [0, 1) that `dtype` holds exactly, so that rounding never gives 1."""
     bits = bits64(shape, seed, offset) if dtype is DType.f64 else words(shape, seed, offset)[0]
-    return ops.convert(_fraction(bits, dtype.significand_bits), dtype)
+    return ops.convert(fraction(bits, dtype.significand_bits), dtype)
 
 
 def normal(shape: Shape, dtype: DType, seed: Value, offset: Value) -> Value:
@@ -81,10 +91,11 @@ def normal(shape: Shape, dtype: DType, seed: Value, offset: Value) -> Value:
     if dtype is DType.f64:
         first, second = (ops.convert(word, DType.i64) << 32 for word in (first, second))
     precision = dtype.significand_bits
-    radius = prims.sqrt(-2 * prims.log(1 - _fraction(first, precision)))
-    return radius * prims.cos(math.tau * _fraction(second, precision))
+    radius = prims.sqrt(-2 * prims.log(1 - fraction(first, precision)))
+    return radius * prims.cos(math.tau * fraction(second, precision))
 
 
-def _fraction(bits: Value, precision: int) -> Value:
+def fraction(bits: Value, precision: int) -> Value:
+    """The first bits of each word, as a number in [0, 1)."""
     dtype = DType.f64 if bits.dtype is DType.i64 else DType.f32
     return ops.convert(bits >> (bits.dtype.bits - precision), dtype) * 2.0**-precision

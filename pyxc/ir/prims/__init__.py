@@ -45,4 +45,13 @@ from pyxc.ir.prims.parts import complex_, imag, real
 from pyxc.ir.prims.recurrences import recurrence
 from pyxc.ir.prims.reduction import Reduction, cumsum, reduce, reduce_max, reduce_min, reduce_sum
 from pyxc.ir.prims.sources import constant, dimension, iota
-from pyxc.ir.prims.windowed import convolution, filter_gradient, max_pool, patches
+from pyxc.ir.prims.windowed import (
+    convolution,
+    depthwise_convolution,
+    filter_gradient,
+    max_pool,
+    patches,
+)
+
+# The ops that a fused kernel may start with. The rest of such a kernel is their epilogue.
+HEROES = (panel_matmul, depthwise_convolution)

@@ -18,14 +18,16 @@ def _scores(query: Array, key: Array, bias: Array | None, scale: float, causal: 
     return scores if bias is None else scores + bias
 
 
-def _softmax_matmul(scores: Array, value: Array, is_safe: bool) -> tuple[Array, Array]:
+def _softmax_matmul(
+    scores: Array, value: Array, is_safe: bool, factors: Array | int = 1
+) -> tuple[Array, Array]:
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     peak[peak == -np.inf] = 0
     weights = np.exp(scores - peak)
     total = weights.sum(-1, keepdims=True)
     if is_safe:
         total[total == 0] = 1
-    return weights @ value / total, (peak + np.log(total))[..., 0]
+    return (weights * factors) @ value / total, (peak + np.log(total))[..., 0]
 
 
 def _attention(
@@ -103,12 +105,10 @@ def _chained_matmul(
     products = [operands[2 * at] @ operands[2 * at + 1].mT for at in range(dots)]
     rows, columns = np.indices(shape := products[0].shape)[-2:]
     is_hidden = {"": False, "lower": columns > rows, "upper": columns < rows}[triangle]
-    weights = [
-        np.where(is_hidden, -np.inf if softmax else 0, np.broadcast_to(each, shape))
-        for each in body(*products, *operands[2 * dots : -values])
-    ]
+    made = [np.broadcast_to(x, shape) for x in body(*products, *operands[2 * dots : -values])]
+    weights = [np.where(is_hidden, -np.inf if softmax else 0, each) for each in made[:values]]
     if softmax:
-        return _softmax_matmul(weights[0], operands[-1], softmax == "safe")
+        return _softmax_matmul(weights[0], operands[-1], softmax == "safe", *made[1:])
     return [each @ value for each, value in zip(weights, operands[-values:], strict=True)]
 
 
@@ -126,6 +126,7 @@ def chained_matmul(
     The operands are `dots` pairs of `x` and `y`, any side inputs, and `values` matrices. Weights
     outside the `lower` or `upper` triangle are 0. With `softmax`, the one weight is normalized
     along its rows, whose log-sum-exp follows. An empty row gives NaN if `plain`, zeros if `safe`.
+    The body may then give a second result, a factor for the normalized weight, as dropout needs.
     """
     require(min(dots, values) > 0, "it needs a pair of factors and a value")
     require(2 * dots + values <= len(operands), f"it needs {2 * dots + values} operands")
@@ -138,7 +139,8 @@ def chained_matmul(
     scores, sides = products[0], operands[2 * dots : -values]
     fits = len(set(products)) == 1 and all(each.shape == scores.shape for each in sides)
     require(fits, f"every product and side input must have the shape of {scores}")
-    require_scalar_body(body, [*products, *sides], [scores] * values)
+    has_factor = bool(softmax) and len(body.outputs) == 2
+    require_scalar_body(body, [*products, *sides], [scores] * (values + has_factor))
     results = [matmul.infer([scores, each], {})[0] for each in operands[-values:]]
     return [*results, scores.with_shape(scores.shape[:-1])] if softmax else results
 

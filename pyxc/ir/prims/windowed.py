@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyxc.ir.dims import surely_less
+from pyxc.ir.dims import product, surely_less
 from pyxc.ir.dtypes import Array, DType, Kind
 from pyxc.ir.primitive import (
     primitive,
@@ -108,6 +108,33 @@ def convolution(
     require(divides and x.shape[1] == filters.shape[1] * groups, f"channels need {groups} groups")
     positions = _positions(x.shape[2:], filters.shape[2:], stride, dilation, low, high)
     return x.with_shape((x.shape[0], outputs, *positions))
+
+
+def _depthwise_convolution(
+    x: Array, taps: Array, positions: Sizes, stride: Sizes, dilation: Sizes, low: Sizes
+) -> Array:
+    window = taps.shape[:2]
+    reach = (np.array(positions) - 1) * stride + (np.array(window) - 1) * dilation + 1
+    padded = np.pad(x, [(0, 0), *zip(low, reach, strict=True), (0, 0)])[:, : reach[0], : reach[1]]
+    result: Array = _contract("nyxcij,ijc->nyxc", _slide(padded, 1, window, stride, dilation), taps)
+    return result.reshape(-1)
+
+
+@primitive(_depthwise_convolution)
+def depthwise_convolution(
+    x: TensorType, taps: TensorType, *, positions: Shape, stride: Sizes, dilation: Sizes, low: Sizes
+) -> TensorType:
+    """Filters each channel of `[b, h, w, c]` by its taps `[kh, kw, c]`, and flattens the result.
+
+    The window takes `positions` places along each axis, from `low` before the image's edge.
+    """
+    require(x.dtype is taps.dtype is DType.f32, "operands must be f32")
+    require((x.rank, taps.rank) == (4, 3), "operands must be [b, h, w, c] and [kh, kw, c]")
+    require(taps.is_static and x.shape[3] == taps.shape[2], "the operands must agree on a fixed c")
+    require_one_per_axis(2, positions=positions, stride=stride, dilation=dilation, low=low)
+    require(min(*stride, *dilation) > 0, "stride and dilation must be positive")
+    require(min(low) >= 0, "padding must not be negative")
+    return x.with_shape([product((x.shape[0], *positions, x.shape[3]))])
 
 
 def _filter_gradient(x: Array, grad: Array, window: Sizes, groups: int, **sliding: Sizes) -> Array:

@@ -1,14 +1,33 @@
 """Scaled dot-product attention and its gradient."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
 
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Value
+from pyxc.ir.library.attention import Attention, Dropout
 from pyxc.ir.types import static
-from pyxc.lower.aten.promotion import cast, widen
-from pyxc.lower.aten.registry import Out, aten, lowering
+from pyxc.lower.aten.promotion import RuntimeScalar, cast, widen
+from pyxc.lower.aten.registry import Out, aten, library, lowering, own_ops
+
+_DROPPED = (
+    "Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor counter, float chance, "
+    "bool causal, float scale"
+)
+library.define("rng_counter(Tensor like) -> Tensor", tags=[torch.Tag.nondeterministic_seeded])
+library.define(f"dropped_attention({_DROPPED}) -> (Tensor result, Tensor log_total)")
+library.define(
+    f"dropped_attention_backward(Tensor grad, Tensor result, Tensor log_total, {_DROPPED})"
+    " -> (Tensor, Tensor, Tensor)"
+)
+RNG_COUNTER = own_ops.rng_counter.default
+DROPPED = own_ops.dropped_attention.default
+DROPPED_BACKWARD = own_ops.dropped_attention_backward.default
 
 
 def _scale(query: Value, scale: float | None) -> float:
@@ -81,3 +100,34 @@ def attention_backward(
     if group != 1:
         shared = [ops.sum_(ops.reshape(x, (*heads, group, *x.shape[2:])), [2]) for x in shared]
     return [cast(each, out.dtype) for each in (grad_query, *shared)]
+
+
+@lowering(RNG_COUNTER, uses_rng=True)
+def rng_counter(out: Out, like: Value, seed: RuntimeScalar, offset: RuntimeScalar) -> Value:
+    """A call's seed and offset as a tensor, from which the backward pass draws the mask again."""
+    return ops.concatenate([ops.unsqueeze(each.value, 0) for each in (seed, offset)], 0)
+
+
+def _with_dropout(
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None,
+    counter: Value,
+    chance: float,
+    causal: bool,
+    scale: float,
+) -> Attention:
+    seed, offset = (ops.reshape(ops.narrow(counter, 0, at, 1), ()) for at in range(2))
+    bias = None if bias is None else ops.broadcast_to(bias, (*query.shape[:-1], key.shape[-2]))
+    return Attention(query, key, value, bias, scale, causal, Dropout(chance, seed, offset))
+
+
+@lowering(DROPPED)
+def dropped_attention(out: Out, *given: Any) -> Sequence[Value]:
+    return _with_dropout(*given).forward()
+
+
+@lowering(DROPPED_BACKWARD)
+def dropped_attention_backward(out: Out, *given: Any) -> Sequence[Value]:
+    return _with_dropout(*given[3:]).backward(*given[:3])

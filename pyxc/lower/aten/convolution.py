@@ -7,6 +7,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.graph import Value
 from pyxc.ir.types import Shape, static
 from pyxc.lower.aten.axes import along_channels, per_axis
+from pyxc.lower.aten.phases import transposed_by_phases
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -29,6 +30,11 @@ def _settings(
 def _transposed(grad: Value, filters: Value, shape: Shape, settings: dict[str, Any]) -> Value:
     """The gradient of a convolution's image, which is also a transposed convolution."""
     groups, window = settings["groups"], filters.shape[2:]
+    if (
+        groups == max(settings["dilation"]) == 1 < max(settings["stride"])
+        and filters.type.is_static
+    ):
+        return transposed_by_phases(grad, filters, shape, settings["stride"], settings["low"])
     by_group = ops.reshape(filters, (groups, filters.shape[0] // groups, *filters.shape[1:]))
     swapped = ops.flatten(ops.swap_axes(by_group, 1, 2), 0, 2)
     flipped = prims.reverse(swapped, axes=tuple(range(2, filters.rank)))

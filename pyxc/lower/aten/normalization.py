@@ -20,10 +20,13 @@ def _spread(statistic: Value, like: Value, axes: Sequence[int]) -> Value:
     return ops.broadcast(squeezed, like.shape, kept)
 
 
+def _shrink(count: Dim) -> float:
+    """A sum of huge values may overflow, where the CPU's mean does not. A power of two is exact."""
+    return 2.0 ** -(count.bit_length() if isinstance(count, int) else 32)
+
+
 def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    # A sum of huge values may overflow, where the CPU's mean does not. A power of two is exact.
-    count = product(x.shape[axis] for axis in axes)
-    shrink = 2.0 ** -(count.bit_length() if isinstance(count, int) else 32)
+    shrink = _shrink(count := product(x.shape[axis] for axis in axes))
     mean = ops.sum_(x * shrink, axes) / (ops.scalar(count, x.dtype) * shrink)
     centered = x - _spread(mean, x, axes)
     return mean, ops.mean(centered * centered, axes)
@@ -93,11 +96,13 @@ def layer_norm_backward(
 def group_norm(
     out: Out, x: Value, weight: Optional, bias: Optional, n: Dim, c: Dim, space: Dim, *rest: Any
 ) -> list[Value]:
-    groups, eps = rest
-    grouped = ops.reshape(widen(x), (n, groups, c // groups * space))
-    mean, variance = _moments(grouped, [2])
+    (groups, eps), x = rest, _by_channel(x, n, c, space)
+    shrink = _shrink(c // groups * space)
+    mean = _group_means(_channel_sums(x * shrink), groups, space) / shrink
+    centered = x - _for_each_element(mean, x)
+    variance = _group_means(_channel_sums(centered * centered), groups, space)
     inverse_std = prims.rsqrt(variance + eps)
-    y = ops.reshape(_normalized(grouped, mean, inverse_std, [2]), (n, c, space))
+    y = centered * _for_each_element(inverse_std, x)
     y = y if weight is None else y * along_channels(cast(weight, y.dtype), y)
     y = y if bias is None else y + along_channels(cast(bias, y.dtype), y)
     return _typed(out, [y, mean, inverse_std])
@@ -108,13 +113,42 @@ def group_norm_backward(
     out: Out, grad: Value, x: Value, mean: Value, inverse_std: Value, weight: Optional, *rest: Any
 ) -> list[Value]:
     n, c, space, groups, wanted = rest
-    grad, grouped = ops.reshape(widen(grad), (n, c, space)), (n, groups, c // groups * space)
-    normalized = _normalized(ops.reshape(widen(x), grouped), mean, inverse_std, [2])
-    scaled = grad if weight is None else grad * along_channels(cast(weight, grad.dtype), grad)
-    grad_x = _through_statistics(ops.reshape(scaled, grouped), normalized, [2])
-    grad_x = grad_x * _spread(inverse_std, grad_x, [2])
-    terms = grad * ops.reshape(normalized, grad.shape)
-    return _typed(out, [grad_x, ops.sum_(terms, [0, 2]), ops.sum_(grad, [0, 2])], wanted)
+    x = _by_channel(x, n, c, space)
+    grad = ops.reshape(widen(grad), x.shape)
+    mean, inverse_std = (ops.reshape(cast(e, x.dtype), (n, groups)) for e in (mean, inverse_std))
+    normalized = (x - _for_each_element(mean, x)) * _for_each_element(inverse_std, x)
+    sums = [_channel_sums(grad * normalized), _channel_sums(grad)]
+
+    def scaled(each: Value) -> Value:
+        return each if weight is None else each * along_channels(cast(weight, x.dtype), each)
+
+    along_variance, along_mean = (
+        _for_each_element(_group_means(scaled(each), groups, space), x) for each in sums
+    )
+    grad_x = scaled(grad) - along_mean - normalized * along_variance
+    grad_x = grad_x * _for_each_element(inverse_std, x)
+    return _typed(out, [grad_x, *(ops.sum_(each, [0]) for each in sums)], wanted)
+
+
+def _by_channel(x: Value, n: Dim, c: Dim, space: Dim) -> Value:
+    """An image keeps its axes, and is summed one channel at a time, so it may be channels-last."""
+    return widen(x if x.shape[:2] == (n, c) else ops.reshape(x, (n, c, space)))
+
+
+def _channel_sums(x: Value) -> Value:
+    return ops.sum_(x, range(2, x.rank))
+
+
+def _group_means(sums: Value, groups: int, space: Dim) -> Value:
+    grouped = ops.reshape(sums, (sums.shape[0], groups, sums.shape[1] // groups))
+    return ops.sum_(grouped, [2]) / cast(grouped.shape[2] * space, sums.dtype)
+
+
+def _for_each_element(per_group: Value, x: Value) -> Value:
+    repeated = ops.broadcast(
+        per_group, (*per_group.shape, x.shape[1] // per_group.shape[1]), [0, 1]
+    )
+    return ops.broadcast(ops.reshape(repeated, x.shape[:2]), x.shape, [0, 1])
 
 
 def _batch_axes(x: Value) -> tuple[int, ...]:

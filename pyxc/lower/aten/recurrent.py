@@ -6,28 +6,24 @@ step keeps the state.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import torch
+from typing import NamedTuple
 
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.graph import Value
 from pyxc.ir.types import static
 from pyxc.lower.aten.activations import logistic
-from pyxc.lower.aten.registry import Out, lowering
+from pyxc.lower.aten.registry import Out, library, lowering, own_ops
 
 _LAYER = (
     "Tensor projected, Tensor initial, Tensor weight, Tensor bias, Tensor? mask, str cell, "
     "bool reverse"
 )
-library = torch.library.Library("pyxc", "FRAGMENT")
 library.define(f"recurrent_layer({_LAYER}) -> (Tensor output, Tensor final, Tensor states)")
 library.define(
     f"recurrent_layer_backward(Tensor grad_output, Tensor grad_final, Tensor states, {_LAYER})"
     " -> (Tensor, Tensor, Tensor, Tensor)"
 )
-own_ops: Any = torch.ops.pyxc
 LAYER, BACKWARD = own_ops.recurrent_layer.default, own_ops.recurrent_layer_backward.default
 
 Values = Sequence[Value]

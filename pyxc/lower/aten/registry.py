@@ -17,6 +17,9 @@ from pyxc.lower.aten.promotion import RuntimeScalar, cast, math_dtype
 from pyxc.lower.aten.schemas import Overload
 
 aten: Any = torch.ops.aten
+# pyxc's own ops, for what ATen has no one op for.
+library = torch.library.Library("pyxc", "FRAGMENT")
+own_ops: Any = torch.ops.pyxc
 
 Results = Value | Sequence[Value | None]
 ProbeValue = int | Literal["identity"]

@@ -128,7 +128,7 @@ def _may_overwrite(writer: Node, old: Value) -> bool:
     body = writer["body"]
     if any(isinstance(node.op, prims.Reduction) for node in body.nodes):
         return False
-    factors = [x for node in body.nodes if node.op is prims.panel_matmul for x in node.operands]
+    factors = [x for node in body.nodes if node.op in prims.HEROES for x in node.operands]
     factor_views = {buffer_of(each).node for each in factors}
     sources = {body.inputs[at] for at in reads}
     return all(

@@ -12,7 +12,9 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node, Value
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.shape_env import estimate
-from pyxc.lower.fusion.access import Access, Misaligned, Run, inner_stride, only_stride
+from pyxc.lower.fusion.access import Access, Run, inner_stride, only_stride
+
+_MIN_VECTOR_AXIS = 8
 
 
 def load(source: Value, access: Access | None = None, shift: Value | None = None) -> Value:
@@ -136,10 +138,21 @@ def largest_read(expression: Value) -> Access | None:
 def in_memory_order(expression: Value, shape: Sequence[Dim], axes: Sequence[int]) -> list[int]:
     """Sorts the axes so that loops over them read the largest operand in memory order."""
     access = largest_read(expression)
-    if access is None or any(view.operands[1:] for view in views_of(expression)):
+    if access is None or not access.splits_into(shape):
         return list(axes)
-    try:
-        strides = [abs(estimate(inner_stride(runs))) for runs in access.split(shape)]
-    except Misaligned:
-        return list(axes)
+    strides = [abs(estimate(inner_stride(runs))) for runs in access.split(shape)]
+    if any(view.operands[1:] for view in views_of(expression)):
+        return with_vector_axis_last(access, shape, axes)
     return sorted(axes, key=lambda axis: -strides[axis])
+
+
+def with_vector_axis_last(access: Access, shape: Sequence[Dim], axes: Sequence[int]) -> list[int]:
+    """An order for a read that repeats or gathers, whose strides do not rank all the axes.
+
+    It keeps a resized image channels-last.
+    """
+    if not access.splits_into(shape) or sum(run.stride != 0 for run in access.runs) < 2:
+        return list(axes)
+    runs = access.split(shape)
+    is_long = [estimate(size) >= _MIN_VECTOR_AXIS for size in shape]
+    return sorted(axes, key=lambda axis: is_long[axis] and inner_stride(runs[axis]) == 1)

@@ -23,13 +23,14 @@ _ENOUGH_ROWS = 16
 # every panel of the right operand.
 _MAX_REDUCED_MATMUL_COLUMNS = 2048
 _MAX_REDUCED_PANEL_ELEMENTS = 1 << 16
+_MAX_REDUCED_CHANNELS = 1024
 
 
 @dataclass(eq=False)
 class Group:
     """One loop nest over `size` elements. `columns` is None until a member needs a row length.
 
-    `members` maps each materialized value to its expression, which may be a reduction or a matmul.
+    `members` maps each materialized value to its expression, which may be a reduction or a hero.
     """
 
     machine: Machine
@@ -54,6 +55,8 @@ class Group:
                 and columns <= _MAX_REDUCED_MATMUL_COLUMNS
                 and columns * estimate(k) <= _MAX_REDUCED_PANEL_ELEMENTS
             )
+        elif member.made_by(prims.depthwise_convolution):
+            group.may_reduce = estimate(columns or 0) <= _MAX_REDUCED_CHANNELS
         elif columns is not None:
             group.across_rows = _reads_across_rows(machine, member, size // columns, columns)
         group.add(buffer, member)
@@ -64,7 +67,7 @@ class Group:
         self.columns = self.columns or _loops_for(member)[1]
         self._nodes.update(dict.fromkeys(expressions.nodes_of(member)))
         self._buffers.update([buffer, *(view.operands[0] for view in expressions.reads_of(member))])
-        if not member.made_by(prims.panel_matmul):
+        if not any(map(member.made_by, prims.HEROES)):
             self._accesses |= self._accesses_of(member)
 
     def accepts(self, member: Value) -> bool:
@@ -167,6 +170,8 @@ def _loops_for(member: Value) -> tuple[Dim, Dim | None]:
     assert node is not None
     if node.op in REDUCTIONS:
         return node.operands[0].size, node.operands[0].shape[1]
+    if node.op is prims.depthwise_convolution:
+        return member.size, node.operands[0].shape[-1]
     return member.size, node["columns"] if node.op is prims.panel_matmul else None
 
 

@@ -39,9 +39,12 @@ class Materializer:
         if expressions.plain_view(expression):
             return expression
         largest = expressions.largest_read(expression)
-        if largest is None or largest.footprint != expression.size:
+        if largest is None:
             return self.contiguous(expression)
-        order = expressions.in_memory_order(expression, shape, range(len(shape)))
+        if largest.footprint == expression.size:
+            order = expressions.in_memory_order(expression, shape, range(len(shape)))
+        else:
+            order = expressions.with_vector_axis_last(largest, shape, range(len(shape)))
         try:
             materialized = self.contiguous(expressions.transposed(expression, shape, order))
         except Misaligned:

@@ -1,6 +1,6 @@
 """Decides which values are materialized. The rest are fused into their consumers."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 
 from pyxc.ir import ops, passes, prims
@@ -8,7 +8,7 @@ from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.builder import building
 from pyxc.ir.graph import ForeignOp, Graph, Node, Op, Value
 from pyxc.ir.primitive import Primitive
-from pyxc.lower.fusion import expressions, matmuls, selections
+from pyxc.lower.fusion import depthwise, expressions, matmuls, selections
 from pyxc.lower.fusion.access import Access
 from pyxc.lower.fusion.materializer import Materializer
 from pyxc.lower.fusion.schedule import Schedule
@@ -22,6 +22,8 @@ _MAX_BUFFERS = 8
 _MAX_REPEATED_WORK = 40
 # The parts of a concatenation are all computed for each element of the result.
 _MAX_WORK_IN_A_PART = 2
+# Each of these costs tens of instructions.
+_SLOW = (prims.exp, prims.log, prims.erf, prims.tanh)
 _MARKERS = (prims.barrier, prims.copy, prims.after)
 
 
@@ -35,10 +37,14 @@ class Planner:
         self._expressions: dict[Value, Value] = {}
         # The buffers of the values that no fused kernel computes.
         self._given = {each: each for each in graph.inputs}
-        self._uses = Counter(each for node in graph.nodes for each in set(node.operands))
+        self._users = defaultdict[Value, set[Node]](set)
+        for node in graph.nodes:
+            for operand in node.operands:
+                self._users[operand].add(node)
         kept = (node for node in graph.nodes if not (node in self._fusible or node.op in STRIDED))
         whole = [*graph.outputs, *(each for node in kept for each in node.operands)]
-        factors = (node.operands[0] for node in self._fusible if node.op is prims.matmul)
+        factors = [node.operands[0] for node in self._fusible if node.op is prims.matmul]
+        factors += [each for node in graph.nodes if node.op in STRIDED for each in node.operands]
         # These must be materialized anyway. Doing it at once lets all their users read the buffer.
         self._needed_in_order = {_before(each, lambda op: op is prims.reshape) for each in whole}
         self._needed = {_before(each, lambda op: op.is_layout) for each in (*whole, *factors)}
@@ -105,9 +111,29 @@ class Planner:
         is_large = work > _MAX_WORK or len({view.operands[0] for view in reads}) > _MAX_BUFFERS
         streams = {view.operands[0] for view in reads if Access.of(view).footprint == value.size}
         is_costly = work > _MAX_REPEATED_WORK or (len(streams) > 1 and value.size != 1)
-        if value in self._needed or is_large or (is_costly and self._uses[value] > 1):
+        is_shared = len(self._users[value]) > 1
+        if is_shared and not is_costly and any(each.op in _SLOW for each in nodes):
+            is_costly = self._is_sole_consumer(value)
+        if value in self._needed or is_large or (is_costly and is_shared):
             return self._memory.computed(expression, value.shape)
         return expression
+
+    def _is_sole_consumer(self, value: Value) -> bool:
+        """Whether storing it spares storing the buffer that it comes from, as no one else reads it.
+
+        That is so for an activation in inference, and not in training.
+        """
+        fused, stack = {value: None}, [value]
+        while stack:
+            node = stack.pop().node
+            if node and (node.op.is_elementwise or node.op.is_layout):
+                fresh = (
+                    x for x in node.operands if x not in fused and not x.made_by(prims.broadcast)
+                )
+                stack += (operands := list(fresh))
+                fused |= dict.fromkeys(operands)
+        nodes = {each.node for each in fused}
+        return all(self._users[each] <= nodes for each in list(fused)[1:])
 
     def _expression_for(self, node: Node) -> Value:
         op, memory, result = node.op, self._memory, node.result
@@ -123,6 +149,10 @@ class Planner:
             return expressions.load(op(**node.attributes))
         if op is prims.matmul:
             return matmuls.lower_matmul(memory, node, *operands)
+        if op is prims.reduce_sum:
+            convolved = depthwise.lower_depthwise(memory, node, self._of)
+            if convolved is not None:
+                return convolved
         if op in REDUCTIONS:
             assert isinstance(op, prims.Reduction)
             return memory.reduced(op, operands[0], node.operands[0].shape, node["axes"])

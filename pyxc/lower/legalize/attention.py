@@ -11,7 +11,7 @@ def expand_attention(graph: Graph) -> Graph:
 
 
 def expand_chained_matmuls(graph: Graph) -> Graph:
-    """Stores the weights between the matmuls. Only an IR file brings a chain to plain StableHLO."""
+    """Stores the weights between the matmuls, for which StableHLO has no one op."""
     return rewrite(graph, chain_as_matmuls)
 
 
@@ -22,13 +22,16 @@ def _as_matmuls(node: Node) -> Replacement:
     return _softmax_matmul(scores, value, is_safe=True)
 
 
-def _softmax_matmul(scores: Value, value: Value, is_safe: bool) -> list[Value]:
+def _softmax_matmul(
+    scores: Value, value: Value, is_safe: bool, factors: Value | None = None
+) -> list[Value]:
     peak = ops.reduce(prims.reduce_max, scores, [-1])
     peak = ops.where(ops.equal(peak, peak.dtype.lowest), 0, peak)
     weights = prims.exp(scores - ops.unsqueeze(peak, -1))
     total = ops.sum_(weights, [-1])
     if is_safe:
         total = ops.where(ops.equal(total, 0), 1, total)
+    weights = weights if factors is None else weights * factors
     return [prims.matmul(weights, value) / ops.unsqueeze(total, -1), peak + prims.log(total)]
 
 
@@ -53,10 +56,11 @@ def chain_as_matmuls(node: Node) -> Replacement:
     products = [prims.matmul(x, ops.swap_axes(y)) for x, y in pairs]
     weights = ops.map_scalars(node["body"], *products, *node.operands[first : -len(values)])
     softmax = node.attributes.get("softmax")
+    weights, factors = weights[: len(values)], weights[len(values) :]
     if triangle := node.attributes.get("triangle"):
         rows, columns = (ops.iota(products[0].shape, axis) for axis in (-2, -1))
         is_seen = columns <= rows if triangle == "lower" else rows <= columns
         weights = [ops.where(is_seen, x, x.dtype.lowest if softmax else 0) for x in weights]
     if softmax:
-        return _softmax_matmul(weights[0], values[0], is_safe=softmax == "safe")
+        return _softmax_matmul(weights[0], values[0], softmax == "safe", *factors)
     return list(map(prims.matmul, weights, values))

@@ -10,7 +10,8 @@ from pyxc.ir.types import Axes
 
 def sink_transposes(graph: Graph) -> Graph:
     """Moves each transpose back to channels-first towards the outputs, until one undoes it."""
-    return rewrite(graph, *LAYOUT_RULES, _past_elementwise, _past_reduction, _past_pad, repeat=True)
+    rules = (_past_elementwise, _past_concatenation, _past_reduction, _past_pad)
+    return rewrite(graph, *LAYOUT_RULES, *rules, repeat=True)
 
 
 def _channels_last_source(x: Value) -> tuple[Value, Axes] | None:
@@ -20,16 +21,25 @@ def _channels_last_source(x: Value) -> tuple[Value, Axes] | None:
     return None
 
 
-def _past_elementwise(node: Node) -> Replacement:
-    if not (isinstance(node.op, Primitive) and node.op.is_elementwise):
-        return None
+def _operands_with_channels_last(node: Node) -> list[Value] | None:
     if not any(map(_channels_last_source, node.operands)):
         return None
     operands = [ops.move_axis(operand, 1, -1) for operand in node.operands]
     # Undoing one transpose may uncover another, and following those need never end.
-    if any(map(_channels_last_source, operands)):
+    return None if any(map(_channels_last_source, operands)) else operands
+
+
+def _past_elementwise(node: Node) -> Replacement:
+    if not (isinstance(node.op, Primitive) and node.op.is_elementwise):
         return None
-    return ops.move_axis(node.op(*operands, **node.attributes), -1, 1)
+    operands = _operands_with_channels_last(node)
+    return ops.move_axis(node.op(*operands, **node.attributes), -1, 1) if operands else None
+
+
+@on(prims.concatenate)
+def _past_concatenation(node: Node) -> Replacement:
+    operands = _operands_with_channels_last(node) if node["axis"] == 1 else None
+    return ops.move_axis(ops.concatenate(operands, -1), -1, 1) if operands else None
 
 
 @on(prims.reduce_sum, prims.reduce_max, prims.reduce_min)

@@ -8,6 +8,7 @@ import torch
 
 from pyxc.capture.core import torch_internals
 from pyxc.capture.fx.dynamo.compiled_graph import CompiledGraph
+from pyxc.capture.fx.dynamo.flex_attention import inline_flex_attention
 from pyxc.capture.ops import determinants
 from pyxc.compiler import emission
 from pyxc.lower.aten import lowering_for, schemas
@@ -21,6 +22,7 @@ def compile_module(
     values_of(config)  # A bad variable should raise here, not in the middle of a step.
     if config.execution == "compiled":
         emission.prepare()
+    inline_flex_attention(module)
     backend = torch_internals.aot_backend(
         training=lambda graph, _: CompiledGraph(graph, freeze=False),
         inference=lambda graph, _: CompiledGraph(graph, freeze),

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import fx
@@ -86,7 +86,7 @@ def segment_of(
         for operand in node.all_input_nodes:
             if operand in views and operand not in converter.made:
                 add(operand)
-            elif operand not in converter.made and not _is_size(operand.meta.get("val")):
+            elif operand not in converter.made and not _is_built_in(operand):
                 converter.add_input(operand)
                 inputs.append(operand)
         converter.add_call(node)
@@ -113,8 +113,11 @@ def _node_has_checks(node: Node) -> bool:
     return _has_checks(call, tuple(each.type for each in tensors))
 
 
-def _is_size(example: Any) -> bool:
-    return isinstance(example, int | torch.SymInt | torch.SymFloat)
+def _is_built_in(node: fx.Node) -> bool:
+    """Whether it is a size or the step of a `scan`, neither of which is an operand."""
+    example = node.meta.get("val")
+    is_graph = node.op == "get_attr" and not isinstance(example, torch.Tensor)
+    return is_graph or isinstance(example, int | torch.SymInt | torch.SymFloat)
 
 
 def _layout(example: torch.Tensor, sizes: Mapping[str, int]) -> Layout:

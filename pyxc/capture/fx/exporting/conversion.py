@@ -10,7 +10,7 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from pyxc.capture.fx.exporting import control_flow, numbers
+from pyxc.capture.fx.exporting import numbers
 from pyxc.capture.fx.exporting.symbols import Symbols
 from pyxc.capture.fx.exporting.tracing import is_the_users
 from pyxc.capture.fx.exporting.wrapping import plain_name
@@ -21,6 +21,7 @@ from pyxc.ir.builder import emit
 from pyxc.ir.dims import Dim, SymbolicDim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.library import control_flow
 from pyxc.lower.aten import lower_aten, schemas
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.promotion import RuntimeScalar, cast

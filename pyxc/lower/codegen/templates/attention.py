@@ -53,8 +53,9 @@ class _Chain:
         self._sides, self._values = matrices[first:last], matrices[last:]
         self._packed = [self._private(each.shape[-1]) for each in node.operands[:first:2]]
         self._totals = [self._private(each.shape[-1]) for each in node.operands[last:]]
-        # They hold a block's dot products, and then its weights.
-        self._scores = [self._private(self._block) for _ in range(max(first // 2, -last))]
+        # They hold a block's dot products, and then the body's results.
+        count = max(node["dots"], len(self._body.outputs))
+        self._scores = [self._private(self._block) for _ in range(count)]
 
     def _private(self, vectors: Dim) -> Buffer:
         return self._b.buffer(DType.f32, vectors * self._lanes, Space.PRIVATE)
@@ -171,7 +172,8 @@ class _Chain:
                 diagonal = math_.convert(math_.from_index(key + at - first), DType.i32)
                 order = (diagonal, lanes) if self._triangle == "lower" else (lanes, diagonal)
                 is_seen, hidden = math_.apply(prims.less_equal, *order), -math.inf if peak else 0
-                weights = [math_.apply(prims.select, is_seen, each, hidden) for each in weights]
+                for number in range(len(self._values)):
+                    weights[number] = math_.apply(prims.select, is_seen, weights[number], hidden)
             for scores, weight in zip(self._scores, weights, strict=False):
                 self._store(scores, at, weight)
             # A NaN may be skipped here, since its exponential reaches the sum.
@@ -190,8 +192,11 @@ class _Chain:
         math_, shift = self._math, self._finite(peak)
 
         def exponentiate(at: Index, total: Registers) -> Registers:
-            weight = math_.apply(prims.sub, self._load(self._scores[0], at), shift)
-            self._store(self._scores[0], at, weight := math_.apply(prims.exp, weight))
+            score = math_.apply(prims.sub, self._load(self._scores[0], at), shift)
+            weight = kept = math_.apply(prims.exp, score)
+            if len(self._body.outputs) > 1:
+                kept = math_.apply(prims.mul, weight, self._load(self._scores[1], at))
+            self._store(self._scores[0], at, kept)
             return [math_.apply(prims.add, *total, weight)]
 
         (total,) = self._b.fold(0, count, 1, [self._splat(0)], exponentiate)

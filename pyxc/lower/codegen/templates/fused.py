@@ -1,4 +1,4 @@
-"""The template of a fused `kernel`: a map, a row reduction, or a matmul with an epilogue."""
+"""The template of a fused `kernel`: a map, a row reduction, or a hero with its epilogue."""
 
 import functools
 
@@ -8,6 +8,7 @@ from pyxc.ir.graph import Node
 from pyxc.ir.shape_env import estimate
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Function
+from pyxc.lower.codegen.templates.depthwise import depthwise_tasks
 from pyxc.lower.codegen.templates.matmul import matmul_tasks
 from pyxc.lower.codegen.templates.rows import Rows
 from pyxc.lower.codegen.templates.tasks import Blocks, kernel_name, likely
@@ -15,16 +16,19 @@ from pyxc.lower.codegen.templates.tasks import Blocks, kernel_name, likely
 
 def kernel(b: Builder, node: Node) -> Function:
     rows, task = Rows(b, node), b.index("task_id")
-    matmul = next((each for each in node["body"].nodes if each.op is prims.panel_matmul), None)
-    if matmul is None:
+    hero = next((each for each in node["body"].nodes if each.op in prims.HEROES), None)
+    if hero is None:
         name = kernel_name("reduce" if rows.reduces else "map", rows.count, rows.length)
         return b.finish(name, _row_tasks(rows, task))
-    name = kernel_name("matmul", rows.count, matmul.operands[0].shape[-1], rows.length)
-    return b.finish(name, matmul_tasks(rows, matmul, task))
+    if hero.op is prims.depthwise_convolution:
+        name = kernel_name("depthwise", rows.count, *hero.operands[1].shape)
+        return b.finish(name, depthwise_tasks(rows, hero, task))
+    name = kernel_name("matmul", rows.count, hero.operands[0].shape[-1], rows.length)
+    return b.finish(name, matmul_tasks(rows, hero, task))
 
 
 def _row_tasks(rows: Rows, task: Index) -> Dim:
-    """Builds a kernel that has no matmul, and returns its number of tasks."""
+    """Builds a kernel that has no hero, and returns its number of tasks."""
     b, machine = rows.builder, rows.builder.machine
     lanes = rows.lanes if rows.is_across else 1
     transposes = rows.gathers and estimate(rows.count) >= machine.gathered_columns_in_task

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from pyxc.errors import IRError
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim, divides
 from pyxc.ir.dtypes import DType
@@ -15,7 +14,7 @@ from pyxc.lower.codegen.loops.ir import Buffer, Register, Space
 from pyxc.lower.codegen.templates.addressing import offset_of
 from pyxc.lower.codegen.templates.rows import Rows
 from pyxc.lower.codegen.templates.tasks import Blocks, likely
-from pyxc.lower.fusion.access import Access, Runs, inner_stride
+from pyxc.lower.fusion.access import Runs, inner_stride
 from pyxc.lower.fusion.matmuls import may_drift
 from pyxc.lower.machines import Machine
 
@@ -42,8 +41,9 @@ def matmul_tasks(rows: Rows, matmul: Node, task: Index) -> Dim:
         if not divides(height, row_count):
             numbers = [b.minimum(each, b.size(row_count - 1)) for each in numbers]
         offsets = list(map(microkernel.row_offset, numbers))
+        ahead = microkernel.prefetches(top // height, task_rows // height, task_panels)
         with b.loop(first_panel, last_panel) as panel:
-            tile = microkernel.tile(offsets, panel, top // height, task_panels)
+            tile = microkernel.tile(offsets, panel, ahead)
             for below, total in enumerate(tile):
                 b.store(stack, below * pitch + panel * width - start, total)
         with b.loop(top, b.minimum(top + height, last_row)) as row:
@@ -53,11 +53,8 @@ def matmul_tasks(rows: Rows, matmul: Node, task: Index) -> Dim:
 
 
 def _operand(rows: Rows, value: Value) -> tuple[Buffer, Dim, list[Runs]]:
-    shaped = value.made_by(prims.reshape)
-    view = shaped.operands[0].made_by(prims.view) if shaped else None
-    if view is None or view.operands[1:] or view.operands[0] not in rows.buffers:
-        raise IRError("in a kernel, a matmul's operands must be reshaped views of its inputs")
-    return rows.buffers[view.operands[0]], view["offset"], Access.of(view).split(value.shape)
+    buffer, access = rows.operand(value)
+    return buffer, access.offset, access.split(value.shape)
 
 
 def _tile_height(machine: Machine, count: Dim, runs: Runs) -> int:
@@ -123,15 +120,25 @@ class _Microkernel:
     def row_offset(self, row: Index) -> Index:
         return self._x_start + offset_of(self._b, self._x_rows, row)
 
+    def prefetches(self, turn: Index, turns: int, lead: int) -> list[Index]:
+        """How far ahead of each step to prefetch, in one of a task's turns over its panels.
+
+        Between them, the turns fetch every cache line of the panel that is `lead` further on.
+        """
+        if inner_stride(self._y_steps) != self._width:
+            return []
+        line = self._b.machine.cache_line_bytes * 8 // self._y.dtype.bits
+        lines = -(-self._unroll * self._width // line)
+        count, distance = -(-lines // turns), self._b.size(self._k * self._width * lead)
+        return [distance + (turn * count + at) % lines * line for at in range(count)]
+
     def tile(
-        self, row_offsets: Sequence[Index], panel: Index, turn: Index, lead: int
+        self, row_offsets: Sequence[Index], panel: Index, ahead: Sequence[Index]
     ) -> Sequence[Register]:
-        """Successive turns also prefetch, between them, the panel that is `lead` further on."""
         b, math_, dtype = self._b, self._math, self._x.dtype
         width, steps = self._width, b.size(self._steps)
         x_stride, y_stride = (b.size(inner_stride(r)) for r in (self._x_steps, self._y_steps))
         panel_offset = self._y_start + offset_of(b, self._y_panels, panel)
-        ahead = b.size(self._k * width * lead) + turn % self._unroll * width
         is_staged = dtype is DType.f32 and may_drift(self._k)
 
         def zeros(dtype: DType) -> list[Register]:
@@ -143,8 +150,8 @@ class _Microkernel:
             y_first = panel_offset + offset_of(b, self._y_steps, number * steps)
 
             def step(first: Index, totals: Sequence[Register]) -> Sequence[Register]:
-                if y_stride == width:
-                    b.effect("prefetch", self._y, y_first + first * width + ahead)
+                for each in ahead:
+                    b.effect("prefetch", self._y, y_first + first * width + each)
                 for at in (first + more for more in range(self._unroll)):
                     y = b.load(self._y, y_first + at * y_stride, width)
                     xs = (b.load(self._x, each + at * x_stride) for each in x_firsts)

@@ -28,7 +28,10 @@ def recurrence(b: Builder, kernel: Node) -> Function:
     blocks, steps = Blocks(layer.batch, layer.tile.rows_in_task), layer.history.shape[0] - 1
     first, last, _ = blocks.take(b, b.index("task_id"))
     layer.start(first, last)
-    with b.loop(0, b.size(steps)) as time, b.loop(0, layer.width, layer.tile.columns) as column:
+    last_column = (layer.width - 1) // layer.tile.columns * layer.tile.columns
+    with b.loop(0, b.size(steps)) as time, b.loop(0, layer.width, layer.tile.columns) as place:
+        # Every other step goes backwards, and so starts with the weights that are still cached.
+        column = place + time % 2 * (last_column - 2 * place)
         layer.multiply(time, first, last, column)
         layer.update(time, first, last, column)
     return b.finish(kernel_name("recurrence", steps, layer.batch, layer.width), blocks.count)
@@ -97,7 +100,8 @@ class _Layer:
 
     def update(self, time: Index, first: Index, last: Index, start: Index) -> None:
         b, math_, columns = self._b, self._math, self.tile.columns
-        lanes = b.machine.gather_lanes
+        is_whole = self.width % b.machine.map_lanes == 0 == columns % b.machine.map_lanes
+        lanes = b.machine.map_lanes if is_whole else b.machine.gather_lanes
         with b.loop(first, last) as row:
 
             def cell(column: Index, lanes: int) -> None:

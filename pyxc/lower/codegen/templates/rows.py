@@ -9,6 +9,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pyxc.errors import IRError
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim, divides
 from pyxc.ir.dtypes import DType
@@ -56,9 +57,17 @@ class Rows:
         self.gathers = any(map(self._gathers, self._accesses))
         self.lanes = self._choose_lanes()
 
+    def operand(self, value: Value) -> tuple[Buffer, Access]:
+        """Where an operand of the kernel's hero lies."""
+        shaped = value.made_by(prims.reshape)
+        view = shaped.operands[0].made_by(prims.view) if shaped else None
+        if view is None or view.operands[1:] or view.operands[0] not in self.buffers:
+            raise IRError("in a kernel, a product's operands must be reshaped views of its inputs")
+        return self.buffers[view.operands[0]], Access.of(view)
+
     def _inputs_of(self, node: Node) -> Sequence[Value]:
         """The operands that are computed at the same point."""
-        if node.op is prims.panel_matmul:
+        if node.op in prims.HEROES:
             return ()
         source = node.operands[0] if node.op is prims.view else None
         is_read = source is not None and (source in self.buffers or source.made_by(prims.iota))
@@ -77,7 +86,7 @@ class Rows:
         inputs, result = self._inputs_of(node), node.result
         is_reduction = isinstance(node.op, prims.Reduction)
         self._passes[result] = max((self._passes[x] for x in inputs), default=0) + is_reduction
-        varies = node.op is prims.panel_matmul or any(self._varies[x] for x in inputs)
+        varies = node.op in prims.HEROES or any(self._varies[x] for x in inputs)
         if node.op is prims.view and len(inputs) < len(node.operands):
             access = Access.of(node)
             down, along = access.split([self.count, result.size // self.count])
@@ -116,7 +125,7 @@ class Rows:
     ) -> None:
         """Computes the columns from `start` to `stop`, which are all of them if it reduces.
 
-        For an epilogue, `spilled` says where the matmul's result for this row lies.
+        For an epilogue, `spilled` says where the hero's result for this row lies.
         """
         self._stored = dict(spilled or {})
         have: Computed = {}

@@ -1,4 +1,4 @@
-"""`torch.cond` and `while_loop` as the IR's `if` and `while`.
+"""Branches and loops whose bodies may hold checks, as the IR's `if` and `while`.
 
 A region may hold no check, so it gives the number of the first that failed, to be raised outside.
 """
