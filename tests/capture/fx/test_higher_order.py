@@ -47,7 +47,7 @@ def with_gradients(function, length, device):
 @pytest.mark.parametrize("on_device", [False, True])
 def test_a_scan_and_its_gradient_are_loops(mode, on_device, request):
     device, function = request.getfixturevalue(mode), torch.compile(recur, backend="pyxc")
-    for length in (5, 9, 12):
+    for length in (5, 16, 37):
         got = with_gradients(function, length, device if on_device else "cpu")
         wanted = with_gradients(unrolled, length, "cpu")
         torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)

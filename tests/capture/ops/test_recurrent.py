@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn.utils import rnn
 
+import pyxc
 from tests.helpers import assert_matches_cpu, assert_same, count, randn
 
 LAYERS = {
@@ -65,6 +66,23 @@ def test_second_derivatives_match(name, dev):
         return torch.autograd.grad(slope.square().sum(), [x, *layer.parameters()])
 
     assert_matches_cpu(program, dev)
+
+
+def test_jit_keeps_each_layer_whole(dev, monkeypatch, tmp_path):
+    monkeypatch.setenv("PYXC_DUMP_DIR", str(tmp_path))
+    layer, twin = made("lstm", dev), made("lstm", "cpu")
+
+    @pyxc.jit
+    def step(x):
+        loss = layer(x)[0].square().sum()
+        return torch.autograd.grad(loss, list(layer.parameters()))
+
+    for seed in range(4):
+        x = randn(4, 4, 4, seed=seed)
+        grads = step(x.to(dev))
+        assert_same(grads, torch.autograd.grad(twin(x)[0].square().sum(), list(twin.parameters())))
+    texts = [each.read_text() for each in tmp_path.glob("*/*.optimized.pxir")]
+    assert max(each.count("= recurrence") for each in texts) == 8
 
 
 def test_a_state_of_the_wrong_size_raises(dev):

@@ -31,6 +31,11 @@ def test_random_graphs_in_the_interpreter(machine):
             assert_agree(result, evaluated(graph, inputs), is_exact)
 
 
+def depthwise(x, taps):
+    steps = {"stride": (2,), "dilation": (1,), "low": (4,), "high": (4,)}
+    return prims.convolution(x, taps, groups=x.shape[1], **steps)
+
+
 def every_template(x, rows):
     """`x` has 130 columns. Its sums are exact."""
     zero, wide = ops.scalar(0, DType.i64), ops.concatenate([x] * 5, 1)
@@ -47,6 +52,7 @@ def every_template(x, rows):
         *(prims.matmul(picked, y, transpose_y=True) + 0 for y in [x]),
         prims.matmul(*(ops.convert(each, DType.f64) for each in (picked, ops.swap_axes(x)))) + 0,
         ops.sum_(x * x, [1]),
+        depthwise(ops.unsqueeze(ops.swap_axes(x), 0), ops.unsqueeze(ops.swap_axes(picked), 1)),
     ]
 
 
