@@ -30,11 +30,10 @@ def _settings(
 def _transposed(grad: Value, filters: Value, shape: Shape, settings: dict[str, Any]) -> Value:
     """The gradient of a convolution's image, which is also a transposed convolution."""
     groups, window = settings["groups"], filters.shape[2:]
-    if (
-        groups == max(settings["dilation"]) == 1 < max(settings["stride"])
-        and filters.type.is_static
-    ):
-        return transposed_by_phases(grad, filters, shape, settings["stride"], settings["low"])
+    stride, padding, dilation = (settings[name] for name in ("stride", "low", "dilation"))
+    is_fixed = all(isinstance(each, int) for each in (*stride, *padding, *dilation, *window))
+    if is_fixed and groups == max(dilation) == 1 < max(stride):
+        return transposed_by_phases(grad, filters, shape, stride, padding)
     by_group = ops.reshape(filters, (groups, filters.shape[0] // groups, *filters.shape[1:]))
     swapped = ops.flatten(ops.swap_axes(by_group, 1, 2), 0, 2)
     flipped = prims.reverse(swapped, axes=tuple(range(2, filters.rank)))
