@@ -1,9 +1,10 @@
 """Split-K for matmuls with a long contracted axis."""
 
 from pyxc.ir import prims
-from pyxc.ir.dims import surely_less
-from pyxc.ir.graph import Graph, Node
+from pyxc.ir.dims import divides, surely_less
+from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.ir.types import static
 from pyxc.lower.fusion.matmuls import MAX_CONTRACTION_LENGTH
 from pyxc.lower.legalize.chunks import k_of, split_k
 
@@ -21,8 +22,21 @@ def _sum_of_shorter_products(node: Node) -> Replacement:
     k, size = k_of(node), node.result.size
     if not (isinstance(k, int) and k > MAX_CONTRACTION_LENGTH and x.dtype.is_float):
         return None
-    chunk = next((each for each in _CHUNKS if k % each == 0), None)
+    divisors = [each for each in _CHUNKS if k % each == 0]
+    chunk = min(divisors, key=lambda each: _cuts_lines(x, each), default=None)
     # The partial sums must take less memory than the operands.
     if chunk is None or not surely_less(size * (k // chunk), x.size + y.size):
         return None
     return split_k(node, k // chunk)
+
+
+def _cuts_lines(x: Value, chunk: int) -> bool:
+    """Whether `x` is an image's patches, and no strides describe such chunks of its pixels."""
+    while x.node and x.node.op in (prims.reshape, prims.transpose):
+        x = x.node.operands[0]
+    patches = x.made_by(prims.patches)
+    for size in reversed(x.shape[: patches.operands[0].rank - 1]) if patches else ():
+        if not divides(size, chunk):
+            return not divides(chunk, size)
+        chunk //= static(size)
+    return False

@@ -109,7 +109,11 @@ def _filter_gradient_as_matmul(node: Node) -> Replacement:
     outputs, channels, *window = node.result.shape
     patches = _patch_matrices(node, node["window"])
     grad = _per_group(ops.move_axis(node.operands[1], 1, -1), patches.shape[-2], 1, node["groups"])
-    by_output = prims.matmul(ops.swap_axes(grad), patches)
+    if math.prod(node["window"]) == 1:
+        by_output = prims.matmul(ops.swap_axes(grad), patches)
+    else:
+        # A kernel reads its left operand in place, and would copy the patches if they came second.
+        by_output = ops.swap_axes(prims.matmul(ops.swap_axes(patches), grad))
     return ops.move_axis(ops.reshape(by_output, (outputs, *window, channels)), -1, 1)
 
 
