@@ -78,8 +78,8 @@ def test_the_check_names_the_first_wrong_op(compiled, monkeypatch, recwarn):
     x = randn(3, 4).to(compiled)
     assert_same(x.max(1).values.tanh() * 2, randn(3, 4).max(1).values.tanh() * 2)
     assert not recwarn
-    emit = emission.iree_stablehlo
-    monkeypatch.setattr(emission, "iree_stablehlo", lambda *a: emit(*a).replace(".sqrt", ".exp"))
+    emit = emission.module_to_run
+    monkeypatch.setattr(emission, "module_to_run", lambda *a: emit(*a).replace(".sqrt", ".exp"))
     with pytest.warns(
         UserWarning, match=r"first at op 2, aten.sqrt : f32\[4\], which is"
     ) as caught:

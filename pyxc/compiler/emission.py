@@ -15,11 +15,11 @@ _worker = ManagedWorker()
 
 
 def prepare() -> None:
-    """Has the worker load MLIR while this process is still busy tracing."""
-    _worker.prepare("pyxc.lower.stablehlo")
+    """Has the worker import the passes while this process is still busy tracing."""
+    _worker.prepare(__name__)
 
 
-def iree_stablehlo(optimized: Graph, backend: pipeline.Backend) -> str:
+def module_to_run(optimized: Graph, backend: pipeline.Backend) -> str:
     env = shape_env.current()
     try:
         reply = _worker.call(_emit, to_text(optimized), env, backend)
@@ -37,7 +37,7 @@ def iree_stablehlo(optimized: Graph, backend: pipeline.Backend) -> str:
 def _emit(text: str, env: shape_env.ShapeEnv | None, backend: pipeline.Backend) -> _Reply:
     try:
         with shape_env.using(env):
-            source = pipeline.iree_stablehlo(parse(text), backend)
+            source = pipeline.module_to_run(parse(text), backend)
         return source, env.guards if env else set()
     except PyxcError as error:
         return error

@@ -29,6 +29,7 @@ from pyxc.runtime.targets import TARGETS, Variant
 from pyxc.support import stats
 
 _MAX_COST_FOR_ONE_THREAD = 4_000_000
+_PACKED_BUFFER = re.compile(r"util.global private @packed \{pyxc.bytes = (\d+)\}")
 _PACKED_GLOBAL = re.compile(r"util.global private @_fixed\d+ : tensor<((?:\d+x)*)[a-z]+(\d+)>")
 
 
@@ -71,7 +72,7 @@ class Binary(NamedTuple):
 
 
 def compile_graph(
-    optimized: Graph, target: str, emit: Callable[[Graph, Backend], str] = pipeline.iree_stablehlo
+    optimized: Graph, target: str, emit: Callable[[Graph, Backend], str] = pipeline.module_to_run
 ) -> Binary:
     variant = TARGETS[target].local_variant()
     try:
@@ -104,6 +105,8 @@ def compile_graph(
 
 
 def _packed_bytes(module: str) -> int:
+    if planned := _PACKED_BUFFER.search(module):
+        return int(planned[1])
     found = _PACKED_GLOBAL.findall(module)
     return sum(math.prod(map(int, sizes.split("x")[:-1])) * int(bits) // 8 for sizes, bits in found)
 
@@ -151,7 +154,7 @@ class Program:
 
     def __init__(self, source: Graph | Binary, target: str | None = None) -> None:
         if isinstance(source, Graph) and target is not None:
-            source = compile_graph(source, target, emission.iree_stablehlo)
+            source = compile_graph(source, target, emission.module_to_run)
         self.binary = source if isinstance(source, Binary) else None
         # Maps an output's position to that of the input whose buffer it can reuse if donated.
         self.donations: dict[int, int] = {}

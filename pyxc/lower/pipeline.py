@@ -13,7 +13,7 @@ from pyxc.ir.collector import collector_paused
 from pyxc.ir.graph import ForeignOp, Graph
 from pyxc.ir.rewrite import Pass
 from pyxc.ir.verifier import verify
-from pyxc.lower import machines, targets
+from pyxc.lower import host, machines, targets
 from pyxc.lower.machines import Machine
 from pyxc.settings import config
 
@@ -118,9 +118,20 @@ def portable_stablehlo(optimized: Graph) -> str:
 
 
 def iree_stablehlo(optimized: Graph, backend: Backend | str) -> str:
+    backend = _backend(backend)
+    return _as_tensors(run_passes(optimized, passes_for(backend)), backend)
+
+
+@collector_paused()
+def module_to_run(optimized: Graph, backend: Backend) -> str:
+    """The module that compiles fastest: `iree_stablehlo`'s, or one whose memory is planned."""
+    lowered = run_passes(optimized, passes_for(backend))
+    if backend.machine and host.is_straight_line(lowered):
+        return host.emit_commands(lowered, backend.machine)
+    return _as_tensors(lowered, backend)
+
+
+def _as_tensors(lowered: Graph, backend: Backend) -> str:
     from pyxc.lower.stablehlo import emit_for_iree
 
-    backend = _backend(backend)
-    return emit_for_iree(
-        run_passes(optimized, passes_for(backend)), backend.target, backend.machine
-    )
+    return emit_for_iree(lowered, backend.target, backend.machine)

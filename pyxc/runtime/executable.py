@@ -59,7 +59,9 @@ def workspace_sizes(program: bytes, names: Iterable[str]) -> dict[str, int | Non
 
 def _workspace_size(function: Any) -> int | None:
     facts = function.reflection
-    if "iree.abi.transients" not in facts["iree.abi.declaration"]:
+    if "pyxc.workspace" in facts:
+        return int(facts["pyxc.workspace"])
+    if "iree.abi.transients" not in facts.get("iree.abi.declaration", ""):
         return None
     return int(facts.get("iree.abi.transients.size.constant", 0))
 

@@ -23,6 +23,7 @@ _COMMON_FLAGS = (
     # Work that depends on no input runs once, at load. This would compile it a second time.
     "--iree-opt-const-eval=false",
 )
+_FROM_PLANNED = "--compile-from=stream"
 _HALFWAY = "executable-targets"
 # Verifying pyxc's own kernels again after each of IREE's passes would take a third of a compile.
 _VERIFY_ONLY_WHEN_PARSING = "--verify=false"
@@ -38,6 +39,8 @@ def compile_module(source: str, target: Target, variant: Variant) -> bytes:
     given = [*_COMMON_FLAGS, *variant.flags]
     if "hal.executable" in source:
         given.append(_VERIFY_ONLY_WHEN_PARSING)
+    if "pyxc.planned" in source:
+        given.append(_FROM_PLANNED)
     steps = (target.postprocess, target.postprocess_launches, kernel_libraries.compile_to_vm)
     recipe = repr((given, [_source_of(each) for each in steps if each]))
     key = cache.key_of(source, recipe, identity())
@@ -97,7 +100,8 @@ def _compile_with_libraries(source: str, flags: list[str], shares_kernels: bool)
 
     sharing = identity() if shares_kernels else None
     module = kernel_libraries.compile_to_vm(source, flags, compile_host, sharing)
-    return _run_compiler(module, [*flags, "--compile-from=vm"])
+    others = [each for each in flags if each != _FROM_PLANNED]
+    return _run_compiler(module, [*others, "--compile-from=vm"])
 
 
 def _run_compiler(source: str, flags: list[str]) -> bytes:

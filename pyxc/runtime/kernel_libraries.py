@@ -17,7 +17,7 @@ from pyxc.runtime import cache, threads, tool_runs
 from pyxc.runtime.binaries import bundled
 
 # How a module starts if all its arithmetic is in pyxc's kernels.
-_HEADER = "module attributes {pyxc.kernels} {\n"
+_HEADER = re.compile(r"^module attributes \{pyxc\.kernels.*\n", re.M)
 _KERNEL = re.compile(
     r"hal\.executable\.source private @(\w+) \{\n(.*?)\nbuiltin\.module \{\n(.*?)\n\} \}\n", re.S
 )
@@ -63,7 +63,7 @@ class _Library(NamedTuple):
 
 
 def has_own_kernels(module: str) -> bool:
-    return _HEADER in module
+    return bool(_HEADER.search(module))
 
 
 def compile_to_vm(
@@ -140,9 +140,9 @@ def _source(name: str, kernels: Sequence[_Kernel], is_empty: bool = False) -> st
 def _host_code(module: str, libraries: Mapping[str, _Library]) -> str:
     homes = {kernel.name: name for name, each in libraries.items() for kernel in each.kernels}
     rest = _KERNEL.sub("", module)
-    rest = re.sub(r"(?<=flow\.dispatch @)\w+", lambda kernel: homes[kernel[0]], rest)
+    rest = re.sub(r"(?<=\.dispatch @)\w+", lambda kernel: homes[kernel[0]], rest)
     stand_ins = (_source(name, each.kernels, is_empty=True) for name, each in libraries.items())
-    return rest.replace(_HEADER, "".join([_HEADER, *stand_ins]))
+    return _HEADER.sub(lambda header: "".join([header[0], *stand_ins]), rest)
 
 
 def _only(pattern: str, text: str) -> re.Match[str]:

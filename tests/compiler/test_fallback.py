@@ -25,11 +25,11 @@ def sources(monkeypatch):
         spoils = staticmethod(lambda backend: False)
 
     def emit(graph, backend):
-        made.append(pipeline.iree_stablehlo(graph, backend))
+        made.append(pipeline.module_to_run(graph, backend))
         return made[-1] + "spoiled" * made.spoils(backend)
 
     made = Sources()
-    monkeypatch.setattr(emission, "iree_stablehlo", emit)
+    monkeypatch.setattr(emission, "module_to_run", emit)
     monkeypatch.setattr(cache, "_warned", set())
     return made
 

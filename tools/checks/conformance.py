@@ -43,7 +43,7 @@ def also_compile_for(name: str) -> None:
 
     def optimize_and_compile(recorded: Graph) -> Graph:
         graph = optimize(recorded)
-        compile_with_fallback(functools.partial(pipeline.iree_stablehlo, graph), name, variant)
+        compile_with_fallback(functools.partial(pipeline.module_to_run, graph), name, variant)
         return graph
 
     pipeline.optimize = optimize_and_compile

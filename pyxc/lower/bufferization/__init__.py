@@ -4,7 +4,12 @@ IREE is told of each decision, and is left none to make: every buffer that is up
 one owner, and every earlier reader of it is a data dependency of the write.
 """
 
-from pyxc.lower.bufferization.donation import drop_donations, guard_donations, is_worth_donating
+from pyxc.lower.bufferization.donation import (
+    donations_of,
+    drop_donations,
+    guard_donations,
+    is_worth_donating,
+)
 from pyxc.lower.bufferization.in_place import bufferize
 
-__all__ = ["bufferize", "drop_donations", "guard_donations", "is_worth_donating"]
+__all__ = ["bufferize", "donations_of", "drop_donations", "guard_donations", "is_worth_donating"]

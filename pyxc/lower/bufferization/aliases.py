@@ -11,14 +11,14 @@ from pyxc.lower.machines import Machine
 from pyxc.support.ordering import in_dependency_order
 
 # Their result is their first operand's buffer.
-_VIEWS = (prims.reshape, prims.after, prims.donate)
+VIEWS = (prims.reshape, prims.after, prims.donate)
 # A sort has this many scratch buffers beside its operands and results.
 _MAX_SCRATCH_BUFFERS = 2
 
 
 def buffer_of(value: Value) -> Value:
     """The input or the result whose buffer holds this value."""
-    while value.node and value.node.op in _VIEWS:
+    while value.node and value.node.op in VIEWS:
         value = value.node.operands[0]
     return value
 
@@ -56,7 +56,7 @@ class Hazards:
             for operand in node.operands:
                 if operand.node:
                     self._successors[operand.node].append(node)
-                if node.op not in _VIEWS:
+                if node.op not in VIEWS:
                     self.readers[buffer_of(operand)].append(node)
 
     def try_to_order(self, buffer: Value, writer: Node) -> bool:

@@ -30,6 +30,12 @@ def is_worth_donating(type_: TensorType) -> bool:
     return size >= _MIN_BYTES and not type_.dtype.is_complex
 
 
+def donations_of(graph: Graph, passed: list[Value]) -> str:
+    """The granted donations as a function reports them. `passed` are its tensor arguments."""
+    requests = enumerate(each.made_by(prims.donate) for each in graph.outputs)
+    return " ".join(f"{passed.index(node.operands[1])}:{at}" for at, node in requests if node)
+
+
 def drop_donations(graph: Graph) -> Graph:
     """Removes every request for donation."""
     return rewrite(graph, on(prims.donate)(lambda node: node.operands[0]))

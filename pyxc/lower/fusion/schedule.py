@@ -1,6 +1,6 @@
 """The kernels and the other nodes of a graph, and the order in which they can run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pyxc.ir import ops
@@ -8,6 +8,7 @@ from pyxc.ir.analysis import Source
 from pyxc.ir.builder import building, emit
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.locations import Location
+from pyxc.ir.passes.subexpressions import attributes_key
 from pyxc.ir.shape_env import estimate
 from pyxc.lower.fusion import expressions
 from pyxc.lower.fusion.groups import Group
@@ -123,6 +124,7 @@ class Schedule:
         graph = Graph(list(old.inputs), parameters=old.parameters)
         real = {each: each for each in old.inputs}
         self._read_elsewhere.update(outputs)
+        at_load: dict[Hashable, list[Value]] = {}
 
         def operand(value: Value) -> Value:
             """A buffer, a reshaped buffer or a splat, as a value of the new graph."""
@@ -141,7 +143,13 @@ class Schedule:
                     node = Node(work.op, operands, work.attributes, work.result_types)
                     real.update(zip(work.results, emit(node), strict=True))
                 elif results := [each for each in work.members if each in self._read_elsewhere]:
-                    real.update(zip(results, work.emit(results, real), strict=True))
+                    made = work.emit(results, real)
+                    if step.source is Source.PARAMETERS:
+                        # A weight that several matmuls read is packed once.
+                        kernel = graph.nodes[-1]
+                        key = (kernel.operands, attributes_key(kernel))
+                        made = at_load.setdefault(key, made)
+                    real.update(zip(results, made, strict=True))
             for node in graph.nodes[first:]:
                 node.location = step.location
         with building(graph):

@@ -1,17 +1,16 @@
 """Emits each node that has a template as an executable of IREE's, and a dispatch of it."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Node, Value
-from pyxc.ir.passes.subexpressions import attributes_key
 from pyxc.ir.types import TensorType
 from pyxc.lower import machines
 from pyxc.lower.bufferization.aliases import allocation_of, buffer_of, is_dispatch, waits_of
 from pyxc.lower.codegen import mlir as loops_in_mlir
 from pyxc.lower.codegen.loops.ir import Function, Space
-from pyxc.lower.codegen.templates import loops_for
+from pyxc.lower.codegen.templates import Templates, loops_for
 from pyxc.lower.stablehlo import mlir
 from pyxc.lower.stablehlo.emitter import emits
 from pyxc.lower.stablehlo.iree_form import IREE_RULES, IreeEmitter, signless
@@ -26,13 +25,11 @@ class KernelEmitter(IreeEmitter):
 
     def __init__(self, target: str, machine: machines.Machine) -> None:
         super().__init__(target)
-        self._machine = machine
+        self._templates = Templates(machine)
         # The values whose buffers a later write takes over, and the caller's buffer for some.
         self._overwritten: set[Value] = set()
         self._placed: dict[Value, Handle] = {}
         self._tags = itertools.count()
-        # A model's layers repeat their fused kernels, whose loops depend on nothing outside them.
-        self._loops: dict[Hashable, Function] = {}
 
     def place_outputs(self, graph: Graph, buffers: Sequence[Handle]) -> None:
         """IREE would run a chain of writes in its workspace, and then copy the result out."""
@@ -51,20 +48,13 @@ class KernelEmitter(IreeEmitter):
         # IREE merges equal dispatches, which would give two writes one buffer. A tag prevents it.
         is_tagged = not self._overwritten.isdisjoint(node.results)
         tags = [next(self._tags)] if is_tagged else []
-        results = _dispatch(self, node, self._loops_for(node), tags)
+        results = _dispatch(self, node, self._templates.loops_for(node), tags)
         for at, value in enumerate(node.results):
             if value in self._placed:
                 sizes, buffer = self.symbolic_sizes(value.shape), self._placed.pop(value)
                 groups = [results[at]], sizes, [buffer], list[Handle]()
                 results[at] = self.segmented("hal.tensor.alias", signless(value.type), *groups)
         return list(map(self.from_signless, results, node.result_types))
-
-    def _loops_for(self, node: Node) -> Function:
-        is_fused = node.op in (prims.kernel, prims.strided)
-        key = (node.op, attributes_key(node)) if is_fused else node
-        if key not in self._loops:
-            self._loops[key] = loops_for(node, self._machine)
-        return self._loops[key]
 
 
 @emits(prims.kernel, prims.strided, table=IREE_RULES)

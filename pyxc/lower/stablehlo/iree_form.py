@@ -7,6 +7,7 @@ from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType
+from pyxc.lower.bufferization import donations_of
 from pyxc.lower.codegen.mlir import Kernel
 from pyxc.lower.stablehlo import mlir
 from pyxc.lower.stablehlo.emitter import Emitter, Rules
@@ -70,8 +71,7 @@ class IreeEmitter(Emitter):
         roles = [f"iree.abi.output = {n} : index" for n in range(len(graph.outputs))]
         roles += ["iree.abi.transients"] if _has_fixed_workspace(graph) else []
         types = [mlir.tensor_type(each.type) for each in passed]
-        requests = enumerate(each.made_by(prims.donate) for each in graph.outputs)
-        donations = " ".join(f"{passed.index(n.operands[1])}:{at}" for at, n in requests if n)
+        donations = donations_of(graph, passed)
         facts = {"iree.reflection": attribute(f'{{pyxc.donations = "{donations}"}}')}
         block = self.function(
             title,

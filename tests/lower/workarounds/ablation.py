@@ -52,7 +52,7 @@ if __name__ == "__main__":
         target, config.codegen = "cpu", "stablehlo"
     # A fallback would hide a failure to compile, and a worker would have all the passes.
     program.backends_for = lambda *given: pipeline.backends_for(*given)[:1]
-    emission.iree_stablehlo = pipeline.iree_stablehlo
+    emission.module_to_run = pipeline.module_to_run
     assert_agrees(file, target, seed=0)
     print("right with it", flush=True)
     every_pass = pipeline.passes_for

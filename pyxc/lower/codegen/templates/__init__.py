@@ -1,10 +1,11 @@
 """Kernel templates. Each schedules one kind of graph node as a function of the loop IR."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from pyxc.errors import IRError
 from pyxc.ir import prims
 from pyxc.ir.graph import ForeignOp, Node, Op
+from pyxc.ir.passes.subexpressions import attributes_key
 from pyxc.lower.codegen.loops.builder import Builder
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.loops.verifier import verify
@@ -54,3 +55,17 @@ def loops_for(node: Node, machine: Machine) -> Function:
     function = TEMPLATES[node.op](Builder(machine), node)
     verify(function, machine)
     return function
+
+
+class Templates:
+    """Builds each distinct fused kernel once. A model's layers repeat them."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._built = machine, dict[Hashable, Function]()
+
+    def loops_for(self, node: Node) -> Function:
+        # A fused kernel's loops depend on nothing but its attributes.
+        key = (node.op, attributes_key(node)) if node.op in (prims.kernel, prims.strided) else node
+        if key not in self._built:
+            self._built[key] = loops_for(node, self._machine)
+        return self._built[key]

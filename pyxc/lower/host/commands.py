@@ -1,0 +1,97 @@
+"""A bufferized graph as a list of dispatches, fills and copies."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from pyxc.ir import ops, prims
+from pyxc.ir.graph import Graph, Node, Value
+from pyxc.ir.types import TensorType
+from pyxc.lower.bufferization.aliases import VIEWS, allocation_of, is_dispatch, waits_of
+from pyxc.lower.codegen.loops.ir import Function, Space
+from pyxc.lower.codegen.templates import Templates
+
+_PATTERN_BYTES = 4
+
+
+class Dispatch(NamedTuple):
+    function: Function
+    bindings: list[Value]
+    reads: list[Value]
+    writes: list[Value]
+
+
+class Fill(NamedTuple):
+    pattern: bytes
+    writes: list[Value]
+    reads: Sequence[Value] = ()
+
+
+class Copy(NamedTuple):
+    reads: list[Value]
+    writes: list[Value]
+
+
+Command: TypeAlias = Dispatch | Fill | Copy
+
+
+def is_straight_line(graph: Graph) -> bool:
+    """Whether commands can express it. Its work on parameters may come first, as a `call`."""
+
+    def is_supported(node: Node) -> bool:
+        if node.op is prims.call:
+            return node is graph.nodes[0] and _is_on_parameters(graph, node)
+        if node.op is prims.broadcast:
+            return _pattern_of(node.result) is not None
+        return is_dispatch(node) or node.op in VIEWS or node.op is prims.constant
+
+    return all(map(is_supported, graph.nodes))
+
+
+def _is_on_parameters(graph: Graph, call: Node) -> bool:
+    parameters = {graph.inputs[at] for at in graph.parameters}
+    return parameters.issuperset(call.operands) and is_straight_line(call["body"])
+
+
+def _pattern_of(value: Value) -> bytes | None:
+    """The bytes that a fill repeats, of which it takes up to four."""
+    number = ops.splat_of(value)
+    if number is None:
+        return None
+    pattern = (whole := number.tobytes())[:_PATTERN_BYTES]
+    return pattern if pattern * (len(whole) // len(pattern)) == whole else None
+
+
+def commands_of(
+    graph: Graph, results: Sequence[Value], templates: Templates
+) -> tuple[list[Command], Mapping[Value, Value]]:
+    """The commands that put the graph's outputs in `results`, and what is made right there.
+
+    An output that no command makes, or that is returned twice, is copied.
+    """
+    commands = list(_computing(graph, templates))
+    made = {value for each in commands for value in each.writes}
+    placed: dict[Value, Value] = {}
+    for output, result in zip(graph.outputs, results, strict=True):
+        if (source := allocation_of(output)) in made and source not in placed:
+            placed[source] = result
+        elif not output.type.is_empty:
+            commands.append(Copy([source], [result]))
+    return commands, placed
+
+
+def _computing(graph: Graph, templates: Templates) -> Iterator[Command]:
+    for node in graph.nodes:
+        if is_dispatch(node):
+            yield _dispatch(node, templates.loops_for(node))
+        elif node.op is prims.broadcast and not node.result.type.is_empty:
+            yield Fill(_pattern_of(node.result) or b"", [node.result])
+
+
+def _dispatch(node: Node, function: Function) -> Dispatch:
+    operands = function.buffers(Space.INPUT, Space.INOUT)
+    read = [allocation_of(node.operands[each.position or 0]) for each in operands]
+    written = [node.results[each.position or 0] for each in function.buffers(Space.OUTPUT)]
+    written += [Value(TensorType(x.dtype, (x.size,))) for x in function.buffers(Space.SCRATCH)]
+    updated = [x for x, each in zip(read, operands, strict=True) if each.space is Space.INOUT]
+    waits = map(allocation_of, waits_of(node))
+    return Dispatch(function, read + written, [*read, *waits], updated + written)

@@ -1,0 +1,56 @@
+"""The host code that pyxc plans agrees with the evaluator, as the code that IREE plans does."""
+
+import numpy as np
+import pytest
+
+from pyxc.compiler.program import Program, compile_graph
+from pyxc.ir.evaluator import evaluate
+from pyxc.ir.text import parse
+from pyxc.lower import pipeline
+from pyxc.runtime.buffers import Buffer
+
+EVERY_KIND_OF_RESULT = """
+graph(%x: f32[SIZE, 20], parameter %w: f32[20, 20], parameter %b: f32[20], %rows: i64[SIZE]) {
+  %t = transpose %w, order=[1, 0]
+  %p = matmul %x, %t
+  %q = matmul %p, %t
+  %s = scatter %q, %rows, %x, accumulate=true
+  %c = constant [1.0, 2.0, 3.0] : f32[3]
+  %d = neg %b
+  %one = constant 1 : u8[]
+  %ones = broadcast %one, shape=[5], axes=[]
+  return %s, %s, %c, %x, %b, %d, %ones
+}"""
+
+
+def assert_runs(text, emit, is_planned):
+    graph, sources = pipeline.optimize(parse(text)), []
+    binary = compile_graph(graph, "cpu", lambda *x: sources.append(emit(*x)) or sources[-1])
+    assert ["pyxc.planned" in each for each in sources] == [is_planned]
+    random, types = np.random.default_rng(0), graph.input_types
+    inputs = [x.dtype.cast(random.integers(0, 7, x.resolved_shape({"n": 7}))) for x in types]
+    buffers = dict(enumerate(map(Buffer.copy_of, inputs)))
+    run = Program(binary).bind([buffers.pop(at) for at in sorted(graph.parameters)])
+    for _ in range(2):
+        results, _ = run(list(buffers.values()))
+        assert [x.array.tolist() for x in results] == [x.tolist() for x in evaluate(graph, inputs)]
+
+
+@pytest.mark.parametrize("size", ["7", "n"])
+@pytest.mark.parametrize("emit", [pipeline.module_to_run, pipeline.iree_stablehlo])
+def test_every_kind_of_result(size, emit):
+    assert_runs(EVERY_KIND_OF_RESULT.replace("SIZE", size), emit, emit is pipeline.module_to_run)
+
+
+def test_iree_plans_a_fill_whose_pattern_is_too_long():
+    text = """graph(%x: f32[2]) {
+      %one = constant 1 : i64[]
+      %ones = broadcast %one, shape=[5000], axes=[]
+      return %ones }"""
+    assert_runs(text, pipeline.module_to_run, is_planned=False)
+
+
+def test_a_weight_that_is_read_twice_is_packed_once():
+    graph = pipeline.optimize(parse(EVERY_KIND_OF_RESULT.replace("SIZE", "64")))
+    call, *_ = pipeline.run_passes(graph, pipeline.passes_for("cpu")).nodes
+    assert sum(each.size >= 20 * 20 for each in call.results) == 1
