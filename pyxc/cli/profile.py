@@ -36,7 +36,8 @@ def run(file: str) -> int:
     graph = pipeline.optimize(parse(read_text(file)))
     if not all(each.is_static for each in graph.input_types):
         raise PyxcError(f"{file} has symbolic sizes, and a profile needs fixed ones")
-    binary = compile_graph(graph, config.target)
+    # IREE's tool calls one function, so the program must pack its own weights.
+    binary = compile_graph(graph, config.target, pipeline.iree_stablehlo)
     parameters = [graph.inputs[position].type for position in sorted(graph.parameters)]
     groups = (parameters, binary.passed_types, binary.output_types)
     weights, inputs, outputs = ([described(each) for each in types] for types in groups)

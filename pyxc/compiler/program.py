@@ -25,11 +25,12 @@ from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.device import Host, require_memory
 from pyxc.runtime.executable import Executable, Instance, index_of
 from pyxc.runtime.iree_compile import compile_module
+from pyxc.runtime.packing import packed_for
 from pyxc.runtime.targets import TARGETS, Variant
 from pyxc.support import stats
 
 _MAX_COST_FOR_ONE_THREAD = 4_000_000
-_PACKED_BUFFER = re.compile(r"util.global private @packed \{pyxc.bytes = (\d+)\}")
+_PACKED_BUFFER = re.compile(r"@packed\d+ \{pyxc.bytes = (\d+)\}")
 _PACKED_GLOBAL = re.compile(r"util.global private @_fixed\d+ : tensor<((?:\d+x)*)[a-z]+(\d+)>")
 
 
@@ -105,8 +106,8 @@ def compile_graph(
 
 
 def _packed_bytes(module: str) -> int:
-    if planned := _PACKED_BUFFER.search(module):
-        return int(planned[1])
+    if planned := _PACKED_BUFFER.findall(module):
+        return sum(map(int, planned))
     found = _PACKED_GLOBAL.findall(module)
     return sum(math.prod(map(int, sizes.split("x")[:-1])) * int(bits) // 8 for sizes, bits in found)
 
@@ -235,7 +236,8 @@ def _loaded(binary: Binary, executable: Executable) -> Callable[[Sequence[Buffer
 
     def bind(parameters: Sequence[Buffer]) -> _Function:
         named = {f"p{number}": each.block.bytes for number, each in enumerate(parameters)}
-        instance = Instance(executable, index_of(named), parameters, is_parallel_at_first)
+        packed = packed_for(executable.recipes, parameters)
+        instance = Instance(executable, index_of(named), parameters, is_parallel_at_first, packed)
         new = executable.device.new
 
         def run(inputs: Sequence[Buffer], given: Mapping[int, Buffer]) -> list[Buffer]:

@@ -9,11 +9,14 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pyxc.errors import CompileError
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.device import Host
 from pyxc.runtime.gpus.memory import is_exhaustion, is_loss
+from pyxc.runtime.packing import Packed
 from pyxc.runtime.targets import Target
 from pyxc.support import interrupts, stats
 
@@ -43,6 +46,12 @@ class Executable:
         self.device = target.device()
         with _loading():
             self.module = rt.VmModule.copy_buffer(self.device.instance, program)
+
+    @property
+    def recipes(self) -> str:
+        """The values that it computes at load, if it leaves their memory to its caller."""
+        binder = self.module.lookup_function("bind")
+        return str(binder.reflection["pyxc.recipes"]) if binder else "[]"
 
     def function(self, name: str = "main") -> Function:
         handle = self.module.lookup_function(name)
@@ -74,11 +83,33 @@ def index_of(parameters: Mapping[str, Any]) -> Any:
     return index
 
 
+def _hand_over(packed: Sequence[Packed], executable: Executable, context: Any) -> None:
+    """If any value is new, all are computed. The others get the bytes that they had."""
+    buffers = [Buffer((len(x.block.bytes),), np.dtype(np.uint8), x.block) for x in packed]
+    for name in ["bind"] if all(each.is_filled for each in packed) else ["pack", "bind"]:
+        arguments = _listed(executable.device.arguments((), buffers))
+        context.invoke(executable.module.lookup_function(name), arguments, rt.VmVariantList(0))
+    for each in packed:
+        each.is_filled = True
+
+
+def _listed(arguments: Sequence[Any]) -> Any:
+    listed = rt.VmVariantList(len(arguments))
+    for argument in arguments:
+        listed.push_ref(argument)
+    return listed
+
+
 class Instance:
-    """A program with its parameters, which IREE packs now. `owner` keeps their memory alive."""
+    """A program with its parameters, which are packed now. `owner` keeps their memory alive."""
 
     def __init__(
-        self, executable: Executable, index: Any, owner: object = None, is_parallel: bool = True
+        self,
+        executable: Executable,
+        index: Any,
+        owner: object = None,
+        is_parallel: bool = True,
+        packed: Sequence[Packed] = (),
     ) -> None:
         device = self._device = executable.device
         self._owner = owner
@@ -93,7 +124,10 @@ class Instance:
         @functools.lru_cache(maxsize=1 if is_parallel else 2)
         def context_for(hal_module: Any) -> Any:
             with _loading():
-                return rt.VmContext(device.instance, [hal_module, provider, executable.module])
+                context = rt.VmContext(device.instance, [hal_module, provider, executable.module])
+                if packed:
+                    _hand_over(packed, executable, context)
+                return context
 
         self._context_for = context_for
         with device.turn():
@@ -113,9 +147,7 @@ class Instance:
             arguments = device.arguments(inputs, outputs)
             if size is not None:
                 arguments.append(device.workspace(size))
-            listed = rt.VmVariantList(len(arguments))
-            for argument in arguments:
-                listed.push_ref(argument)
+            listed = _listed(arguments)
             results = rt.VmVariantList(len(outputs))
             try:
                 self.has_run = True

@@ -1,6 +1,6 @@
 """Times pyxc against eager, Inductor, ONNX Runtime and OpenVINO, and checks that they agree.
 
-    python -m tools.benchmarks.fixed_shapes [--rounds N] [--sides SIDE...] [WORKLOAD...]
+    python -m tools.benchmarks.fixed_shapes [--rounds N] [--sides SIDE...] [--held-out|WORKLOAD...]
 
 Each side runs in a process of its own, with empty caches, and they take turns. A timed call
 includes the transfer of its inputs and the read of its result. Inductor needs a C++ compiler. `make
@@ -25,7 +25,7 @@ import numpy as np
 from tools import benchmark_options
 from tools.benchmarks import machine, report
 from tools.benchmarks.sides import SIDES, serve
-from tools.benchmarks.workloads import CACHE_LENGTH, WORKLOADS
+from tools.benchmarks.workloads import CACHE_LENGTH, EVERY_WORKLOAD, HELD_OUT
 
 WARM_UP_CALLS = 3
 SECONDS_PER_ROUND = 0.3
@@ -101,7 +101,7 @@ def _take_turns(workload: str, sides: dict[str, Side], rounds: int) -> dict[str,
     def run_all(calls: int) -> None:
         results = {name: side.run(calls) for name, side in sides.items()}
         # Training magnifies rounding from step to step, so only its first steps can be compared.
-        if WORKLOADS[workload].kind != "training" or len(sides["eager"].rounds) == 1:
+        if EVERY_WORKLOAD[workload].kind != "training" or len(sides["eager"].rounds) == 1:
             for name, ours in results.items():
                 pairs = zip(ours, results["eager"], strict=True)
                 error = max(np.abs(got - want).max() / np.abs(want).max() for got, want in pairs)
@@ -131,7 +131,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--sides", nargs="+", choices=SIDES, help="eager always runs")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups in this SVG file")
     parser.add_argument("--json", type=Path, help="save every measurement in this file")
+    parser.add_argument("--held-out", action="store_true", help="models that were not tuned on")
     options = benchmark_options.parse(parser)
+    options.workloads = list(HELD_OUT) if options.held_out else options.workloads
     missing = {side for side, name in PACKAGES.items() if not importlib.util.find_spec(name)}
     lacks_chart = options.chart and not importlib.util.find_spec("matplotlib")
     if missing.intersection(options.sides or ()) or lacks_chart:
@@ -145,7 +147,7 @@ def main() -> None:
     options, results = parse_arguments(), {}
     for name in options.workloads:
         print(f"Running {name}", file=sys.stderr)
-        kind = WORKLOADS[name].kind
+        kind = EVERY_WORKLOAD[name].kind
         sides = [side for side in options.sides if ONLY_FOR.get(side, kind) == kind]
         results[name] = measure(name, sides, options.rounds)
         if options.json:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tools.benchmarks.workloads import WORKLOADS
+from tools.benchmarks.workloads import EVERY_WORKLOAD
 
 Results = dict[str, dict[str, dict[str, Any]]]
 
@@ -59,7 +59,7 @@ def _print_speeds(results: Results, shown: list[str]) -> None:
     for name, sides in results.items():
         eager = f"{statistics.median(sides['eager']['rounds']) * 1e3:.1f}"
         cells = [speed_up(sides, side) if side in sides else "" for side in shown]
-        rows.append([WORKLOADS[name].title, eager, *cells])
+        rows.append([EVERY_WORKLOAD[name].title, eager, *cells])
     means = (f"{mean_speed_up(results, side, 'eager'):.2f}" for side in shown)
     rows.append(["Geometric mean", "", *means])
     if "on_device" in shown:
@@ -75,7 +75,7 @@ def print_tables(results: Results, peak_flops: float) -> None:
     _print_speeds(results, shown)
 
     def costs(name: str, sides: dict[str, dict[str, Any]]) -> list[str]:
-        cells = [WORKLOADS[name].title]
+        cells = [EVERY_WORKLOAD[name].title]
         for side in compilers:
             cells.append(f"{sides[side]['first_call']:.1f}")
         cells.append(f"{sides['eager']['weight_bytes'] / 2**20:.0f}")
@@ -94,7 +94,7 @@ def print_tables(results: Results, peak_flops: float) -> None:
         flops = sides["eager"]["flops"]
         speeds = [flops / statistics.median(sides[side]["rounds"]) for side in rated]
         cells = [f"{each / 1e9:.0f} ({each / peak_flops:.0%})" for each in speeds]
-        return [WORKLOADS[name].title, f"{flops / 1e9:.2f}", *cells]
+        return [EVERY_WORKLOAD[name].title, f"{flops / 1e9:.2f}", *cells]
 
     rated = ["eager", *(side for side in ("inductor", "on_device") if side in shown)]
     heading = [f"GFLOP/s, of a peak of {peak_flops / 1e9:.0f}", "GFLOP"]
@@ -115,7 +115,9 @@ def draw_chart(results: Results, path: Path) -> None:
         speeds = [statistics.median(ratios(sides, side)) for _, sides in rows]
         axes.barh(places, speeds, height, label=TITLES[side], color=COLOURS[side])
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(results)), [WORKLOADS[name].title.split(":")[0] for name in results])
+    axes.set_yticks(
+        range(len(results)), [EVERY_WORKLOAD[name].title.split(":")[0] for name in results]
+    )
     axes.invert_yaxis()
     axes.set_xlabel("Speed against PyTorch eager")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)

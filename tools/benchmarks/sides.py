@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tools.benchmarks.workloads import WORKLOADS, Step, Workload
+from tools.benchmarks.workloads import EVERY_WORKLOAD, Step, Workload
 
 CPU = torch.device("cpu")
 
@@ -133,7 +133,7 @@ def serve(connection: Connection, name: str, side: str, folder: str, rank: int, 
     warnings.simplefilter("ignore")
     if ranks > 1:
         _join_group(side in (on_device.__name__, lazy.__name__), folder, rank, ranks)
-    step = (SIDES | EXPORTS)[side](WORKLOADS[name])
+    step = (SIDES | EXPORTS)[side](EVERY_WORKLOAD[name])
     connection.send("ready")
     while calls := connection.recv():
         answers = []
@@ -148,7 +148,7 @@ def serve(connection: Connection, name: str, side: str, folder: str, rank: int, 
         connection.send(answers)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     facts = {"peak_bytes": peak * (1 if sys.platform == "darwin" else 1024)}
-    connection.send(facts | (_work_in(WORKLOADS[name], step) if side == "eager" else {}))
+    connection.send(facts | (_work_in(EVERY_WORKLOAD[name], step) if side == "eager" else {}))
 
 
 def _join_group(uses_device: bool, folder: str, rank: int, ranks: int) -> None:

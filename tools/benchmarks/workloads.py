@@ -189,3 +189,42 @@ WORKLOADS = {
         lambda: (torch.randn(64, 784), torch.randint(10, (64,))),
     ),
 }
+
+
+# No kernel or heuristic was tuned on these. Once one is, replace it.
+HELD_OUT = {
+    "regnet": Workload(
+        "RegNet-Y 4GF, batch 1", "inference", lambda: FirstOutput("RegNetModel"), image
+    ),
+    "poolformer": Workload(
+        "PoolFormer-S12, batch 1", "inference", lambda: FirstOutput("PoolFormerModel"), image
+    ),
+    "albert": Workload(
+        "ALBERT-base, 1x128 tokens",
+        "inference",
+        lambda: FirstOutput(
+            "AlbertModel", hidden_size=768, num_attention_heads=12, intermediate_size=3072
+        ),
+        tokens(1, 128),
+    ),
+    "gpt_neox": Workload(
+        "Pythia-70M's layers, 1x256 tokens",
+        "inference",
+        lambda: FirstOutput(
+            "GPTNeoXModel",
+            hidden_size=512,
+            num_hidden_layers=6,
+            num_attention_heads=8,
+            intermediate_size=2048,
+            use_cache=False,
+        ),
+        tokens(1, 256),
+    ),
+    "ast": Workload(
+        "Audio Spectrogram Transformer, 4 layers, 256 frames",
+        "inference",
+        lambda: FirstOutput("ASTModel", num_hidden_layers=4, max_length=256),
+        lambda: (torch.randn(1, 256, 128),),
+    ),
+}
+EVERY_WORKLOAD = WORKLOADS | HELD_OUT

@@ -1,4 +1,4 @@
-"""Caches programs bound to weights. Each holds a packed copy of them, so memory is capped."""
+"""Caches programs bound to weights. They keep packed copies alive, so memory is capped."""
 
 import functools
 import weakref

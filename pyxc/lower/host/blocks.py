@@ -20,10 +20,11 @@ _Locate = Callable[[Value], tuple[str, str, str, str]]
 
 
 class Resource(NamedTuple):
-    """A buffer of IREE's. `size` names its length in bytes."""
+    """A buffer of IREE's. `size` is the name of the value that holds `bytes`."""
 
     name: str
     lifetime: str
+    bytes: Dim
     size: str
 
     @property
@@ -93,7 +94,7 @@ class Block:
 
     def _resource(self, op: str, lifetime: str, size: Dim) -> Resource:
         """`op` ends just before the type of its result."""
-        resource = Resource(self.fresh(), lifetime, self.size(size))
+        resource = Resource(self.fresh(), lifetime, size, self.size(size))
         self.lines.append(f"{resource.name} = {op} {resource.type}")
         return resource
 
@@ -106,10 +107,10 @@ class Block:
 
     def load_global(self, name: str, size: Dim) -> Resource:
         loaded = self.add(f"util.global.load immutable @{name} : {GLOBAL_TYPE}")
-        return Resource(loaded, "constant", self.size(size))
+        return Resource(loaded, "constant", size, self.size(size))
 
     def load_parameter(self, key: str, size: Dim) -> Resource:
-        resource, done = Resource(self.fresh(), "constant", self.size(size)), self.fresh()
+        resource, done = Resource(self.fresh(), "constant", size, self.size(size)), self.fresh()
         names = (
             self.pure(f'util.buffer.constant : !util.buffer = "{x}"') for x in ("weights", key)
         )

@@ -49,7 +49,8 @@ def is_straight_line(graph: Graph) -> bool:
 
 def _is_on_parameters(graph: Graph, call: Node) -> bool:
     parameters = {graph.inputs[at] for at in graph.parameters}
-    return parameters.issuperset(call.operands) and is_straight_line(call["body"])
+    is_full = not any(each.type.is_empty for each in call.results)
+    return is_full and parameters.issuperset(call.operands) and is_straight_line(call["body"])
 
 
 def _pattern_of(value: Value) -> bytes | None:

@@ -1,22 +1,24 @@
-"""The module around a program's commands, with the calling convention of `pyxc.runtime`."""
+"""The module around a program's commands, with the calling convention of `pyxc.runtime`.
 
-from collections.abc import Iterable, Mapping
+The runtime owns what is computed from the parameters at load, so that programs can share it. It
+calls `pack` to fill those buffers, unless they are filled already, and `bind` to hand them over.
+"""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
 
 from pyxc.ir import prims
-from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
-from pyxc.ir.graph import Graph, Value
+from pyxc.ir.graph import Graph, Node, Value
 from pyxc.lower.bufferization import donations_of
-from pyxc.lower.bufferization.assignment import (
-    ALIGNMENT,
-    aligned_bytes_of,
-    bytes_of,
-)
+from pyxc.lower.bufferization.assignment import ALIGNMENT, bytes_of
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.mlir import Kernel
 from pyxc.lower.codegen.templates import Templates
 from pyxc.lower.host.blocks import GLOBAL_TYPE, Block, Place, Resource
 from pyxc.lower.host.commands import Command, commands_of
+from pyxc.lower.host.recipes import recipes_of
 from pyxc.lower.machines import Machine
 
 # The attributes tell the runtime how much of IREE's pipeline is left to run.
@@ -28,102 +30,110 @@ def emit_commands(graph: Graph, machine: Machine) -> str:
 
 
 class _Module:
-    """Its globals are the parameters, the constants, and the results of the work at load."""
-
     def __init__(self, graph: Graph, machine: Machine) -> None:
-        self._graph, self._kernels = graph, dict[Function, Kernel]()
-        templates = Templates(machine)
-        call = next((node for node in graph.nodes if node.op is prims.call), None)
-        self._at_load = call["body"] if call else Graph()
-        self._packed = list(call.results) if call else []
-        self._given = dict(zip(self._at_load.inputs, call.operands if call else (), strict=True))
-        self._results = [Value(each.type) for each in graph.outputs]
-        self._loading = commands_of(self._at_load, self._packed, templates)
-        self._running = commands_of(graph, self._results, templates)
-        read = (
-            x for part in (self._loading, self._running) for each in part[0] for x in each.reads
-        )
-        self._constants = [x for x in dict.fromkeys(read) if x.made_by(prims.constant)]
-        self._parameters = [graph.inputs[at] for at in sorted(graph.parameters)]
-        # Each global's size, and each value's global and offset.
-        self._sizes: dict[str, Dim] = {}
-        self._homes: dict[Value, tuple[str, Dim]] = {}
-        for number, value in enumerate(self._parameters):
-            self._sizes[f"p{number}"], self._homes[value] = bytes_of(value), (f"p{number}", 0)
-        for name, values in ("constants", self._constants), ("packed", self._packed):
-            for value in values:
-                self._homes[value] = name, self._sizes.get(name, 0)
-                self._sizes[name] = self._sizes.get(name, 0) + aligned_bytes_of(value)
+        self._graph, self._templates = graph, Templates(machine)
+        self._kernels: dict[Function, Kernel] = {}
+        self._numbers = {graph.inputs[at]: n for n, at in enumerate(sorted(graph.parameters))}
+        self._call = next((node for node in graph.nodes if node.op is prims.call), None)
+        self._packed = self._call.results if self._call else ()
 
     def text(self) -> str:
-        functions = [self._initializer(), self._main()]
+        parts = [*self._main(), *(self._packing(self._call) if self._call else ())]
         kernels = dict.fromkeys(each.text for each in self._kernels.values())
-        declared = [
-            f"util.global private @{name} {{pyxc.bytes = {self._sizes[name]}}} : {GLOBAL_TYPE}\n"
-            for name in self._globals_of(self._running[0])
-        ]
-        return "".join([_HEADER, *kernels, *declared, *functions, "}\n"])
+        return "".join([_HEADER, *kernels, *parts, "}\n"])
 
-    def _globals_of(self, commands: Iterable[Command]) -> list[str]:
-        used = (self._given.get(x, x) for each in commands for x in each.reads)
-        return list(dict.fromkeys(self._homes[x][0] for x in used if x in self._homes))
+    def _packing(self, call: Node) -> Iterator[str]:
+        body, block = call["body"], Block(self._kernels, runs_once=True)
+        commands, placed = commands_of(body, self._packed, self._templates)
+        numbers = dict(zip(body.inputs, map(self._numbers.__getitem__, call.operands), strict=True))
+        buffers = {value: block.fresh() for value in self._packed}
+        places = _loaded(block, commands, numbers) | _imported(block, buffers)
+        block.run(commands, places | {x: places[result] for x, result in placed.items()})
+        arguments = [f"{each}: !hal.buffer" for each in buffers.values()]
+        yield _function("pack", arguments, block.lines)
+        recipes = recipes_of(commands, numbers, self._kernels)
+        recipes |= {result: recipes[x] for x, result in placed.items()}
+        listed = [(recipes[x].digest, bytes_of(x), recipes[x].parameters) for x in self._packed]
+        stores = []
+        for at, (value, name) in enumerate(buffers.items()):
+            size = f"{{pyxc.bytes = {bytes_of(value)}}}"
+            yield f"util.global private mutable @packed{at} {size} : !hal.buffer\n"
+            stores.append(f"util.global.store {name}, @packed{at} : !hal.buffer")
+        yield _function("bind", arguments, stores, facts={"pyxc.recipes": json.dumps(listed)})
 
-    def _places(self, resources: Mapping[str, Resource]) -> dict[Value, Place]:
-        homes = self._homes.items()
-        return {x: Place(resources[name], at) for x, (name, at) in homes if name in resources}
-
-    def _initializer(self) -> str:
-        block, (commands, placed) = Block(self._kernels, runs_once=True), self._loading
-        kept = self._globals_of(self._running[0])
-        wanted = dict.fromkeys([*kept, *self._globals_of(commands), *["packed"] * bool(commands)])
-        resources = {name: self._create(block, name) for name in wanted}
-        if commands:
-            places = self._places(resources)
-            places |= {x: places[given] for x, given in self._given.items() if given in places}
-            places |= {x: places[result] for x, result in placed.items()}
-            block.run(commands, places)
-        for name in kept:
-            block.lines.append(f"util.global.store {resources[name].name}, @{name} : {GLOBAL_TYPE}")
-        return "\n".join(["util.initializer {", *block.lines, "util.return", "}\n"])
-
-    def _create(self, block: Block, name: str) -> Resource:
-        if name == "constants":
-            return block.upload(b"".join(map(_padded_bytes, self._constants)))
-        if name == "packed":
-            return block.allocate(self._sizes[name], "constant")
-        return block.load_parameter(name, self._sizes[name])
-
-    def _main(self) -> str:
-        block, (commands, placed) = Block(self._kernels), self._running
-        passed = [each for each in self._graph.inputs if each not in self._homes]
-        views = {value: block.fresh() for value in passed}
-        buffers = {value: block.fresh() for value in self._results}
-        for value, view in views.items():
-            for axis, dim in enumerate(value.shape):
-                block.bind(dim, f"hal.buffer_view.dim<{view} : !hal.buffer_view>[{axis}] : index")
-        used = self._globals_of(commands)
-        places = self._places({name: block.load_global(name, self._sizes[name]) for name in used})
-        for number, (value, view) in enumerate(views.items()):
-            subject = f"{view} : !hal.buffer_view"
-            expected = f'message("input{number}") {_description(block, value)}'
-            block.lines.append(f"hal.buffer_view.assert<{subject}> {expected}")
-            buffer = block.add(f"hal.buffer_view.buffer<{subject}> : !hal.buffer")
-            places[value] = Place(block.import_buffer(buffer, bytes_of(value)))
-        places |= {x: Place(block.import_buffer(name, bytes_of(x))) for x, name in buffers.items()}
+    def _main(self) -> Iterator[str]:
+        graph, block = self._graph, Block(self._kernels)
+        buffers = {Value(each.type): block.fresh() for each in graph.outputs}
+        commands, placed = commands_of(graph, list(buffers), self._templates)
+        views = {value: block.fresh() for value in graph.inputs if value not in self._numbers}
+        places = _checked(block, views) | _imported(block, buffers)
+        packed = (f"util.global.load @packed{at} : !hal.buffer" for at in range(len(self._packed)))
+        places |= _imported(block, dict(zip(self._packed, map(block.add, packed), strict=True)))
         places |= {x: places[result] for x, result in placed.items()}
-        workspace = block.fresh() if all(each.type.is_static for each in passed) else None
+
+        loading = Block(self._kernels, runs_once=True)
+        loaded, kept = _loaded(loading, commands, self._numbers), dict[Resource, Resource]()
+        for at, resource in enumerate(dict.fromkeys(each.resource for each in loaded.values())):
+            yield f"util.global private @fixed{at} : {GLOBAL_TYPE}\n"
+            loading.lines.append(f"util.global.store {resource.name}, @fixed{at} : {GLOBAL_TYPE}")
+            kept[resource] = block.load_global(f"fixed{at}", resource.bytes)
+        yield "\n".join(["util.initializer {", *loading.lines, "util.return", "}\n"])
+        places |= {x: Place(kept[resource], offset) for x, (resource, offset) in loaded.items()}
+
+        workspace = block.fresh() if all(each.type.is_static for each in views) else None
         size = block.run(commands, places, workspace)
-        facts = {"pyxc.donations": donations_of(self._graph, passed)}
+        facts = {"pyxc.donations": donations_of(graph, list(views))}
         facts |= {"pyxc.workspace": str(size)} if workspace else {}
         results = [_view_of(block, value, name) for value, name in buffers.items()]
         arguments = [f"{each}: !hal.buffer_view" for each in views.values()]
         arguments += [f"{each}: !hal.buffer" for each in (*buffers.values(), workspace) if each]
-        types = ", ".join(["!hal.buffer_view"] * len(results))
-        reflection = ", ".join(f'{key} = "{text}"' for key, text in facts.items())
-        signature = f"util.func public @main({', '.join(arguments)}) -> ({types})"
-        start = f"{signature} attributes {{iree.reflection = {{{reflection}}}}} {{"
-        end = f"util.return {', '.join(results)} : {types}" if results else "util.return"
-        return "\n".join([start, *block.lines, end, "}\n"])
+        yield _function("main", arguments, block.lines, results, facts)
+
+
+def _function(
+    name: str,
+    arguments: Sequence[str],
+    lines: Sequence[str],
+    results: Sequence[str] = (),
+    facts: Mapping[str, str] = {},
+) -> str:
+    types = ", ".join(["!hal.buffer_view"] * len(results))
+    reflection = ", ".join(f"{key} = {json.dumps(text)}" for key, text in facts.items())
+    signature = f"util.func public @{name}({', '.join(arguments)}) -> ({types})"
+    start = f"{signature} attributes {{iree.reflection = {{{reflection}}}}} {{"
+    end = f"util.return {', '.join(results)} : {types}" if results else "util.return"
+    return "\n".join([start, *lines, end, "}\n"])
+
+
+def _loaded(
+    block: Block, commands: Sequence[Command], numbers: Mapping[Value, int]
+) -> dict[Value, Place]:
+    """Loads the parameters that the commands read, and their constants as one buffer."""
+    read = dict.fromkeys(value for each in commands for value in each.reads)
+    parameters = (each for each in read if each in numbers)
+    places = {x: Place(block.load_parameter(f"p{numbers[x]}", bytes_of(x))) for x in parameters}
+    if constants := {x: _padded_bytes(x) for x in read if x.made_by(prims.constant)}:
+        pool = block.upload(b"".join(constants.values()))
+        offsets = itertools.accumulate(map(len, constants.values()), initial=0)
+        places |= {x: Place(pool, offset) for x, offset in zip(constants, offsets, strict=False)}
+    return places
+
+
+def _imported(block: Block, buffers: Mapping[Value, str]) -> dict[Value, Place]:
+    return {x: Place(block.import_buffer(name, bytes_of(x))) for x, name in buffers.items()}
+
+
+def _checked(block: Block, views: Mapping[Value, str]) -> dict[Value, Place]:
+    """Reads the symbols from the inputs, and checks each one's type."""
+    for value, view in views.items():
+        for axis, dim in enumerate(value.shape):
+            block.bind(dim, f"hal.buffer_view.dim<{view} : !hal.buffer_view>[{axis}] : index")
+    buffers = {}
+    for number, (value, view) in enumerate(views.items()):
+        subject, expected = f"<{view} : !hal.buffer_view>", _description(block, value)
+        block.lines.append(f'hal.buffer_view.assert{subject} message("input{number}") {expected}')
+        buffers[value] = block.add(f"hal.buffer_view.buffer{subject} : !hal.buffer")
+    return _imported(block, buffers)
 
 
 def _description(block: Block, value: Value) -> str:
