@@ -31,7 +31,7 @@ def save(number: int, recorded: Graph, env: shape_env.ShapeEnv | None = None) ->
             write("stablehlo.mlir", pipeline.portable_stablehlo(optimized))
             machine = TARGETS[config.target].local_variant().machine
             backend = pipeline.backends_for(config.target, machine)[0]
-            write("iree.mlir", pipeline.iree_stablehlo(optimized, backend))
+            write("iree.mlir", pipeline.module_to_run(optimized, backend))
     except OSError as error:
         interrupts.pass_on(error)
         cache.warn_once(f"pyxc cannot save graphs in {config.dump_dir}: {error.strerror}")
