@@ -364,3 +364,15 @@ def test_batch_norm_as_the_first_layer(place, checkpointed):
 )
 def test_an_integer_that_changes_and_must_be_known(function, place):
     assert_like_eager(function, place, *((randn(2, 2, 4), n) for n in (3, 2, 4)), dynamic=True)
+
+
+def test_the_gradient_of_a_write_to_a_complex_view_is_compiled(dev, monkeypatch):
+    def clear_a_row(x):
+        z = x.to(torch.complex64) * 1j
+        z[0].zero_()
+        return z.imag.sum()
+
+    monkeypatch.setenv("PYXC_FALLBACK", "error")
+    x = randn(2, 3).requires_grad_()
+    ours(clear_a_row)(x).backward()
+    assert x.grad.tolist() == [[0.0] * 3, [1.0] * 3]

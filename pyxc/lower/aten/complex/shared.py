@@ -10,8 +10,8 @@ _ARITHMETIC = """
 """
 _CREATION = """
     fill.Tensor copy zero zeros zeros_like new_zeros empty.memory_format empty_strided
-    empty_permuted empty_like new_empty ones ones_like new_ones full full_like new_full
-    scalar_tensor clone _to_copy eye eye.m
+    empty_permuted empty_like new_empty new_empty_strided ones ones_like new_ones full full_like
+    new_full scalar_tensor clone _to_copy eye eye.m
 """
 _MOVEMENT = """
     view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims alias detach expand permute
