@@ -114,10 +114,11 @@ class Converter:
         attributes = {n: tuple(next(places) for _ in g) for n, g in zip(names, groups, strict=True)}
         types = [self.type_of(each) for each in node.meta["val"] if each is not None]
         operands = [each for group in groups for each in group]
-        return Node(SCAN, operands, {**attributes, "step": self._region(step.graph)}, types)
+        return Node(SCAN, operands, {**attributes, "step": self._region(step)}, types)
 
-    def _region(self, graph: torch.fx.Graph) -> Graph:
-        inner, graph = _RegionConverter(self), copy.deepcopy(graph)
+    def _region(self, module: torch.fx.GraphModule) -> Graph:
+        inner, graph = _RegionConverter(self), copy.deepcopy(module.graph)
+        graph.owning_module = module
         for node in graph.nodes:
             if torch.Tag.view_copy in getattr(node.target, "tags", ()):
                 # A graph of values has no aliases, so a view serves for its copy.

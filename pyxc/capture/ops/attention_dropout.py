@@ -69,7 +69,8 @@ class _Attention(torch.autograd.Function):
         result, log_total = DROPPED(*given)
         ctx.save_for_backward(result, log_total, *given[:5])
         ctx.settings = given[5:]
-        return result
+        # The caller may write to it, since PyTorch's own formula does not save its result.
+        return result.clone()
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:

@@ -1,5 +1,6 @@
 """Attention and its gradient as chained matmuls, whose kernel stores no scores."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -62,17 +63,31 @@ class Attention(NamedTuple):
         options = {"triangle": "lower" if self.causal else "", "softmax": "safe"}
         return _chained([self.query, self.key], self._sides(), [self.value], self._score, **options)
 
+    def _lost_from(self, log_total: Value) -> list[Value]:
+        """What rounding took from the log-sum-exp. A bias like `finfo.min` absorbs all of the sum.
+
+        PyTorch's fused gradient ignores that, so it matters only with dropout, which is not fused.
+        """
+        if self.bias is None or self.dropout is None:
+            return []
+
+        def shifted(dot: Value, bias: Value, log_total: Value) -> Value:
+            return dot * self.scale + bias - log_total
+
+        sides = [self.bias, _along_rows(log_total, self._shape)]
+        unread = [ops.narrow(self.value, self.value.rank - 1, 0, 1)]
+        return [_chained([self.query, self.key], sides, unread, shifted, softmax="safe")[1]]
+
     def backward(self, grad: Value, result: Value, log_total: Value) -> list[Value]:
         """One pass owns the queries and one the keys, so no two tasks add to the same element."""
         query, key, value, *_ = self
-        per_query = (log_total, ops.sum_(grad * result, [-1]))
+        shifts = [log_total, *self._lost_from(log_total)]
+        per_query = (ops.sum_(grad * result, [-1]), *shifts)
         sides = [*(_along_rows(each, self._shape) for each in per_query), *self._sides()]
 
-        def weights(
-            dot: Value, grad: Value, log_total: Value, mean: Value, *sides: Value
-        ) -> list[Value]:
-            score, *factors = self._score(dot, *sides)
-            weight = kept = prims.exp(score - log_total)
+        def weights(dot: Value, grad: Value, mean: Value, *sides: Value) -> list[Value]:
+            score, *factors = self._score(dot, *sides[len(shifts) :])
+            weight = kept = prims.exp(functools.reduce(prims.sub, sides[: len(shifts)], score))
             for factor in factors:
                 grad, kept = grad * factor, kept * factor
             return [weight * (grad - mean) * self.scale, kept]

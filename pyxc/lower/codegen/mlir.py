@@ -90,7 +90,7 @@ def render(function: Function, unused_buffers: int = 0, unused_words: int = 0) -
     words = 2 * len(function.arguments) + unused_words
     layout = f"#hal.pipeline.layout<constants = {words}, bindings = [{kinds}]>"
     body = _Renderer(layout, bindings).body(function)
-    name = f"{function.name}_{hashlib.sha256((layout + body).encode()).hexdigest()[:8]}"
+    name = f"{function.name}_{hashlib.sha256((layout + body).encode()).hexdigest()[:16]}"
     text = _EXECUTABLE.format(name=name, layout=layout, attributes=_ATTRIBUTES, body=body)
     return Kernel(name, text)
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from torch._higher_order_ops.scan import scan
-from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 
 import pyxc
 from pyxc.lower import pipeline
@@ -51,6 +51,18 @@ def test_a_scan_and_its_gradient_are_loops(mode, on_device, request):
         got = with_gradients(function, length, device if on_device else "cpu")
         wanted = with_gradients(unrolled, length, "cpu")
         torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_a_scan_may_hold_a_scan(dev):
+    def running_sums(xs):
+        def along(total, row):
+            return scan(lambda total, x: (total + x, total + x), total, row)
+
+        return scan(along, xs.new_zeros(3), xs)[1]
+
+    xs = randn(4, 5, 3)
+    got = torch.compile(running_sums, backend="pyxc")(xs)
+    torch.testing.assert_close(got.flatten(0, 1), xs.flatten(0, 1).cumsum(0))
 
 
 def test_a_bad_index_in_a_scans_step_raises(dev):
@@ -103,3 +115,28 @@ def test_flex_attention_stores_neither_scores_nor_mask(compiled, monkeypatch):
     nodes = pipeline.run_passes(graph, pipeline.passes_for("cpu")).nodes
     assert max(each.size for node in nodes for each in node.results) < length * length
     assert count("executions") == 1
+
+
+def test_flex_attention_obeys_the_lists_of_blocks(dev):
+    """There are more blocks than a word has bits. A full block ignores the mask's function."""
+    heads, blocks, size, length = 2, 70, 2, 139
+    order = randn(1, heads, blocks, blocks).argsort().int()
+    partial, full = order[..., :9], order[..., 9:12]
+    counts = [torch.full((1, heads, blocks), each, dtype=torch.int32) for each in (9, 3)]
+    mask = BlockMask.from_kv_blocks(
+        *(counts[0], order, counts[1], order.roll(-9, -1)),
+        BLOCK_SIZE=size,
+        mask_mod=lambda b, h, q, k: q >= k,
+        seq_lengths=(length, length),
+    )
+
+    def dense(listed):
+        chosen = torch.zeros(order.shape, dtype=torch.bool).scatter(-1, listed.long(), True)
+        return chosen.repeat_interleave(size, -1).repeat_interleave(size, -2)[..., :length, :length]
+
+    given = randn(3, 2, heads, length, 4).unbind()
+    wanted = torch.nn.functional.scaled_dot_product_attention(
+        *given, dense(partial).tril() | dense(full)
+    )
+    got = torch.compile(flex_attention, backend="pyxc")(*given, block_mask=mask)
+    torch.testing.assert_close(got, wanted)

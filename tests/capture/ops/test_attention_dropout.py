@@ -25,6 +25,16 @@ def with_an_empty_row(x):
     return attend(x, attn_mask=bias.to(x.device), scale=0.2)
 
 
+def with_rows_that_a_finite_bias_hides(x):
+    bias = torch.zeros(40, 40)
+    bias[3], bias[7] = torch.finfo().min, -1e9
+    return attend(x, attn_mask=bias.to(x.device))
+
+
+def written_to(x):
+    return attend(x).add_(1)
+
+
 def causal(x):
     return attend(x, is_causal=True)
 
@@ -49,7 +59,10 @@ def assert_like_the_unfused_form(monkeypatch, form, device, order=1, wrap=lambda
     )
 
 
-@pytest.mark.parametrize("form", [causal, with_padding, with_an_empty_row])
+@pytest.mark.parametrize(
+    "form",
+    [causal, with_padding, with_an_empty_row, with_rows_that_a_finite_bias_hides, written_to],
+)
 @pytest.mark.parametrize("mode", ["dev", "auto", pytest.param("compiled", marks=pytest.mark.slow)])
 def test_results_and_gradients_match(form, mode, request, monkeypatch):
     assert_like_the_unfused_form(monkeypatch, form, request.getfixturevalue(mode))
