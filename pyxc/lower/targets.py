@@ -23,6 +23,7 @@ from pyxc.lower.legalize.scans import expand_symbolic_scans, expand_symbolic_sum
 from pyxc.lower.legalize.scatters import select_single_rows
 from pyxc.lower.legalize.sorting import expand_long_sorts, expand_top_k
 from pyxc.lower.legalize.sums import accumulate_in_f32, split_long_sums
+from pyxc.lower.legalize.winograd import convolutions_by_winograd
 from pyxc.lower.math.angles import reduce_angles_exactly
 from pyxc.lower.math.exponentials import (
     expand_double_erf,
@@ -118,6 +119,7 @@ KERNELS = Rewrites(
         passes.report_checks,
         chain_attention,
         prepare_recurrences,
+        convolutions_by_winograd,
         *_TO_BASIC_OPS,
         *_CPU_MATH,
         expand_double_erf,
