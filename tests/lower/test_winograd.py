@@ -2,14 +2,20 @@
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_equal
 
+from pyxc.compiler import emission
 from pyxc.ir import prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import TensorType
+from pyxc.lower import pipeline
+from pyxc.lower.legalize import winograd
 from pyxc.lower.legalize.winograd import convolutions_by_winograd
-from tests.ir.agreement import compiled, evaluated
+from tests.helpers import randn
+from tests.ir import agreement
+from tests.ir.agreement import evaluated
 
 
 def case(shape, low=(1, 1), high=(1, 1), outputs=70):
@@ -41,12 +47,31 @@ def test_it_is_exact_on_integers(arguments):
 def test_a_nan_reaches_only_the_windows_that_hold_it():
     graph, inputs = case((2, 64, 7, 10))
     inputs[0][0, 5, 2, 3] = inputs[0][1, 0, 5, 8] = np.nan
-    assert_equal(compiled(graph, inputs), evaluated(graph, inputs))
+    assert_equal(agreement.compiled(graph, inputs), evaluated(graph, inputs))
 
 
 def test_its_rounding_error_is_small():
     graph, inputs = case((1, 128, 8, 8))
     random = np.random.default_rng(1)
     inputs = [random.standard_normal(each.shape, "f") for each in inputs]
-    (got,), (wanted,) = (run(graph, inputs)[0] for run in (compiled, evaluated))
+    (got,), (wanted,) = (run(graph, inputs)[0] for run in (agreement.compiled, evaluated))
     assert np.abs(got - wanted).max() < 2e-6 * np.abs(wanted).max()
+
+
+@pytest.mark.slow
+def test_a_training_step_uses_it_for_the_result_and_the_images_gradient(compiled, monkeypatch):
+    shapes, convolved = [], winograd._convolved
+    monkeypatch.setattr(emission, "module_to_run", pipeline.module_to_run)
+    monkeypatch.setattr(
+        winograd, "_convolved", lambda x: shapes.append(x.result.shape) or convolved(x)
+    )
+
+    def step(device):
+        given = [randn(*x).to(device).requires_grad_() for x in ((3, 64, 27, 26), (72, 64, 3, 3))]
+        result = torch.conv2d(*given, padding=1)
+        grads = torch.autograd.grad(result.sin().sum(), given)
+        return [each.detach().cpu() for each in (result, *grads)]
+
+    for got, wanted in zip(step(compiled), step("cpu"), strict=True):
+        assert (got - wanted).abs().max() < 1e-4 * wanted.abs().max()
+    assert shapes == [(3, 72, 27, 26), (3, 64, 27, 26)]
