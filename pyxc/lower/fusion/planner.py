@@ -125,6 +125,9 @@ class Planner:
         """
         fused, stack = {value: None}, [value]
         while stack:
+            # So long a chain is not one activation, and following it would take quadratic time.
+            if len(fused) > _MAX_WORK:
+                return False
             node = stack.pop().node
             if node and (node.op.is_elementwise or node.op.is_layout):
                 fresh = (
