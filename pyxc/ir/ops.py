@@ -95,6 +95,11 @@ def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
     return broadcast(squeezed, shape, (lead + axis for axis in kept))
 
 
+def repeat_interleave(x: Value, axis: int, times: Dim) -> Value:
+    shape = (*x.shape[: axis + 1], times, *x.shape[axis + 1 :])
+    return flatten(broadcast_to(unsqueeze(x, axis + 1), shape), axis, axis + 2)
+
+
 def common_shape(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     result = []

@@ -24,8 +24,8 @@ def on(*ops: Op) -> Callable[[Rule], Rule]:
 
     def limit(rule: Rule) -> Rule:
         @functools.wraps(rule)
-        def limited(node: Node) -> Replacement:
-            return rule(node) if node.op in ops else None
+        def limited(node: Node, *original: Node) -> Replacement:
+            return rule(node, *original) if node.op in ops else None
 
         # `rewrite` reads this, and never offers the rule any other node.
         vars(limited)["ops"] = ops

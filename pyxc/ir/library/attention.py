@@ -72,7 +72,8 @@ class Attention(NamedTuple):
             return []
 
         def shifted(dot: Value, bias: Value, log_total: Value) -> Value:
-            return dot * self.scale + bias - log_total
+            (score,) = self._replace(dropout=None)._score(dot, bias)
+            return score - log_total
 
         sides = [self.bias, _along_rows(log_total, self._shape)]
         unread = [ops.narrow(self.value, self.value.rank - 1, 0, 1)]

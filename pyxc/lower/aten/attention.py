@@ -43,8 +43,7 @@ def _group_size(query: Value, key: Value, value: Value) -> Dim:
 
 
 def _for_each_query_head(x: Value, group: Dim) -> Value:
-    copies = ops.broadcast_to(ops.unsqueeze(x, 2), (*x.shape[:2], group, *x.shape[2:]))
-    return ops.flatten(copies, 1, 3)
+    return ops.repeat_interleave(x, 1, group)
 
 
 def _stacked(x: Value, group: Dim) -> Value:

@@ -60,7 +60,7 @@ class Repeats(NamedTuple):
     times: Dim
 
     def apply(self, x: Value, axis: int) -> Value:
-        return ops.flatten(_repeated(x, axis + 1, self.times), axis, axis + 2)
+        return ops.repeat_interleave(x, axis, self.times)
 
     def transpose(self, grad: Value, axis: int) -> Value:
         return Tiles(self.size * self.times, self.size, self.times).apply(grad, axis)

@@ -22,7 +22,7 @@ from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.dims import ceil_divide, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
-from pyxc.ir.rewrite import Replacement, rewrite, unchanged, with_original
+from pyxc.ir.rewrite import Replacement, on, rewrite, unchanged, with_original
 from pyxc.ir.types import static
 
 # With fewer channels, the transforms' memory traffic costs more than the products save.
@@ -37,10 +37,10 @@ def convolutions_by_winograd(graph: Graph) -> Graph:
     """Computes wide 3x3 convolutions with Winograd's algorithm, as 16 matmuls."""
     sources = Dependence(graph)
 
+    @on(prims.convolution)
     @with_original
     def by_winograd(node: Node, original: Node) -> Replacement:
-        is_chosen = node.op is prims.convolution and _is_faster(original, sources)
-        return _convolved(node) if is_chosen else None
+        return _convolved(node) if _is_faster(original, sources) else None
 
     return rewrite(graph, by_winograd, in_regions=unchanged)
 
@@ -110,10 +110,7 @@ def _transformed(x: Value, terms: Sequence[_Term]) -> Value:
 def _picked(x: Value, axis: int, term: _Term) -> Value:
     part = ops.narrow(x, axis, term.start, term.length, abs(term.step))
     part = prims.reverse(part, axes=(axis,)) if term.step < 0 else part
-    shape = (*part.shape[: axis + 1], len(term.factors) // term.length, *part.shape[axis + 1 :])
-    return ops.flatten(
-        ops.broadcast(part, shape, ops.other_axes(len(shape), [axis + 1])), axis, axis + 2
-    )
+    return ops.repeat_interleave(part, axis, len(term.factors) // term.length)
 
 
 def _scaled(x: Value, axis: int, term: _Term) -> Value:
