@@ -45,7 +45,7 @@ def add_programs(
         lowered = {
             name: (pipeline.run_passes(g, passes), weights[name]) for name, g in graphs.items()
         }
-        return emit_functions_for_iree(lowered, backend.target, backend.machine)
+        return emit_functions_for_iree(lowered, backend.machine)
 
     def emit(backend: pipeline.Backend) -> str:
         with emitting:

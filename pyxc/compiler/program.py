@@ -23,9 +23,8 @@ from pyxc.lower.pipeline import Backend, backends_for
 from pyxc.runtime import cache
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.device import Host, require_memory
-from pyxc.runtime.executable import Executable, Instance, index_of
+from pyxc.runtime.executable import Executable, Instance
 from pyxc.runtime.iree_compile import compile_module
-from pyxc.runtime.packing import packed_for
 from pyxc.runtime.targets import TARGETS, Variant
 from pyxc.support import stats
 
@@ -235,9 +234,7 @@ def _loaded(binary: Binary, executable: Executable) -> Callable[[Sequence[Buffer
         return list(map(resolved.__getitem__, results)), binary.is_parallel(sizes)
 
     def bind(parameters: Sequence[Buffer]) -> _Function:
-        named = {f"p{number}": each.block.bytes for number, each in enumerate(parameters)}
-        packed = packed_for(executable.recipes, parameters)
-        instance = Instance(executable, index_of(named), parameters, is_parallel_at_first, packed)
+        instance = Instance(executable, parameters, is_parallel=is_parallel_at_first)
         new = executable.device.new
 
         def run(inputs: Sequence[Buffer], given: Mapping[int, Buffer]) -> list[Buffer]:

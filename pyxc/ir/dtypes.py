@@ -71,6 +71,10 @@ class DType(enum.Enum):
         return _from_numpy(array.dtype)
 
     @property
+    def is_half(self) -> bool:
+        return self in (DType.f16, DType.bf16)
+
+    @property
     def part(self) -> "DType":
         """The dtype of the real part."""
         if not self.is_complex:

@@ -1,10 +1,44 @@
 """Machine descriptions: all that fusion and the kernel templates know about a processor.
 
 Lanes and columns count `f32` elements. The x86 figures with AVX were measured. The others follow
-from the register count, and have been checked only for their results.
+from the register count, and have been checked only for their results. So have the GPUs'.
 """
 
 from typing import NamedTuple
+
+
+class Tile(NamedTuple):
+    """The block of a result that a workgroup computes, in steps of `depth` along K.
+
+    Its threads form a grid of `down` by `across`. On tensor cores, that is the grid of its warps.
+    """
+
+    rows: int
+    columns: int
+    depth: int
+    down: int
+    across: int
+
+
+class Gpu(NamedTuple):
+    """Each table of tiles starts with the largest. A kernel takes the first that suits it."""
+
+    api: str
+    # The widest group of threads within which a shuffle is sure to work. At 1 there are none.
+    subgroup_size: int
+    matmul_tiles: tuple[Tile, ...]
+    # A tile of scores. Its depth is not used, since it takes a head's whole width.
+    attention_tiles: tuple[Tile, ...]
+    # The same on tensor cores, for `f16` and `bf16`.
+    mma_tiles: tuple[Tile, ...] = ()
+    mma_attention_tiles: tuple[Tile, ...] = ()
+    has_async_copy: bool = False
+    # Along one axis of a launch.
+    max_workgroups: int = 65535
+    # With this many threads in a launch, a large card is busy.
+    busy_threads: int = 1 << 16
+    # The iterations after which the driver ends a thread's loops, if it does.
+    max_iterations: int | None = None
 
 
 class Machine(NamedTuple):
@@ -48,6 +82,11 @@ class Machine(NamedTuple):
     shared_memory_bytes: int = 0
     # IREE compiles a kernel with more, and then cannot load it.
     max_buffers: int = 32
+    gpu: Gpu | None = None
+
+    @property
+    def target(self) -> str:
+        return self.gpu.api if self.gpu else "cpu"
 
 
 SSE4 = Machine(
@@ -89,6 +128,89 @@ NEON = SSE4._replace(
 # Engines map its vectors onto SSE's or NEON's, so it assumes the smaller register file.
 WASM_SIMD = SSE4._replace(name="wasm-simd")
 
-MACHINES = {each.name: each for each in (SSE4, AVX2, AVX512, NEON, WASM_SIMD)}
+_MATMUL_TILES = (
+    Tile(128, 128, 8, 16, 16),
+    Tile(128, 64, 8, 16, 8),
+    Tile(64, 64, 16, 16, 8),
+    Tile(32, 32, 16, 8, 8),
+    Tile(16, 16, 16, 16, 4),
+)
+_ATTENTION_TILES = (
+    Tile(64, 32, 0, 16, 8),
+    Tile(32, 32, 0, 16, 8),
+    Tile(16, 16, 0, 16, 8),
+    Tile(8, 8, 0, 8, 8),
+)
+
+
+def _gpu(name: str, threads: int, shared_memory_bytes: int, gpu: Gpu) -> Machine:
+    """A vector of four floats is the widest load. A GPU has no use for the CPU's register tile."""
+    return Machine(
+        name,
+        map_lanes=4,
+        column_lanes=4,
+        gather_lanes=4,
+        tile_rows=1,
+        tile_columns=2,
+        short_tile_rows=1,
+        narrow_tile_columns=2,
+        strip_rows=(),
+        # The smallest tile of attention's gradient then fits in shared memory.
+        max_head_width=min(256, shared_memory_bytes // 256),
+        # About the number of a large card's multiprocessors.
+        min_tasks=96,
+        max_threads=threads,
+        shared_memory_bytes=shared_memory_bytes,
+        max_buffers=16,
+        gpu=gpu,
+    )
+
+
+_CUDA = Gpu("cuda", 32, _MATMUL_TILES, _ATTENTION_TILES, max_workgroups=2**31 - 1)
+SM_60 = _gpu("sm_60", 256, 48 << 10, _CUDA)
+SM_80 = _gpu(
+    "sm_80",
+    256,
+    # The least that a later card has.
+    99 << 10,
+    _CUDA._replace(
+        mma_tiles=(
+            Tile(128, 128, 32, 2, 4),
+            Tile(128, 64, 32, 2, 2),
+            Tile(64, 64, 32, 2, 2),
+            Tile(32, 32, 32, 2, 2),
+            Tile(16, 32, 32, 1, 2),
+        ),
+        mma_attention_tiles=(Tile(64, 64, 0, 4, 1), Tile(64, 32, 0, 4, 1), Tile(32, 16, 0, 2, 1)),
+        has_async_copy=True,
+    ),
+)
+
+
+def _vulkan(subgroup_size: int) -> Gpu:
+    return Gpu("vulkan", subgroup_size, _MATMUL_TILES, _ATTENTION_TILES)
+
+
+# What every device has. An export is built for it.
+VULKAN = _gpu("vulkan", 128, 16 << 10, _vulkan(1))
+_VULKAN_BY_SUBGROUP = [_gpu(f"vulkan-{n}", 256, 32 << 10, _vulkan(n)) for n in (4, 8, 16, 32)]
+# Mesa's software driver takes long to compile each load, so a thread gets few of them.
+LLVMPIPE = _gpu(
+    "llvmpipe",
+    256,
+    32 << 10,
+    Gpu(
+        "vulkan",
+        4,
+        matmul_tiles=(Tile(64, 64, 16, 16, 16), Tile(16, 16, 16, 16, 4)),
+        attention_tiles=(Tile(32, 16, 0, 32, 8), Tile(8, 8, 0, 8, 8)),
+        max_iterations=65535,
+    ),
+)
+
+CPUS = (SSE4, AVX2, AVX512, NEON, WASM_SIMD)
+GPUS = (SM_60, SM_80, VULKAN, *_VULKAN_BY_SUBGROUP, LLVMPIPE)
+MACHINES = {each.name: each for each in (*CPUS, *GPUS)}
 # For `pyxc-opt` and dumps, whose output should be the same on every host.
 DEFAULT = AVX2
+DEFAULTS = {each.target: each for each in (DEFAULT, VULKAN, SM_80)}

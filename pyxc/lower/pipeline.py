@@ -64,12 +64,18 @@ class Backend(NamedTuple):
     is_last_resort: bool = False
 
 
-def backends_for(target: str, machine: str | None = machines.DEFAULT.name) -> list[Backend]:
-    """Each is the fallback for the one before it. `machine` names a description of a CPU."""
+def backends_for(target: str, machine: str | None = "") -> list[Backend]:
+    """Each is the fallback for the one before it.
+
+    `machine` names a description, or is empty for the target's default. A CPU may have none.
+    """
+    described = machines.MACHINES[machine] if machine else machines.DEFAULTS[target]
+    if target != "cpu":
+        return [Backend(target, described)]
     plain = [Backend(target), Backend(target, is_last_resort=True)]
-    if target != "cpu" or machine is None or config.codegen == "stablehlo":
+    if machine is None or config.codegen == "stablehlo":
         return plain
-    return [Backend(target, machines.MACHINES[machine]), *plain]
+    return [Backend(target, described), *plain]
 
 
 def _backend(choice: Backend | str) -> Backend:
@@ -84,9 +90,10 @@ def passes_for(backend: Backend | str | None) -> tuple[Pass, ...]:
     if backend is None:
         legalize, finish = targets.PORTABLE
     elif machine := (backend := _backend(backend)).machine:
-        legalize, finish = (tuple(_for_machine(f, machine) for f in x) for x in targets.KERNELS)
+        rewrites = targets.KERNELS[backend.target]
+        legalize, finish = (tuple(_for_machine(f, machine) for f in x) for x in rewrites)
     else:
-        legalize, finish = targets.PLAIN[backend.target]
+        legalize, finish = targets.PLAIN
         if backend.is_last_resort:
             finish = tuple(targets.LAST_RESORT.get(each, each) for each in finish)
     return (passes.inline_calls, passes.split_complex, *legalize, *_CLEAN_UP, *finish)
@@ -134,4 +141,4 @@ def module_to_run(optimized: Graph, backend: Backend) -> str:
 def _as_tensors(lowered: Graph, backend: Backend) -> str:
     from pyxc.lower.stablehlo import emit_for_iree
 
-    return emit_for_iree(lowered, backend.target, backend.machine)
+    return emit_for_iree(lowered, backend.machine)

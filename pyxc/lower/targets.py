@@ -43,12 +43,7 @@ from pyxc.lower.workarounds.indices import guard_indices
 from pyxc.lower.workarounds.isolation import copy_before_writes, isolate_every_op, isolate_ops
 from pyxc.lower.workarounds.patches import trim_patch_sources
 from pyxc.lower.workarounds.regions import isolate_region_results, keep_out_of_loading
-from pyxc.lower.workarounds.serial_scatters import scatter_by_sorting
-from pyxc.lower.workarounds.spirv import materialize_conditions, round_to_bf16_from_f32
-from pyxc.lower.workarounds.stages import shorten_loops
-from pyxc.lower.workarounds.threads import even_out_threads, scan_along_rows
 from pyxc.lower.workarounds.unsigned import make_bytes_signed
-from pyxc.lower.workarounds.zeros import hide_zero_factors
 
 
 class Rewrites(NamedTuple):
@@ -97,7 +92,9 @@ _CPU_MATH = (
     bound_erf,
     keep_small_arguments,
 )
-_GPU_MATH = (
+# NVIDIA's own library has every function, and is the one that PyTorch uses there.
+_CUDA_MATH = (multiply_whole_powers, expand_double_erf, bound_erf)
+_VULKAN_MATH = (
     multiply_whole_powers,
     multiply_small_powers,
     expand_pow_without_f64,
@@ -106,49 +103,68 @@ _GPU_MATH = (
     expand_atan2,
     expand_tanh,
     bound_erf,
+    # `tanh` becomes `expm1`, and that becomes `exp` and `log`.
+    expand_exponentials,
+    keep_small_arguments,
+    expand_exponentials,
 )
 _CONVERSIONS = (convert_bytes_through_integers, accumulate_in_f32)
 _SUMS = (split_long_contractions, split_long_sums)
 _INDICES = (passes.remove_index_clamps, passes.narrow_integers)
 _REGIONS = (isolate_region_results, keep_out_of_loading)
 
-# For a target that has a machine description.
-KERNELS = Rewrites(
-    (
-        guard_donations,
-        passes.report_checks,
-        chain_attention,
-        prepare_recurrences,
-        convolutions_by_winograd,
-        *_TO_BASIC_OPS,
-        *_CPU_MATH,
-        expand_double_erf,
-        *_CONVERSIONS,
-        *_SUMS,
-        *_INDICES,
-    ),
-    (legalize_for_kernels, fuse_kernels, *_REGIONS, passes.hoist_parameter_work, bufferize),
+_TO_TEMPLATES = (passes.report_checks, chain_attention, prepare_recurrences)
+_TO_KERNELS = (
+    legalize_for_kernels,
+    fuse_kernels,
+    *_REGIONS,
+    passes.hoist_parameter_work,
+    bufferize,
 )
 
 
-def _plain(math: tuple[Pass, ...], loops: tuple[Pass, ...], last: tuple[Pass, ...]) -> Rewrites:
-    legalize = (*_FIRST, *_TO_BASIC_OPS, trim_patch_sources, *math, *_CONVERSIONS)
-    legalize += (make_bytes_signed, *loops, select_single_rows, guard_indices, *_INDICES)
-    isolation = (copy_before_writes, isolate_ops, isolate_region_results)
-    return Rewrites(legalize, (*last, *isolation, passes.hoist_parameter_work))
+def _gpu(math: tuple[Pass, ...]) -> Rewrites:
+    """Fusion and the templates split long sums there."""
+    first = (drop_donations, *_TO_TEMPLATES, *_TO_BASIC_OPS)
+    return Rewrites((*first, *math, *_CONVERSIONS, *_INDICES), _TO_KERNELS)
 
 
-_GPU_LOOPS = (scatter_by_sorting, shorten_loops, scan_along_rows)
-
-# Plain StableHLO, by the target's name.
-PLAIN = {
-    "cpu": _plain(_CPU_MATH, (expand_long_sorts, expand_symbolic_scans, *_SUMS), ()),
-    # `tanh` becomes `expm1`, and that becomes `exp` and `log`.
-    "vulkan": _plain(
-        (*_GPU_MATH, expand_exponentials, keep_small_arguments, expand_exponentials),
-        _GPU_LOOPS,
-        (round_to_bf16_from_f32, hide_zero_factors, even_out_threads, materialize_conditions),
+# With a machine description, by the target's name.
+KERNELS = {
+    "cpu": Rewrites(
+        (
+            guard_donations,
+            *_TO_TEMPLATES,
+            convolutions_by_winograd,
+            *_TO_BASIC_OPS,
+            *_CPU_MATH,
+            expand_double_erf,
+            *_CONVERSIONS,
+            *_SUMS,
+            *_INDICES,
+        ),
+        _TO_KERNELS,
     ),
-    "cuda": _plain((*_GPU_MATH, keep_small_arguments), _GPU_LOOPS, (hide_zero_factors,)),
+    "vulkan": _gpu(_VULKAN_MATH),
+    "cuda": _gpu(_CUDA_MATH),
 }
+
+# Plain StableHLO, which only the CPU has.
+PLAIN = Rewrites(
+    (
+        *_FIRST,
+        *_TO_BASIC_OPS,
+        trim_patch_sources,
+        *_CPU_MATH,
+        *_CONVERSIONS,
+        make_bytes_signed,
+        expand_long_sorts,
+        expand_symbolic_scans,
+        *_SUMS,
+        select_single_rows,
+        guard_indices,
+        *_INDICES,
+    ),
+    (copy_before_writes, isolate_ops, isolate_region_results, passes.hoist_parameter_work),
+)
 LAST_RESORT: dict[Pass, Pass] = {isolate_ops: isolate_every_op}

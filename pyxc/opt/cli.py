@@ -80,14 +80,14 @@ def _emit(graph: Graph, options: argparse.Namespace) -> bytes:
         return to_dot(graph).encode()
     if options.emit == "loops":
         kernels = (node for node in graph.walk() if node.op in TEMPLATES)
-        texts = (printer.to_text(loops_for(each, options.backend.machine)) for each in kernels)
-        return "\n".join(dict.fromkeys(texts)).encode()
+        stages = (x for each in kernels for x in loops_for(each, options.backend.machine))
+        return "\n".join(dict.fromkeys(map(printer.to_text, stages))).encode()
 
     from pyxc.lower import stablehlo
 
     if options.emit == "stablehlo":
         return stablehlo.emit_portable(graph).encode()
-    source = stablehlo.emit_for_iree(graph, options.backend.target, options.backend.machine)
+    source = stablehlo.emit_for_iree(graph, options.backend.machine)
     if options.emit == "iree":
         return source.encode()
 

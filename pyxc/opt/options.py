@@ -52,9 +52,14 @@ def _plan_passes(options: argparse.Namespace, parser: argparse.ArgumentParser) -
         elif not chosen:
             chosen = ["cpu" if options.emit == "loops" else config.target]
             steps.append(Step((), target=chosen[0]))
+    if options.emit == "stablehlo" and chosen != ["cpu"]:
+        # A GPU has no rewrites of StableHLO, so it gets the portable ones.
+        chosen = []
     backend = options.backend = (
         pipeline.backends_for(chosen[0], options.machine)[0] if chosen else None
     )
+    if backend and backend.machine and backend.machine.target != backend.target:
+        parser.error(f"{options.machine} is not a machine description for {backend.target}")
     has_kernels = backend and backend.machine
     if options.emit == "stablehlo" and has_kernels:
         parser.error("the CPU's kernels have no portable form: drop --target, or use --emit=iree")
@@ -92,17 +97,18 @@ def _parser() -> argparse.ArgumentParser:
     add("--list-passes", action="store_true", help="list the passes and pipelines, and stop")
 
     add = parser.add_argument_group("pipelines").add_argument
+    defaults = " or ".join(each.name for each in machines.DEFAULTS.values())
     add("-O", dest="steps", action="append_const", const=_OPTIMIZE, help="lower and optimize")
     for flag, read, metavar, help_ in [
-        ("--target", _target_step, "NAME", f"rewrite for {' or '.join(targets.PLAIN)}"),
+        ("--target", _target_step, "NAME", f"rewrite for {' or '.join(targets.KERNELS)}"),
         ("--pass-pipeline", _pipeline_step, "A,B", "run the passes named"),
     ]:
         add(flag, dest="steps", action="append", type=read, metavar=metavar, help=help_)
     add(
         "--machine",
         choices=list(machines.MACHINES),
-        default=machines.DEFAULT.name,
-        help="the machine description for --target=cpu; by default, %(default)s",
+        default="",
+        help=f"the target's machine description; by default, {defaults}",
     )
 
     add = parser.add_argument_group("testing").add_argument
@@ -149,8 +155,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _target_step(name: str) -> Step:
-    if name not in targets.PLAIN:
-        known = ", ".join(targets.PLAIN)
+    if name not in targets.KERNELS:
+        known = ", ".join(targets.KERNELS)
         raise argparse.ArgumentTypeError(f"unknown target '{name}'; the targets are {known}")
     return Step((), target=name)
 

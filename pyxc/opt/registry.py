@@ -23,7 +23,8 @@ RETIRED = (
     "isolate-crossed-reads isolate-dimensions isolate-fixed-reductions isolate-interior-pads "
     "isolate-loop-nests isolate-loops isolate-scatter-updates isolate-shared-writes "
     "isolate-strided-tables keep-bf16-rounding limit-fused-operands limit-gpu-operands "
-    "protect-generated-operands protect-updated-operands"
+    "protect-generated-operands protect-updated-operands even-out-threads hide-zero-factors "
+    "materialize-conditions round-to-bf16-from-f32 scan-along-rows scatter-by-sorting shorten-loops"
 ).split()
 
 

@@ -56,7 +56,7 @@ def pass_list() -> str:
         flags = [", ".join(f"--{name}" for name in registry.spellings_of(each)) for each in members]
         summaries = map(registry.summary_of, members)
         tables.append(_table(heading, list(zip(flags, summaries, strict=True))))
-    pipelines = {f"--target={name}": pipeline.passes_for(name) for name in targets.PLAIN}
+    pipelines = {f"--target={name}": pipeline.passes_for(name) for name in targets.KERNELS}
     for flag, passes in {"-O": pipeline.OPTIMIZE, **pipelines}.items():
         names = ", ".join(map(registry.name_of, passes))
         filled = textwrap.fill(names, 96, break_on_hyphens=False)

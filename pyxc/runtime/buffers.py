@@ -57,11 +57,11 @@ class Block:
 class Pool(Generic[Memory]):
     """Free lists by size. A block that goes unused for a few runs is returned to the system."""
 
-    def __init__(self, allocate: Callable[[int], Memory]) -> None:
+    def __init__(self, allocate: Callable[[int], Memory], room: int = _POOL_BYTES) -> None:
         self._allocate = allocate
         self._free: defaultdict[int, deque[tuple[int, Memory]]] = defaultdict(deque)
         # An attribute, because at exit buffers may be finalized after the module's globals.
-        self._room = _POOL_BYTES
+        self._room = room
         self._run = 0
 
     def take(self, size: int) -> Memory:

@@ -52,6 +52,10 @@ class Device(abc.ABC):
         """IREE's call arguments for these buffers. The caller must hold `turn()`."""
 
     @abc.abstractmethod
+    def memories(self, buffers: Sequence[Buffer]) -> list[Any]:
+        """The same for buffers that a program takes without a type."""
+
+    @abc.abstractmethod
     def workspace(self, size: int) -> Any:
         """Memory for a program's temporaries, valid until the next call of this method."""
 
@@ -79,6 +83,9 @@ class Host(Device):
         pool.age()
         hal = self._hal
         return [each.view(hal) for each in inputs] + [each.block.handle(hal) for each in outputs]
+
+    def memories(self, buffers: Sequence[Buffer]) -> list[Any]:
+        return [each.block.handle(self._hal) for each in buffers]
 
     def workspace(self, size: int) -> Any:
         held = len(self._workspace.bytes)

@@ -1,7 +1,8 @@
 """Loading and calling a compiled program.
 
 Each function takes its inputs, then a buffer for each result, then, if it declares the size of its
-temporaries, a workspace. Parameters are found by name in the scope `weights`.
+temporaries, a workspace. Parameters are handed to `bind`, or if there is none, found by name in the
+scope `weights`.
 """
 
 import contextlib
@@ -9,14 +10,12 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pyxc.errors import CompileError
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.device import Host
 from pyxc.runtime.gpus.memory import is_exhaustion, is_loss
-from pyxc.runtime.packing import Packed
+from pyxc.runtime.packing import Packed, packed_for
 from pyxc.runtime.targets import Target
 from pyxc.support import interrupts, stats
 
@@ -39,6 +38,8 @@ class Function(NamedTuple):
     workspace_size: int | None
     # Maps an output's position to that of the input whose buffer the caller may donate for it.
     donations: dict[int, int]
+    # The function that gives the size of the workspace from the inputs, if that is not fixed.
+    sizer: Any = None
 
 
 class Executable:
@@ -48,16 +49,18 @@ class Executable:
             self.module = rt.VmModule.copy_buffer(self.device.instance, program)
 
     @property
-    def recipes(self) -> str:
-        """The values that it computes at load, if it leaves their memory to its caller."""
+    def recipes(self) -> str | None:
+        """The values that it computes at load, if it has a `bind`."""
         binder = self.module.lookup_function("bind")
-        return str(binder.reflection["pyxc.recipes"]) if binder else "[]"
+        return str(binder.reflection["pyxc.recipes"]) if binder else None
 
     def function(self, name: str = "main") -> Function:
         handle = self.module.lookup_function(name)
         pairs = (each.split(":") for each in handle.reflection.get("pyxc.donations", "").split())
         donations = {int(output): int(input_) for input_, output in pairs}
-        return Function(handle, _workspace_size(handle), donations)
+        sizer = handle.reflection.get("pyxc.sizer")
+        sizer = sizer and self.module.lookup_function(sizer)
+        return Function(handle, _workspace_size(handle), donations, sizer)
 
 
 def workspace_sizes(program: bytes, names: Iterable[str]) -> dict[str, int | None]:
@@ -83,12 +86,14 @@ def index_of(parameters: Mapping[str, Any]) -> Any:
     return index
 
 
-def _hand_over(packed: Sequence[Packed], executable: Executable, context: Any) -> None:
+def _hand_over(
+    parameters: Sequence[Buffer], packed: Sequence[Packed], executable: Executable, context: Any
+) -> None:
     """If any value is new, all are computed. The others get the bytes that they had."""
-    buffers = [Buffer((len(x.block.bytes),), np.dtype(np.uint8), x.block) for x in packed]
+    memories = executable.device.memories([*parameters, *(each.buffer for each in packed)])
     for name in ["bind"] if all(each.is_filled for each in packed) else ["pack", "bind"]:
-        arguments = _listed(executable.device.arguments((), buffers))
-        context.invoke(executable.module.lookup_function(name), arguments, rt.VmVariantList(0))
+        function = executable.module.lookup_function(name)
+        context.invoke(function, _listed(memories), rt.VmVariantList(0))
     for each in packed:
         each.is_filled = True
 
@@ -101,18 +106,25 @@ def _listed(arguments: Sequence[Any]) -> Any:
 
 
 class Instance:
-    """A program with its parameters, which are packed now. `owner` keeps their memory alive."""
+    """A program with its parameters, which are packed now.
+
+    They are buffers, or an index of IREE's, whose memory `owner` keeps alive.
+    """
 
     def __init__(
         self,
         executable: Executable,
-        index: Any,
+        parameters: Sequence[Buffer] | Any,
         owner: object = None,
         is_parallel: bool = True,
-        packed: Sequence[Packed] = (),
     ) -> None:
         device = self._device = executable.device
-        self._owner = owner
+        self._owner, recipes = (owner, parameters), executable.recipes
+        index: Any = parameters
+        packed = [] if recipes is None else packed_for(recipes, parameters, device)
+        if isinstance(parameters, Sequence):
+            named = enumerate(parameters if recipes is None else ())
+            index = index_of({f"p{number}": each.block.bytes for number, each in named})
         # Set by a call once nothing, not even an interrupt, can stop the program from running.
         self.has_run = False
         provider = rt.create_io_parameters_module(
@@ -125,8 +137,8 @@ class Instance:
         def context_for(hal_module: Any) -> Any:
             with _loading():
                 context = rt.VmContext(device.instance, [hal_module, provider, executable.module])
-                if packed:
-                    _hand_over(packed, executable, context)
+                if recipes is not None:
+                    _hand_over(parameters, packed, executable, context)
                 return context
 
         self._context_for = context_for
@@ -145,6 +157,10 @@ class Instance:
         with device.turn():
             context = self._context_for(device.hal_module(is_parallel))
             arguments = device.arguments(inputs, outputs)
+            if function.sizer:
+                sizes = rt.VmVariantList(1)
+                context.invoke(function.sizer, _listed(arguments[: len(inputs)]), sizes)
+                size = sizes.get_variant(0)
             if size is not None:
                 arguments.append(device.workspace(size))
             listed = _listed(arguments)

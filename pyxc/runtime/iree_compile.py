@@ -5,14 +5,14 @@ import importlib.metadata
 import inspect
 import re
 import shlex
-import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 from pyxc.errors import CompileError
-from pyxc.runtime import cache, kernel_libraries, processors, tool_runs
+from pyxc.runtime import cache, kernel_libraries, llvm, processors, tool_runs, toolchains
 from pyxc.runtime.binaries import bundled
+from pyxc.runtime.gpus import launches
 from pyxc.runtime.targets import Target, Variant
 from pyxc.settings import config
 from pyxc.support import stats
@@ -41,8 +41,7 @@ def compile_module(source: str, target: Target, variant: Variant) -> bytes:
         given.append(_VERIFY_ONLY_WHEN_PARSING)
     if "pyxc.planned" in source:
         given.append(_FROM_PLANNED)
-    steps = (target.postprocess, target.postprocess_launches, kernel_libraries.compile_to_vm)
-    recipe = repr((given, [_source_of(each) for each in steps if each]))
+    recipe = repr((given, list(map(_source_of, (llvm, launches, kernel_libraries, toolchains)))))
     key = cache.key_of(source, recipe, identity())
     program = cache.load(key)
     if program is None:
@@ -64,9 +63,9 @@ def _compile_and_store(
     try:
         with stats.timing("compiling"):
             if kernel_libraries.has_own_kernels(source):
-                program = _compile_with_libraries(source, flags, shares_kernels)
+                program = _compile_with_libraries(source, flags, target, shares_kernels)
             else:
-                program = _compile(source, flags, target)
+                program = _compile_plain(source, flags)
     except CompileError as failure:
         reason = str(failure).strip().partition("\n")[0][:300]
         raise type(failure)(
@@ -81,25 +80,23 @@ def needs_libm(source: str, target: Target) -> bool:
     return target.name == "cpu" and bool(_NEEDS_LIBM.search(source))
 
 
-def _compile(source: str, flags: list[str], target: Target) -> bytes:
-    if target.postprocess is None:
-        return _run_compiler(source, flags)
+def _compile_plain(source: str, flags: list[str]) -> bytes:
     halfway = _run_compiler(source, [*flags, f"--compile-to={_HALFWAY}"]).decode()
-    target.check(halfway)
-    module, start = target.postprocess(halfway), f"--compile-from={_HALFWAY}"
-    if target.postprocess_launches and "?" in source:
-        launches = _run_compiler(module, [*flags, start, "--compile-to=hal"]).decode()
-        module, start = target.postprocess_launches(launches), "--compile-from=hal"
-    return _run_compiler(module, [*flags, start])
+    return _run_compiler(llvm.forbid_contraction(halfway), [*flags, f"--compile-from={_HALFWAY}"])
 
 
-def _compile_with_libraries(source: str, flags: list[str], shares_kernels: bool) -> bytes:
+def _compile_with_libraries(
+    source: str, flags: list[str], target: Target, shares_kernels: bool
+) -> bytes:
     def compile_host(host: str) -> str:
-        options = ["--iree-hal-link-executables=false", "--compile-to=vm"]
-        return _run_compiler(host, [*flags, *options]).decode()
+        options = [*flags, "--iree-hal-link-executables=false"]
+        if target.api and _FROM_PLANNED not in flags and "?" in host:
+            commands = _run_compiler(host, [*options, "--compile-to=hal"]).decode()
+            host, options = launches.allow_empty_tensors(commands), [*options, "--compile-from=hal"]
+        return _run_compiler(host, [*options, "--compile-to=vm"]).decode()
 
     sharing = identity() if shares_kernels else None
-    module = kernel_libraries.compile_to_vm(source, flags, compile_host, sharing)
+    module = kernel_libraries.compile_to_vm(source, flags, target.toolchain, compile_host, sharing)
     others = [each for each in flags if each != _FROM_PLANNED]
     return _run_compiler(module, [*others, "--compile-from=vm"])
 
@@ -120,9 +117,9 @@ def compiler_path() -> str:
 
 
 @functools.cache
-def _source_of(step: Callable[..., str]) -> str:
+def _source_of(editor: ModuleType) -> str:
     """The cache key covers the source of what edits a module, so a fix to that takes effect."""
-    return inspect.getsource(sys.modules[step.__module__])
+    return inspect.getsource(editor)
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from pyxc.errors import CompileError
 from pyxc.runtime import cache, threads, tool_runs
 from pyxc.runtime.binaries import bundled
+from pyxc.runtime.toolchains import Toolchain
 
 # How a module starts if all its arithmetic is in pyxc's kernels.
 _HEADER = re.compile(r"^module attributes \{pyxc\.kernels.*\n", re.M)
@@ -23,21 +24,7 @@ _KERNEL = re.compile(
 )
 _BYTES = r'dense<"0x\w+"> : vector<\d+xi8>'
 
-# The loops are final, so these few of IREE's passes are enough. They leave out the one that lets
-# LLVM contract a multiply and an add.
-_PIPELINE = """builtin.module(
-  iree-hal-device-assignment-pipeline{target-devices=local},
-  iree-hal-materialize-interfaces,
-  hal.executable(
-    hal.executable.variant(builtin.module(
-      func.func(
-        iree-codegen-math-transform,
-        iree-llvmcpu-check-ir-before-llvm-conversion,
-        convert-scf-to-cf),
-      iree-convert-to-llvm,
-      reconcile-unrealized-casts)),
-    iree-hal-serialize-all-executables))"""
-_TARGET_FLAGS = ("--iree-llvmcpu-", "--iree-hal-local-")
+_TARGET_FLAGS = ("--iree-llvmcpu-", "--iree-hal-local-", "--iree-cuda-")
 
 # A library's fixed cost is about that of compiling this many kernels.
 _KERNELS_WORTH_A_LIBRARY = 8
@@ -67,7 +54,11 @@ def has_own_kernels(module: str) -> bool:
 
 
 def compile_to_vm(
-    module: str, flags: Sequence[str], compile_host: Callable[[str], str], sharing: str | None
+    module: str,
+    flags: Sequence[str],
+    toolchain: Toolchain,
+    compile_host: Callable[[str], str],
+    sharing: str | None,
 ) -> str:
     """The module in IREE's VM dialect, to which `compile_host` lowers its host code.
 
@@ -75,25 +66,37 @@ def compile_to_vm(
     one library, of its own kernels alone.
     """
     kernels = [_Kernel(*each) for each in _KERNEL.findall(module)]
-    flags = [each for each in flags if each.startswith(_TARGET_FLAGS)]
-    command = [bundled("iree-opt"), *flags, "--verify-each=false", f"--pass-pipeline={_PIPELINE}"]
+    command, *linking = _commands(flags, toolchain)
     index = _Index(cache.key_of(sharing, *command[1:])) if sharing else None
     planned = _partition(kernels, index) if index else [_Library(kernels)]
     libraries = {f"library{at}": each for at, each in enumerate(planned) if each.kernels}
+
+    def code_of(text: str) -> str:
+        if toolchain.complete:
+            with tool_runs.started(linking[0], toolchain.complete(text)) as linked:
+                text = linked().decode()
+        return _only(_BYTES, text)[0]
+
     with contextlib.ExitStack() as stack:
         outputs = {
-            name: stack.enter_context(tool_runs.started(command, _source(name, each.kernels)))
+            name: stack.enter_context(tool_runs.started(command, _source(name, each, toolchain)))
             for name, each in libraries.items()
             if each.code is None
         }
-        host = compile_host(_host_code(module, libraries))
+        host = compile_host(_host_code(module, libraries, toolchain))
         for name, library in libraries.items():
-            code = library.code or _only(_BYTES, outputs[name]().decode())[0]
+            code = library.code or code_of(outputs[name]().decode())
             stand_in = _only(rf"vm\.rodata private @{name}_\w+ <[^>]*> ({_BYTES})", host)
             host = host[: stand_in.start(1)] + code + host[stand_in.end(1) :]
             if index and library.code is None:
                 index.add(library.kernels, code)
     return host
+
+
+def _commands(flags: Sequence[str], toolchain: Toolchain) -> list[list[str]]:
+    start = [bundled("iree-opt"), *(each for each in flags if each.startswith(_TARGET_FLAGS))]
+    pipelines = toolchain.pipelines()
+    return [[*start, "--verify-each=false", f"--pass-pipeline={each}"] for each in pipelines]
 
 
 class _Index:
@@ -130,18 +133,36 @@ def _partition(kernels: list[_Kernel], index: _Index) -> list[_Library]:
     return [*found, *(_Library(new[first::count]) for first in range(count))]
 
 
-def _source(name: str, kernels: Sequence[_Kernel], is_empty: bool = False) -> str:
-    exports = [x.export.replace("ordinal(0)", f"ordinal({at})") for at, x in enumerate(kernels)]
-    functions = [] if is_empty else [each.function for each in kernels]
-    start = f"hal.executable.source {'private' if is_empty else 'public'} @{name} {{"
-    return "\n".join([start, *exports, "builtin.module {", *functions, "} }\n"])
+def _source(name: str, library: _Library, toolchain: Toolchain) -> str:
+    apart = [_executable(each.name, [each]) for each in library.kernels if toolchain.linking]
+    start = f"module attributes {{hal.device.targets = [{toolchain.device} : !hal.device]}} {{\n"
+    return "".join([start, *(apart or [_executable(name, library.kernels)]), "}\n"])
 
 
-def _host_code(module: str, libraries: Mapping[str, _Library]) -> str:
+def _exports(kernels: Sequence[_Kernel]) -> list[str]:
+    return [x.export.replace("ordinal(0)", f"ordinal({at})") for at, x in enumerate(kernels)]
+
+
+def _executable(name: str, kernels: Sequence[_Kernel]) -> str:
+    functions = [each.function for each in kernels]
+    start = f"hal.executable.source public @{name} {{"
+    return "\n".join([start, *_exports(kernels), "builtin.module {", *functions, "} }\n"])
+
+
+def _stand_in(name: str, kernels: Sequence[_Kernel], toolchain: Toolchain) -> str:
+    start, end = f"hal.executable.source private @{name} {{", "builtin.module {} }\n"
+    if toolchain.external:
+        code = "objects([#hal.executable.object<{data = dense<0> : vector<4xi8>}>])"
+        variant = f"hal.executable.variant public @code target({toolchain.external}) {code}"
+        start, end = f"hal.executable private @{name} {{ {variant} {{", "} }\n"
+    return "\n".join([start, *_exports(kernels), end])
+
+
+def _host_code(module: str, libraries: Mapping[str, _Library], toolchain: Toolchain) -> str:
     homes = {kernel.name: name for name, each in libraries.items() for kernel in each.kernels}
-    rest = _KERNEL.sub("", module)
-    rest = re.sub(r"(?<=\.dispatch @)\w+", lambda kernel: homes[kernel[0]], rest)
-    stand_ins = (_source(name, each.kernels, is_empty=True) for name, each in libraries.items())
+    rest, variant = _KERNEL.sub("", module), "::@code" if toolchain.external else ""
+    rest = re.sub(r"(?<=\.dispatch @)\w+", lambda kernel: homes[kernel[0]] + variant, rest)
+    stand_ins = [_stand_in(name, each.kernels, toolchain) for name, each in libraries.items()]
     return _HEADER.sub(lambda header: "".join([header[0], *stand_ins]), rest)
 
 

@@ -7,8 +7,3 @@ def forbid_contraction(module: str) -> str:
     Explicit `fma`s, such as those of matmuls and polynomials, stay.
     """
     return module.replace(" fastmath<contract>", "")
-
-
-def round_square_roots(module: str) -> str:
-    """IREE's square root for CUDA is approximate, where PyTorch's is correctly rounded."""
-    return module.replace("@__nv_sqrtf(", "@__nv_fsqrt_rn(")

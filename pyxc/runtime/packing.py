@@ -7,13 +7,16 @@ import json
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from pyxc.runtime.buffers import Block, Buffer
+import numpy as np
+
+from pyxc.runtime.buffers import Buffer
+from pyxc.runtime.device import Device
 from pyxc.support.weak import WeakValues
 
 
 class Packed:
-    def __init__(self, size: int, sources: Sequence[Buffer]) -> None:
-        self.block, self.is_filled = Block(max(1, size)), False
+    def __init__(self, size: int, sources: Sequence[Buffer], device: Device) -> None:
+        self.buffer, self.is_filled = device.new((size,), np.dtype(np.uint8), pooled=False), False
         # While they are held, they keep their identities and are not donated.
         self._sources = sources
 
@@ -21,13 +24,13 @@ class Packed:
 _alive = WeakValues[Hashable, Packed]()
 
 
-def packed_for(recipes: str, parameters: Sequence[Buffer]) -> list[Packed]:
+def packed_for(recipes: str, parameters: Sequence[Buffer], device: Device) -> list[Packed]:
     """`recipes` lists each value's digest, its size, and the parameters that it comes from."""
     found, seen = [], Counter[Hashable]()
     for digest, size, numbers in json.loads(recipes):
         sources = [parameters[number] for number in numbers]
         # Two parameters may be one buffer. Their values stay apart, or both would be added into.
-        seen[value := (digest, *map(id, sources))] += 1
+        seen[value := (device, digest, *map(id, sources))] += 1
         key = value, seen[value]
-        found.append(_alive.get(key) or _alive.setdefault(key, Packed(size, sources)))
+        found.append(_alive.get(key) or _alive.setdefault(key, Packed(size, sources, device)))
     return found

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from pyxc.errors import DeviceError, SettingError
-from pyxc.runtime import cache, llvm, processors
+from pyxc.runtime import cache, processors, toolchains
 from pyxc.runtime.device import Device, host
-from pyxc.runtime.gpus import cards, cuda, launches, memory, spirv, vulkan
+from pyxc.runtime.gpus import cards, cuda, memory, vulkan
 
 
 class Variant(NamedTuple):
@@ -15,7 +15,7 @@ class Variant(NamedTuple):
     name: str
     flags: tuple[str, ...]
     features: tuple[str, ...] = ()
-    # The name of its machine description. Without one, it gets plain StableHLO.
+    # The name of its machine description. Without one, a CPU gets plain StableHLO.
     machine: str | None = None
 
 
@@ -27,14 +27,9 @@ class Target(NamedTuple):
     variant_for: Callable[[frozenset[str]], Variant]
     # What an export builds, by the name that `targets=` takes. The fastest comes first.
     exports: Mapping[str, tuple[Variant, ...]]
+    toolchain: toolchains.Toolchain
     # The features that each dtype needs, beyond a variant's own.
     needs: Mapping[str, tuple[str, ...]] = {}
-    # Edits the module's text once its kernels are in the target's own dialect, or refuses it.
-    postprocess: Callable[[str], str] | None = None
-    # Raises if the module, at that same stage, would fail to load.
-    check: Callable[[str], None] = lambda _: None
-    # Edits the text of a module with symbolic sizes, once the host's code is in IREE's HAL dialect.
-    postprocess_launches: Callable[[str], str] | None = None
 
     @property
     def driver(self) -> str:
@@ -114,57 +109,19 @@ _CPU = Target(
             _cpu("baseline", "neon", "triple=aarch64-unknown-linux-gnu", "cpu=generic"),
         ),
     },
-    postprocess=llvm.forbid_contraction,
+    toolchain=toolchains.CPU,
 )
 
 # A reused command buffer would keep copying between the buffers of its first call.
 _RECORD_AFRESH = "--iree-hal-indirect-command-buffers=false"
 
-# IREE does not fuse a widening op into its consumer, and passes its result through shared memory.
-_ONE_LOOP_NEST = (
-    "--iree-hal-preprocess-executables-with="
-    "builtin.module(hal.executable.variant(builtin.module(linalg-fuse-elementwise-ops)))"
-)
-
-# Each feature's SPIR-V capability, and IREE's name for what it can compute or store.
-_SPIRV = {
-    "shaderInt64": ("Int64", "int64"),
-    "shaderInt8": ("Int8", "int8"),
-    "storageBuffer8BitAccess": ("StorageBuffer8BitAccess", "b8"),
-    "shaderInt16": ("Int16", "int16"),
-    "storageBuffer16BitAccess": ("StorageBuffer16BitAccess", "b16"),
-    "shaderFloat16": ("Float16", "fp16"),
-    "shaderFloat64": ("Float64", "fp64"),
-}
-
 
 def _vulkan(features: frozenset[str]) -> Variant:
-    """A portable variant: every device supports its workgroup size, and it uses no subgroups.
-
-    Each of IREE's own target descriptions assumes a vendor, and gives wrong reductions on the
-    others.
-    """
-    found = [names for feature, names in _SPIRV.items() if feature in features]
-    capabilities = "".join(f",cap:{capability}" for capability, _ in found)
-    computes = "".join(f"|{width}" for _, width in found if width[0] != "b")
-    stores = "".join(f"|{width}" for _, width in found if width[0] == "b")
-    # From 1.4 on, IREE uses that version's features in a module that it marks as older.
-    description = (
-        f'arch = "generic", features = "spirv:v1.3,cap:Shader{capabilities}", '
-        f"wgp = <compute = fp32|int32{computes}, storage = b64|b32{stores}, subgroup = none, "
-        "subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], "
-        "max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, "
-        "max_workgroup_counts = [65535, 65535, 65535]>"
-    )
-    device = (
-        '#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", '
-        f"{{iree_codegen.target_info = #iree_gpu.target<{description}>}}>]> : !hal.device"
-    )
-    # Indices are 64 bits, and a `bool` is a byte.
+    """With no features, it is for every device."""
+    # Indices are 64 bits in a graph, and a `bool` is a byte.
     always = ("shaderInt64", "shaderInt8", "storageBuffer8BitAccess")
-    return Variant(
-        "spirv", (f"--iree-hal-target-device={device}", _RECORD_AFRESH, _ONE_LOOP_NEST), always
-    )
+    machine = next((each for each in vulkan.MACHINES if each in features), "vulkan")
+    return Variant("spirv", ("--iree-hal-target-device=vulkan", _RECORD_AFRESH), always, machine)
 
 
 _SHORTS = ("shaderInt16", "storageBuffer16BitAccess")
@@ -173,7 +130,8 @@ _VULKAN = Target(
     "vulkan",
     api=vulkan.API,
     variant_for=_vulkan,
-    exports={"vulkan": (_vulkan(frozenset(_SPIRV)),)},
+    exports={"vulkan": (_vulkan(frozenset()),)},
+    toolchain=toolchains.VULKAN,
     needs={
         "int16": _SHORTS,
         "bfloat16": _SHORTS,
@@ -181,8 +139,6 @@ _VULKAN = Target(
         "float64": ("shaderFloat64",),
         "complex128": ("shaderFloat64",),
     },
-    postprocess=spirv.make_safe,
-    postprocess_launches=launches.allow_empty_tensors,
 )
 
 
@@ -194,6 +150,7 @@ def _cuda(features: frozenset[str]) -> Variant:
         name,
         ("--iree-hal-target-device=cuda", f"--iree-cuda-target={name}", _RECORD_AFRESH),
         (name,),
+        "sm_80" if "sm_80" in features else "sm_60",
     )
 
 
@@ -202,9 +159,7 @@ _CUDA = Target(
     api=cuda.API,
     variant_for=_cuda,
     exports={"cuda": (_cuda(cuda.features_of(80)), _cuda(cuda.features_of(60)))},
-    postprocess=llvm.round_square_roots,
-    check=launches.require_loadable,
-    postprocess_launches=launches.allow_empty_tensors,
+    toolchain=toolchains.CUDA,
 )
 
 TARGETS = {target.name: target for target in (_CPU, _VULKAN, _CUDA)}

@@ -24,26 +24,23 @@ def test_bad():
 def test_good():
     assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
 """
-# IREE marks a module for SPIR-V 1.6 as one for 1.0.
+# A module that uses bytes must say so.
 INVALID_SHADER = """
-from pyxc.runtime import iree_compile, executable, targets
+import numpy as np
+from pyxc.ir.text import parse
+from pyxc.runtime import toolchains
+from tests.ir.agreement import compiled
 
-SOURCE = '''func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
-  %y = stablehlo.multiply %x, %x : tensor<64xf32>
-  return %y : tensor<64xf32> }'''
+def run(size):
+    graph = parse(f"graph(%x: i8[{size}]) {{\\n %y = mul %x, %x\\n return %y }}")
+    compiled(graph, [np.ones(size, np.int8)], "vulkan")
 
-def load(old="", new=""):
-    target = targets.TARGETS["vulkan"]
-    variant = target.local_variant()
-    variant = variant._replace(flags=tuple(each.replace(old, new) for each in variant.flags))
-    program = executable.Executable(iree_compile.compile_module(SOURCE, target, variant), target)
-    executable.Instance(program, executable.index_of({}))
-
-def test_bad():
-    load("spirv:v1.3", "spirv:v1.6")
+def test_bad(monkeypatch):
+    monkeypatch.setitem(toolchains._CAPABILITIES, "i8", [])
+    run(3)
 
 def test_good():
-    load()
+    run(5)
 """
 
 

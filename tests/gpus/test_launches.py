@@ -6,16 +6,13 @@ import operator
 import numpy as np
 import pytest
 
-from pyxc.errors import CompileError
+from pyxc.compiler import emission
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import TensorType
 from pyxc.lower import pipeline
 from pyxc.lower.aten.reductions import extreme_and_place
-from pyxc.lower.stablehlo import emit_for_iree
-from pyxc.runtime.iree_compile import compile_module
-from pyxc.runtime.targets import TARGETS
 from tests.helpers import count
 from tests.ir.agreement import assert_agree, compiled, evaluated
 from tests.ir.random_graphs import N
@@ -47,17 +44,12 @@ def without_first_row(name):
     return trace(lambda x: OF_NO_ROWS[name](ops.narrow(x, 0, 1, N - 1)), *floats((N, 3)))
 
 
-@pytest.mark.parametrize("name", ["sum", "argmax", "product"])
-def test_stages_do_not_divide_by_a_size_of_zero(name):
-    graph = without_first_row(name)
-    rewritten = pipeline.run_passes(graph, pipeline.passes_for("cuda"))
-    for inputs in (whole_numbers(graph, n) for n in (1, 2, 1025)):
-        assert_agree(evaluated(rewritten, inputs), evaluated(graph, inputs))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", OF_NO_ROWS)
-def test_a_symbolic_size_may_be_zero(gpu, name):
+@pytest.mark.parametrize("emit", [pipeline.module_to_run, pipeline.iree_stablehlo])
+def test_a_symbolic_size_may_be_zero(gpu, name, emit, monkeypatch):
+    """Both with pyxc's host code and with IREE's."""
+    monkeypatch.setattr(emission, "module_to_run", emit)
     graph = without_first_row(name)
     for inputs in (whole_numbers(graph, n) for n in (1, 4)):
         assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
@@ -85,10 +77,11 @@ def test_a_fusion_of_many_tensors_loads(gpu, body):
     assert count("compile_retries") == retries
 
 
-def test_a_kernel_that_cuda_would_not_load_is_refused():
-    source = emit_for_iree(trace(total, *floats(*[(8,)] * 16)), "cuda")
-    with pytest.raises(CompileError, match="takes 17 buffers"):
-        compile_module(source, TARGETS["cuda"], TARGETS["cuda"].default_variant())
+@pytest.mark.slow
+def test_a_grid_may_be_wider_than_vulkan_allows(gpu):
+    graph = trace(lambda x: x + 1, TensorType(DType.i8, (N,)))
+    inputs = whole_numbers(graph, 65535 * 64 + 7)
+    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
 
 
 @pytest.mark.slow

@@ -8,10 +8,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import pyxc
-from pyxc.errors import CompileError
 from pyxc.ir.text import parse
-from pyxc.lower import pipeline
-from pyxc.runtime.gpus import cards, cuda, spirv
+from pyxc.lower import machines, pipeline
+from pyxc.runtime.gpus import cards, cuda, vulkan
 from pyxc.runtime.iree_compile import compile_module
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.targets import TARGETS
@@ -34,11 +33,20 @@ def test_a_card_gets_the_nearest_architecture_at_or_below_it(capability, name):
     assert f".target {name}".encode() in compile_module(source, TARGETS["cuda"], variant)
 
 
-def test_vulkan_is_told_only_of_the_features_that_a_card_has():
-    flags = " ".join(
-        TARGETS["vulkan"].variant_for(frozenset({"shaderInt64", "shaderFloat16"})).flags
-    )
-    assert ("fp16" in flags, "fp64" in flags, "Float64" in flags) == (True, False, False)
+@pytest.mark.parametrize(
+    ("subgroup", "threads", "machine"),
+    [
+        ("operations=0xbf minSubgroupSize=32", 1024, "vulkan-32"),
+        ("operations=0xbf minSubgroupSize=8", 1024, "vulkan-8"),
+        ("operations=0x0f minSubgroupSize=64", 1024, "vulkan"),
+        ("operations=0xbf minSubgroupSize=16", 128, "vulkan"),
+    ],
+)
+def test_a_vulkan_card_gets_a_machine_description_within_its_limits(subgroup, threads, machine):
+    limits = vulkan._Limits(set(), 1 << 30, 32 << 10, threads)
+    features = vulkan._machines({"subgroup": subgroup, "driver": "any"}, limits)
+    assert TARGETS["vulkan"].variant_for(frozenset(features)).machine == machine
+    assert set(vulkan.MACHINES) <= set(machines.MACHINES)
 
 
 def test_the_user_chooses_among_cards():
@@ -71,21 +79,6 @@ def test_a_missing_driver_says_what_to_install(target, remedy, monkeypatch):
     assert remedy in done.stderr
 
 
-def test_threads_that_a_kernel_cannot_tell_apart_are_dropped():
-    kernel = """spirv.module Logical GLSL450 {
-      %0 = spirv.Load "Input" %__builtin__LocalInvocationId___addr : vector<3xi32>
-      %1 = spirv.CompositeExtract %0[1 : i32] : vector<3xi32>
-      %2 = spirv.Load "Input" %__builtin__WorkgroupId___addr : vector<3xi32>
-      %3 = spirv.CompositeExtract %2[0 : i32] : vector<3xi32>
-      spirv.ExecutionMode @main "LocalSize", 4, 8, 2 }"""
-    assert spirv.make_safe(kernel * 2) == kernel.replace("4, 8, 2", "1, 8, 1") * 2
-
-
-def test_a_kernel_that_shares_memory_is_refused():
-    with pytest.raises(CompileError, match="race"):
-        spirv.make_safe("spirv.GlobalVariable @m : !spirv.ptr<!spirv.array<4 x f32>, Workgroup>")
-
-
 @pytest.mark.parametrize(
     ("target", "mark"), [("vulkan", b"vulkan-spirv"), ("cuda", b".target sm_80")]
 )
@@ -93,6 +86,16 @@ def test_pyxc_opt_builds_for_a_gpu(target, mark, tmp_path):
     arguments = f"--target={target}", "--emit=vmfb", "-o", tmp_path / "out.vmfb"
     assert pyxc_opt(*arguments, stdin=SQUARE) == (0, "", "")
     assert mark in (tmp_path / "out.vmfb").read_bytes()
+
+
+def test_pyxc_opt_gives_portable_stablehlo_for_a_gpu():
+    status, output, _ = pyxc_opt("--target=cuda", "--emit=stablehlo", stdin=SQUARE)
+    assert (status, "stablehlo.multiply" in output) == (0, True)
+
+
+def test_pyxc_opt_refuses_the_machine_of_another_target():
+    status, _, error = pyxc_opt("--target=cuda", "--machine=neon", stdin=SQUARE)
+    assert (status, "neon is not a machine description for cuda" in error) == (2, True)
 
 
 @pytest.mark.slow

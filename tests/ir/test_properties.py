@@ -18,7 +18,7 @@ MIXES = [
     [*graphs.INDEXING, graphs.arithmetic, graphs.multiply, graphs.compare, graphs.bitwise],
     graphs.COMPOUND,
 ]
-BACKENDS = [each for target in targets.PLAIN for each in pipeline.backends_for(target)]
+BACKENDS = [each for target in targets.KERNELS for each in pipeline.backends_for(target)]
 # These change a graph's inputs or outputs. `compiled` runs both.
 ON_THE_SIGNATURE = {passes.report_checks, targets.pass_complex_as_pairs}
 PASSES = {each for each in vars(passes).values() if callable(each)}

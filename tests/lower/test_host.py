@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from pyxc.compiler import program
 from pyxc.compiler.program import Program, compile_graph
 from pyxc.ir.evaluator import evaluate
 from pyxc.ir.text import parse
 from pyxc.lower import pipeline
+from pyxc.runtime import executable
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.executable import Executable
 from pyxc.runtime.packing import packed_for
@@ -62,7 +62,9 @@ def test_a_weight_that_is_read_twice_is_packed_once():
 
 def test_programs_share_a_packed_weight_only_if_it_is_the_same_one(monkeypatch):
     made = []
-    monkeypatch.setattr(program, "packed_for", lambda *x: made.append(packed_for(*x)) or made[-1])
+    monkeypatch.setattr(
+        executable, "packed_for", lambda *x: made.append(packed_for(*x)) or made[-1]
+    )
     random = np.random.default_rng(0)
     first, second = (Buffer.copy_of(random.integers(0, 7, (40, 40)).astype("f")) for _ in range(2))
 
@@ -96,6 +98,7 @@ def test_one_buffer_may_be_two_parameters():
       return %y, %z }"""
     graph, ones = pipeline.optimize(parse(text)), Buffer.copy_of(np.ones((2, 3), "f"))
     binary = compile_graph(graph, "cpu")
-    assert len(set(packed_for(Executable(binary.code, TARGETS["cpu"]).recipes, [ones] * 2))) == 2
+    loaded = Executable(binary.code, TARGETS["cpu"])
+    assert len(set(packed_for(loaded.recipes, [ones] * 2, loaded.device))) == 2
     results, _ = Program(binary).bind([ones, ones])([ones])
     assert [each.array[:, 0].tolist() for each in results] == [[1, 3], [2, 4]]

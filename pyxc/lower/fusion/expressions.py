@@ -156,3 +156,13 @@ def with_vector_axis_last(access: Access, shape: Sequence[Dim], axes: Sequence[i
     runs = access.split(shape)
     is_long = [estimate(size) >= _MIN_VECTOR_AXIS for size in shape]
     return sorted(axes, key=lambda axis: is_long[axis] and inner_stride(runs[axis]) == 1)
+
+
+def half_source(x: Value) -> Value | None:
+    """The value in `f16` or `bf16` that this one widens to `f32`, if it does."""
+    node = x.made_by(prims.convert)
+    return (
+        node.operands[0]
+        if node and x.dtype is DType.f32 and node.operands[0].dtype.is_half
+        else None
+    )

@@ -14,7 +14,7 @@ from pyxc.lower.fusion.support import REDUCTIONS
 from pyxc.lower.machines import Machine
 
 # Bufferization may pass a kernel more buffers, to order it after other kernels.
-_SPARE_BUFFERS = 4
+SPARE_BUFFERS = 4
 _MAX_NODES = 800
 # A reduction runs each row on one core, so a few long rows would leave the other cores idle.
 _MAX_SERIAL_ROW_LENGTH = 1 << 14
@@ -51,14 +51,15 @@ class Group:
         if matmul := member.made_by(prims.panel_matmul):
             k = matmul.operands[0].shape[-1]
             group.may_reduce = (
-                isinstance(columns, int)
+                machine.gpu is None
+                and isinstance(columns, int)
                 and columns <= _MAX_REDUCED_MATMUL_COLUMNS
                 and columns * estimate(k) <= _MAX_REDUCED_PANEL_ELEMENTS
             )
         elif member.made_by(prims.depthwise_convolution):
             group.may_reduce = estimate(columns or 0) <= _MAX_REDUCED_CHANNELS
         elif columns is not None:
-            group.across_rows = _reads_across_rows(machine, member, size // columns, columns)
+            group.across_rows = reads_across_rows(machine, member, size // columns, columns)
         group.add(buffer, member)
         return group
 
@@ -75,7 +76,7 @@ class Group:
         columns, reads = self.columns or wanted, expressions.reads_of(member)
         buffers = self._buffers.union(view.operands[0] for view in reads)
         if (
-            len(buffers) + _SPARE_BUFFERS >= self.machine.max_buffers
+            len(buffers) + SPARE_BUFFERS >= self.machine.max_buffers
             or len(self._nodes) >= _MAX_NODES
         ):
             return False
@@ -98,6 +99,8 @@ class Group:
         assert member.node is not None
         if member.node.op not in REDUCTIONS or self.across_rows or not self.may_reduce:
             return False
+        if self.machine.gpu:
+            return estimate(columns) >= self.machine.gather_lanes
         is_shared = estimate(self.size // columns) >= _ENOUGH_ROWS
         is_short = estimate(columns) <= _MAX_SERIAL_ROW_LENGTH
         return estimate(columns) >= self.machine.gather_lanes and (is_shared or is_short)
@@ -175,7 +178,7 @@ def _loops_for(member: Value) -> tuple[Dim, Dim | None]:
     return member.size, node["columns"] if node.op is prims.panel_matmul else None
 
 
-def _reads_across_rows(machine: Machine, reduction: Value, rows: Dim, columns: Dim) -> bool:
+def reads_across_rows(machine: Machine, reduction: Value, rows: Dim, columns: Dim) -> bool:
     access = expressions.largest_read(reduction) or Access.whole(rows * columns)
     down, along = access.split([rows, columns])
     is_short = not along or estimate(along[-1].size) < machine.gather_lanes

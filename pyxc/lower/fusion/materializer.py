@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import Dim, product
+from pyxc.ir.dims import Dim, ceil_divide, divides, product
 from pyxc.ir.graph import Value
 from pyxc.ir.shape_env import estimate
-from pyxc.lower.fusion import expressions
+from pyxc.lower.fusion import expressions, selections
 from pyxc.lower.fusion.access import Access, Misaligned, inner_stride
+from pyxc.lower.fusion.groups import reads_across_rows
 from pyxc.lower.fusion.schedule import Schedule
+from pyxc.lower.fusion.splitting import parts_for
 
 # With this many reads of each element, a contiguous copy that allows vector loads pays for itself.
 _REPEATS_WORTH_ORDERING = 16
@@ -68,6 +70,17 @@ class Materializer:
         small = self.computed(expressions.rearranged(expression, product(kept), squeezed), kept)
         return expressions.broadcast(self.split(small, kept), shape, axes)
 
+    def factor(
+        self,
+        expression: Value,
+        shape: Sequence[Dim],
+        store: Callable[[Value, Sequence[Dim]], Value],
+    ) -> Value:
+        """Stores a factor of a product. A GPU widens one in half precision as it reads it."""
+        narrow = expressions.half_source(expression) if self.schedule.machine.gpu else None
+        stored = self.split(store(expression if narrow is None else narrow, shape), shape)
+        return ops.convert(stored, expression.dtype)
+
     def cheap_to_broadcast(self, expression: Value, shape: Sequence[Dim], repeats: Dim) -> Value:
         """Makes the expression cheap to evaluate `repeats` times, by materializing it if needed."""
         accesses = [Access.of(view) for view in expressions.views_of(expression)]
@@ -97,6 +110,7 @@ class Materializer:
         expression: Value,
         shape: Sequence[Dim],
         axes: Sequence[int],
+        may_split: bool = True,
     ) -> Value:
         expression = self.split(expression, shape)
         kept = expressions.in_memory_order(expression, shape, ops.other_axes(len(shape), axes))
@@ -105,10 +119,42 @@ class Materializer:
         result = self.split(
             expressions.transposed(expression, shape, kept + along), [product(sizes), columns]
         )
-        if columns != 1:
+        if columns != 1 and (parts := self._parts(result, product(sizes), columns, may_split)) > 1:
+            result = self._reduced_in_parts(reduction, result, product(sizes), columns, parts)
+        elif columns != 1:
             rows = prims.reshape(result, shape=(product(sizes), columns))
             result = expressions.load(self.schedule.materialize(reduction(rows, axes=(1,))))
         elif reduction is prims.reduce_sum:
             # A sum starts from +0, so that it is never -0.
             result = result + 0
         return expressions.transposed(result, sizes, ops.inverse_order(kept))
+
+    def _parts(self, expression: Value, rows: Dim, columns: Dim, may_split: bool) -> int:
+        machine = self.schedule.machine
+        if not (may_split and machine.gpu):
+            return 1
+        return parts_for(
+            machine, rows, columns, reads_across_rows(machine, expression, rows, columns)
+        )
+
+    def _reduced_in_parts(
+        self, reduction: prims.Reduction, expression: Value, rows: Dim, columns: Dim, parts: int
+    ) -> Value:
+        """It takes a number of parts that needs no padding, if one is near."""
+        accesses = [Access.of(view) for view in expressions.views_of(expression)]
+
+        def is_even(count: int) -> bool:
+            shape = [rows, count, columns // count]
+            return divides(count, columns) and all(each.splits_into(shape) for each in accesses)
+
+        nearby = sorted(range(max(2, parts // 4), 2 * parts), key=lambda each: abs(each - parts))
+        even = next(filter(is_even, nearby), None)
+        shape = [rows, even or parts, ceil_divide(columns, even or parts)]
+        if even is None:
+            identity = ops.full(
+                expression.type.with_shape([1]), reduction.identity(expression.dtype)
+            )
+            spare = parts * shape[2] - columns
+            expression = selections.padded(self, expression, identity, [rows, columns], 1, 0, spare)
+        partial = self.reduced(reduction, expression, shape, [2], may_split=False)
+        return self.reduced(reduction, partial, shape[:2], [1], may_split=False)

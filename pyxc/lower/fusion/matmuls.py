@@ -30,19 +30,29 @@ def lower_matmul(memory: Materializer, node: Node, x: Value, y: Value) -> Value:
     k = node.operands[0].shape[-2 if node.attributes.get("transpose_x") else -1]
     x = _matrices(memory, x, [batch, rows, k], node.attributes.get("transpose_x", False))
     y = _matrices(memory, y, [batch, k, columns], node.attributes.get("transpose_y", False))
-    if x.dtype not in (DType.f32, DType.f64) or _prefers_multiply_and_sum(
-        y, batch, rows, k, columns
-    ):
+    is_gpu = memory.schedule.machine.gpu is not None
+    prefers_sum = _is_thin(rows, k, columns) or (
+        rows == 1 if is_gpu else _would_pack_for_little(y, batch, rows, k, columns)
+    )
+    if x.dtype not in (DType.f32, DType.f64) or prefers_sum:
         shape = [batch, rows, k, columns]
-        x = memory.split(memory.computed(x, shape[:3]), shape[:3])
+        x = memory.factor(x, shape[:3], memory.computed)
         terms = expressions.broadcast(x, shape, [0, 1, 2]) * expressions.broadcast(
             y, shape, [0, 2, 3]
         )
-        if x.dtype is DType.f32 and may_drift(k):
+        if x.dtype is DType.f32 and may_drift(k) and not is_gpu:
             terms = ops.convert(terms, DType.f64)
         return ops.convert(memory.reduced(prims.reduce_sum, terms, shape, [2]), x.dtype)
-    left = _left_operand(memory, x, batch, rows, k, columns)
-    panels = _panels(memory, y, batch, rows, k, columns)
+    if is_gpu:
+        # Its kernel copies tiles through any strides, so the right operand is one panel, in place.
+        left = prims.reshape(
+            memory.factor(x, [batch, rows, k], memory.computed), shape=(batch, rows, k)
+        )
+        y = memory.factor(y, [batch, k, columns], memory.computed)
+        panels = prims.reshape(y, shape=(batch, 1, k, columns))
+    else:
+        left = _left_operand(memory, x, batch, rows, k, columns)
+        panels = _panels(memory, y, batch, rows, k, columns)
     return expressions.load(
         memory.schedule.materialize(prims.panel_matmul(left, panels, columns=columns))
     )
@@ -63,10 +73,12 @@ def _matrices(
     )
 
 
-def _prefers_multiply_and_sum(y: Value, batch: Dim, rows: Dim, k: Dim, columns: Dim) -> bool:
+def _is_thin(rows: Dim, k: Dim, columns: Dim) -> bool:
+    return k == 1 or columns == 1 or estimate(rows * k * columns) < _MIN_WORK
+
+
+def _would_pack_for_little(y: Value, batch: Dim, rows: Dim, k: Dim, columns: Dim) -> bool:
     """Whether to multiply elementwise and sum, which avoids packing the right operand."""
-    if k == 1 or columns == 1 or estimate(rows * k * columns) < _MIN_WORK:
-        return True
     if rows == 1 and any(view.operands[1:] for view in expressions.reads_of(y)):
         # A dynamic slice, such as a window of a KV cache, would have to be copied for one use.
         return True

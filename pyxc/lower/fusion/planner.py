@@ -1,7 +1,7 @@
 """Decides which values are materialized. The rest are fused into their consumers."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from pyxc.ir import ops, passes, prims
 from pyxc.ir.analysis import Dependence, Source
@@ -10,6 +10,7 @@ from pyxc.ir.graph import ForeignOp, Graph, Node, Op, Value
 from pyxc.ir.primitive import Primitive
 from pyxc.lower.fusion import depthwise, expressions, matmuls, selections
 from pyxc.lower.fusion.access import Access
+from pyxc.lower.fusion.groups import SPARE_BUFFERS
 from pyxc.lower.fusion.materializer import Materializer
 from pyxc.lower.fusion.schedule import Schedule
 from pyxc.lower.fusion.strided import STRIDED, strided_kernel
@@ -45,6 +46,8 @@ class Planner:
         whole = [*graph.outputs, *(each for node in kept for each in node.operands)]
         factors = [node.operands[0] for node in self._fusible if node.op is prims.matmul]
         factors += [each for node in graph.nodes if node.op in STRIDED for each in node.operands]
+        if machine.gpu:
+            factors = list(map(_before_widening, factors))
         # These must be materialized anyway. Doing it at once lets all their users read the buffer.
         self._needed_in_order = {_before(each, lambda op: op is prims.reshape) for each in whole}
         self._needed = {_before(each, lambda op: op.is_layout) for each in (*whole, *factors)}
@@ -140,6 +143,7 @@ class Planner:
 
     def _expression_for(self, node: Node) -> Value:
         op, memory, result = node.op, self._memory, node.result
+        self._limit_buffers(node.operands)
         operands = [self._of(each) for each in node.operands]
         assert isinstance(op, Primitive)
         if op.is_elementwise:
@@ -152,7 +156,7 @@ class Planner:
             return expressions.load(op(**node.attributes))
         if op is prims.matmul:
             return matmuls.lower_matmul(memory, node, *operands)
-        if op is prims.reduce_sum:
+        if op is prims.reduce_sum and not self._machine.gpu:
             convolved = depthwise.lower_depthwise(memory, node, self._of)
             if convolved is not None:
                 return convolved
@@ -162,6 +166,20 @@ class Planner:
         if op.is_layout:
             return self._rearranged(node, operands[0])
         return self._selected(node, operands)
+
+    def _limit_buffers(self, operands: Sequence[Value]) -> None:
+        """Materializes operands until one kernel can take all the buffers that they read."""
+        limit = self._machine.max_buffers - SPARE_BUFFERS
+        if len(operands) * _MAX_BUFFERS <= limit:
+            return
+        reads = {
+            x: {view.operands[0] for view in expressions.reads_of(self._of(x))} for x in operands
+        }
+        for value in sorted(reads, key=lambda each: -len(reads[each])):
+            if len(set[Value]().union(*reads.values())) <= limit:
+                return
+            self._expressions[value] = self._memory.computed(self._of(value), value.shape)
+            reads[value] = {value}
 
     def _rearranged(self, node: Node, expression: Value) -> Value:
         (old,), size = node.operands, node.result.size
@@ -205,6 +223,11 @@ def _before(value: Value, is_skipped: Callable[[Op | ForeignOp], bool]) -> Value
     while value.node and is_skipped(value.node.op):
         value = value.node.operands[0]
     return value
+
+
+def _before_widening(value: Value) -> Value:
+    narrow = expressions.half_source(_before(value, lambda op: op.is_layout))
+    return value if narrow is None else narrow
 
 
 def _layout_of(node: Node) -> Callable[[Access], Access]:

@@ -2,14 +2,18 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from pyxc.ir import ops
 from pyxc.ir.dims import Dim, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.lower.fusion import expressions
-from pyxc.lower.fusion.materializer import Materializer
+
+
+class Materializer(Protocol):
+    def aligned(self, expression: Value, layout: Callable[[Value], Value]) -> Value: ...
 
 
 def _blocks(shape: Sequence[Dim], axis: int, lengths: Sequence[Dim]) -> tuple[Dim, int, Dim]:

@@ -23,14 +23,24 @@ def strided_kernel(memory: Materializer, node: Node, operands: list[Value]) -> N
     assert isinstance(op, Primitive)
     if op is prims.recurrence:
         operands[1], shapes[1] = _packed_weights(memory, operands[1], shapes[1], shapes[0][0])
-    views = [expressions.views_of(each)[0] for each in map(memory.strided, operands, shapes)]
+    places = range(len(shapes))
+    is_chain = op is prims.chained_matmul
+    factors = {*places[: 2 * node["dots"]], *places[-node["values"] :]} if is_chain else set()
+    stored = [
+        memory.factor(x, shape, memory.strided) if at in factors else memory.strided(x, shape)
+        for at, (x, shape) in enumerate(zip(operands, shapes, strict=True))
+    ]
+    views = [expressions.views_of(each)[0] for each in stored]
     buffers = list(dict.fromkeys(view.operands[0] for view in views))
 
     def body(*inputs: Value) -> list[Value]:
         loads = (
             expressions.load(inputs[buffers.index(v.operands[0])], Access.of(v)) for v in views
         )
-        shaped = [prims.reshape(x, shape=shape) for x, shape in zip(loads, shapes, strict=True)]
+        shaped = [
+            prims.reshape(ops.convert(x, given.dtype), shape=shape)
+            for x, given, shape in zip(loads, operands, shapes, strict=True)
+        ]
         return list(op.apply(*shaped, **node.attributes))
 
     traced = trace(body, *(each.type for each in buffers))
@@ -45,6 +55,9 @@ class Tile(NamedTuple):
 
 def recurrence_tile(machine: Machine, batch: Dim) -> Tile:
     """Each task reads all the weights at every step, so it takes up to two tiles of rows."""
+    if machine.gpu:
+        # Its kernel chooses its own rows. Neighbouring threads read a panel's neighbouring columns.
+        return Tile(1, 1, machine.max_threads // 4)
     count, most = max(1, estimate(batch)), machine.tile_rows
     tasks = max(-(-count // (2 * most)), min(count, 2))
     rows = -(-count // tasks)

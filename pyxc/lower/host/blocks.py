@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from pyxc.ir.dims import Dim, Factor, symbol
+from pyxc.ir.dims import Dim, Factor, surely_less, symbol
 from pyxc.ir.graph import Value
 from pyxc.lower.bufferization.assignment import ALIGNMENT, assign_buffers, bytes_of
 from pyxc.lower.codegen import mlir
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.host.commands import Command, Copy, Fill
+from pyxc.lower.machines import Machine
 
 GLOBAL_TYPE = "!stream.resource<constant>"
 # The flag that chooses the target declares this device.
@@ -38,11 +39,13 @@ class Place(NamedTuple):
 
 
 class Block:
-    def __init__(self, kernels: dict[Function, mlir.Kernel], runs_once: bool = False) -> None:
+    def __init__(
+        self, machine: Machine, kernels: dict[Function, mlir.Kernel], runs_once: bool = False
+    ) -> None:
         """Unless it runs once, IREE records its commands at load and reuses them."""
         self._execute = "stream.cmd.execute once" if runs_once else "stream.cmd.execute"
         self.lines: list[str] = []
-        self._kernels, self._numbers = kernels, itertools.count()
+        self._machine, self._kernels, self._numbers = machine, kernels, itertools.count()
         self._known: dict[Hashable, str] = {}
 
     def fresh(self) -> str:
@@ -109,17 +112,6 @@ class Block:
         loaded = self.add(f"util.global.load immutable @{name} : {GLOBAL_TYPE}")
         return Resource(loaded, "constant", size, self.size(size))
 
-    def load_parameter(self, key: str, size: Dim) -> Resource:
-        resource, done = Resource(self.fresh(), "constant", size, self.size(size)), self.fresh()
-        names = (
-            self.pure(f'util.buffer.constant : !util.buffer = "{x}"') for x in ("weights", key)
-        )
-        entry = f"{'::'.join(names)}[{self.pure('arith.constant 0 : i64')}] : {resource.type}"
-        load = f"stream.cmd.parameter.load {_ON_DEVICE} {{ {entry} }} => !stream.timepoint"
-        self.lines.append(f"{resource.name}, {done} = {load}")
-        self._wait(done)
-        return resource
-
     def upload(self, data: bytes) -> Resource:
         resource, zero = self.allocate(len(data), "constant"), self.size(0)
         literal = f'dense<"0x{data.hex()}"> : vector<{len(data)}xi8>'
@@ -145,11 +137,12 @@ class Block:
         """Returns the size of the temporaries, which it allocates unless there is a `workspace`."""
         waves, offsets, size = assign_buffers(commands, places)
         if offsets:
-            # A symbolic size may be 0, which IREE refuses to allocate.
+            # A temporary may be empty, and IREE refuses to allocate or to bind nothing.
+            size += ALIGNMENT * (not workspace or not isinstance(size, int))
             memory = (
                 self.import_buffer(workspace, size)
                 if workspace
-                else self.allocate(size + ALIGNMENT, "transient")
+                else self.allocate(size, "transient")
             )
             places = places | {value: Place(memory, offset) for value, offset in offsets.items()}
         if waves:
@@ -186,12 +179,18 @@ class Block:
             return f"stream.cmd.copy {ranges} : {old} -> {new}"
         function = command.function
         if function not in self._kernels:
-            self._kernels[function] = mlir.render(function)
-        name, count = self._kernels[function].name, self.size(mlir.workgroups_for(function))
+            self._kernels[function] = mlir.render(function, self._machine)
+        name, count = self._kernels[function].name, self.size(self._kernels[function].workgroups)
         words = [word for op in function.arguments for word in self._halves(op.attribute)]
         constants = f"({', '.join(words)} : {', '.join(['i32'] * len(words))})" if words else ""
-        bindings = ", ".join(
-            "{} {}[{} for {}] : {}".format("rw" if x in command.writes else "ro", *locate(x))
-            for x in command.bindings
-        )
+
+        def binding(value: Value) -> str:
+            buffer, offset, length, type_ = locate(value)
+            if self._machine.gpu and not surely_less(0, value.size):
+                # A driver rejects an empty range. Every buffer has room for one that is not.
+                length = self._joined("maxui", [length, self.size(1)])
+            access = "rw" if value in command.writes else "ro"
+            return f"{access} {buffer}[{offset} for {length}] : {type_}"
+
+        bindings = ", ".join(map(binding, command.bindings))
         return f"stream.cmd.dispatch @{name}::@{name}[{count}]{constants} {{ {bindings} }}"

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeAlias
 
 from pyxc.ir import ops, prims
 from pyxc.ir.graph import Graph, Node, Value
-from pyxc.ir.types import TensorType
 from pyxc.lower.bufferization.aliases import VIEWS, allocation_of, is_dispatch, waits_of
-from pyxc.lower.codegen.loops.ir import Function, Space
+from pyxc.lower.codegen.launches import Launch, launches_of
+from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.templates import Templates
 
 _PATTERN_BYTES = 4
@@ -83,16 +83,12 @@ def commands_of(
 def _computing(graph: Graph, templates: Templates) -> Iterator[Command]:
     for node in graph.nodes:
         if is_dispatch(node):
-            yield _dispatch(node, templates.loops_for(node))
+            yield from (_dispatch(node, x) for x in launches_of(node, templates.loops_for(node)))
         elif node.op is prims.broadcast and not node.result.type.is_empty:
             yield Fill(_pattern_of(node.result) or b"", [node.result])
 
 
-def _dispatch(node: Node, function: Function) -> Dispatch:
-    operands = function.buffers(Space.INPUT, Space.INOUT)
-    read = [allocation_of(node.operands[each.position or 0]) for each in operands]
-    written = [node.results[each.position or 0] for each in function.buffers(Space.OUTPUT)]
-    written += [Value(TensorType(x.dtype, (x.size,))) for x in function.buffers(Space.SCRATCH)]
-    updated = [x for x, each in zip(read, operands, strict=True) if each.space is Space.INOUT]
-    waits = map(allocation_of, waits_of(node))
-    return Dispatch(function, read + written, [*read, *waits], updated + written)
+def _dispatch(node: Node, launch: Launch) -> Dispatch:
+    read, written = list(map(allocation_of, launch.operands)), launch.outputs + launch.scratch
+    updated, waits = [read[at] for at in launch.updated], map(allocation_of, waits_of(node))
+    return Dispatch(launch.function, read + written, [*read, *waits], updated + written)

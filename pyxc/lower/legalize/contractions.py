@@ -1,12 +1,11 @@
 """Split-K for matmuls with a long contracted axis."""
 
-from pyxc.ir import prims
+from pyxc.ir import ops, prims
 from pyxc.ir.dims import divides, surely_less
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.rewrite import Replacement, on, rewrite
 from pyxc.ir.types import static
 from pyxc.lower.fusion.matmuls import MAX_CONTRACTION_LENGTH
-from pyxc.lower.legalize.chunks import k_of, split_k
 
 _CHUNKS = range(1024, 127, -1)
 
@@ -19,7 +18,7 @@ def split_long_contractions(graph: Graph) -> Graph:
 @on(prims.matmul)
 def _sum_of_shorter_products(node: Node) -> Replacement:
     x, y = node.operands
-    k, size = k_of(node), node.result.size
+    k, size = x.shape[-2 if node.attributes.get("transpose_x") else -1], node.result.size
     if not (isinstance(k, int) and k > MAX_CONTRACTION_LENGTH and x.dtype.is_float):
         return None
     divisors = [each for each in _CHUNKS if k % each == 0]
@@ -27,7 +26,16 @@ def _sum_of_shorter_products(node: Node) -> Replacement:
     # The partial sums must take less memory than the operands.
     if chunk is None or not surely_less(size * (k // chunk), x.size + y.size):
         return None
-    return split_k(node, k // chunk)
+    x = ops.swap_axes(x) if node.attributes.get("transpose_x") else x
+    y = ops.swap_axes(y) if node.attributes.get("transpose_y") else y
+    chunks = _chunks(x, x.rank - 1, chunk), _chunks(y, y.rank - 2, chunk)
+    return ops.sum_(prims.matmul(*chunks), [0])
+
+
+def _chunks(x: Value, axis: int, length: int) -> Value:
+    """Cuts an axis into chunks of this length, which a new first axis counts."""
+    shape = (*x.shape[:axis], x.shape[axis] // length, length, *x.shape[axis + 1 :])
+    return ops.move_axis(ops.reshape(x, shape), axis, 0)
 
 
 def _cuts_lines(x: Value, chunk: int) -> bool:

@@ -34,7 +34,10 @@ def chain_attention(graph: Graph, machine: Machine = machines.DEFAULT) -> Graph:
         first, last = 2 * node["dots"], -node["values"]
         factors, values = node.operands[:first], node.operands[last:]
         body, sides = inline_sides(node["body"], node.operands[first:last])
-        if not (can_chain(machine, *factors, *values) and (ready := bodies.for_kernel(body))):
+        fits = len({*factors, *sides, *values}) + len(node.results) <= machine.max_buffers
+        if not (
+            fits and can_chain(machine, *factors, *values) and (ready := bodies.for_kernel(body))
+        ):
             return chain_as_matmuls(node)
         attributes = {**node.attributes, "body": ready}
         return prims.chained_matmul.apply(*factors, *sides, *values, **attributes)

@@ -4,16 +4,25 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.lower import machines
 from pyxc.lower.fusion.support import can_fuse
 
-# Each part of a concatenation is a buffer, and a kernel takes a limited number of those.
-_MAX_PARTS = 24
 
-
-def legalize_for_kernels(graph: Graph) -> Graph:
+def legalize_for_kernels(graph: Graph, machine: machines.Machine = machines.DEFAULT) -> Graph:
     """Splits interior pads and long concatenations, and makes reduced axes adjacent."""
+    # Each part of a concatenation is a buffer, and a kernel takes a limited number of those.
+    most = machine.max_buffers * 3 // 4
+
+    @on(prims.concatenate)
+    def long_concatenation(node: Node) -> Replacement:
+        parts, axis = node.operands, node["axis"]
+        if len(parts) <= most:
+            return None
+        firsts = range(0, len(parts), most)
+        return ops.concatenate([ops.concatenate(parts[n : n + most], axis) for n in firsts], axis)
+
     graph = rewrite(graph, _gather_from_empty, _reduce_apart)
-    return rewrite(graph, _interior_pad, _pad_of_empty, _long_concatenation, repeat=True)
+    return rewrite(graph, _interior_pad, _pad_of_empty, long_concatenation, repeat=True)
 
 
 @on(prims.pad)
@@ -60,15 +69,6 @@ def _gather_from_empty(node: Node) -> Replacement:
     last = ops.maximum(ops.scalar(table.shape[0] - 1, rows.dtype), 0)
     padded = _bordered(table, ops.scalar(0, table.dtype), 0, 0, 1)
     return prims.gather(padded, ops.minimum(ops.maximum(rows, 0), last))
-
-
-@on(prims.concatenate)
-def _long_concatenation(node: Node) -> Replacement:
-    parts, axis = node.operands, node["axis"]
-    if len(parts) <= _MAX_PARTS:
-        return None
-    firsts = range(0, len(parts), _MAX_PARTS)
-    return ops.concatenate([ops.concatenate(parts[n : n + _MAX_PARTS], axis) for n in firsts], axis)
 
 
 @on(prims.reduce)

@@ -1,11 +1,16 @@
 """Turns a `recurrence` into a `while`, unless it can be one kernel."""
 
+import math
+
 from pyxc.ir import ops, prims
+from pyxc.ir.dims import ceil_divide
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.library.loops import for_each
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.ir.shape_env import assume_less
 from pyxc.ir.types import static
+from pyxc.lower import machines
 from pyxc.lower.legalize import bodies
 
 
@@ -14,17 +19,35 @@ def expand_recurrences(graph: Graph) -> Graph:
     return rewrite(graph, _as_loop)
 
 
-def prepare_recurrences(graph: Graph) -> Graph:
+def prepare_recurrences(graph: Graph, machine: machines.Machine = machines.DEFAULT) -> Graph:
     """Keeps the recurrent layers that the template supports, and expands the others."""
-    return rewrite(graph, _for_kernel)
+
+    @on(prims.recurrence)
+    def for_kernel(node: Node) -> Replacement:
+        body = bodies.for_kernel(node["body"])
+        is_plain = node.operands[1].type.is_static and not any(
+            x.type.is_empty for x in node.operands
+        )
+        if body is None or not is_plain or not _fits(node, machine):
+            return _as_loop(node)
+        return prims.recurrence(*node.operands, body=body)
+
+    return rewrite(graph, for_kernel)
 
 
-@on(prims.recurrence)
-def _for_kernel(node: Node) -> Replacement:
-    body, is_empty = bodies.for_kernel(node["body"]), any(x.type.is_empty for x in node.operands)
-    if body is None or is_empty or not node.operands[1].type.is_static:
-        return _as_loop(node)
-    return prims.recurrence(*node.operands, body=body)
+def _fits(node: Node, machine: machines.Machine) -> bool:
+    """A GPU keeps two states of a row in shared memory, and its driver may limit loops."""
+    if machine.gpu is None:
+        return True
+    steps, _, parts, width = node.result.shape
+    has_room = (
+        2 * static(parts * width) * node.result.dtype.bits // 8 <= machine.shared_memory_bytes
+    )
+    k = static(node.operands[1].shape[0] * width)
+    in_step = ceil_divide(width, machine.max_threads) * (k // math.gcd(k, machine.max_unroll) + 4)
+    most = machine.gpu.max_iterations
+    has_buffers = len(node.operands) < machine.max_buffers
+    return has_room and has_buffers and (most is None or assume_less(steps * in_step, most))
 
 
 @on(prims.recurrence)

@@ -21,41 +21,33 @@ def expand_symbolic_sums(graph: Graph) -> Graph:
     return rewrite(graph, on(prims.cumsum)(_by_doubling))
 
 
-def doubled(node: Node) -> Value:
-    combine = functools.partial(_on_tensors, node["body"]) if node.op is prims.scan else prims.add
-    totals = running_totals(ops.move_axis(node.operands[0], node["axis"], 0), combine)
-    return ops.move_axis(totals, 0, node["axis"])
-
-
-def running_totals(x: Value, combine: Callable[..., Value], *runs: Value) -> Value:
-    """A scan along the first axis. With `runs`, a sorted vector, it restarts at each new number.
+def _running_totals(x: Value, combine: Callable[..., Value]) -> Value:
+    """A scan along the first axis, whose length is symbolic.
 
     Each iteration combines every element with the one twice as far back as in the iteration before.
     """
     length = x.shape[0]
 
-    def iteration(reach: Value, totals: Value, *runs: Value) -> list[Value]:
+    def iteration(reach: Value, totals: Value) -> list[Value]:
         earlier = prims.iota(size=length, dtype=DType.i64) - reach
-        joins, earlier = earlier >= 0, ops.maximum(earlier, 0)
-        for keys in runs:
-            joins = joins & ops.equal(prims.gather(keys, earlier), keys)
-        joined = combine(prims.gather(totals, earlier), totals)
+        joins = earlier >= 0
+        joined = combine(prims.gather(totals, ops.maximum(earlier, 0)), totals)
         totals = ops.where(ops.broadcast(joins, totals.shape, [0]), joined, totals)
         # Without the barrier, fusion would make each iteration compute the earlier ones twice.
-        return [reach * 2, prims.barrier(totals), *runs]
+        return [reach * 2, prims.barrier(totals)]
 
-    state = [ops.scalar(1, DType.i64), x, *runs]
-    if isinstance(length, int):
-        for _ in range((length - 1).bit_length()):
-            state = iteration(*state)
-        return state[1]
+    state = [ops.scalar(1, DType.i64), x]
     types = [each.type for each in state]
     condition = trace(lambda reach, *_: reach < ops.scalar(length, DType.i64), *types)
     return prims.while_.apply(*state, condition=condition, body=trace(iteration, *types))[1]
 
 
 def _by_doubling(node: Node) -> Replacement:
-    return None if isinstance(node.result.shape[node["axis"]], int) else doubled(node)
+    if isinstance(node.result.shape[node["axis"]], int):
+        return None
+    combine = functools.partial(_on_tensors, node["body"]) if node.op is prims.scan else prims.add
+    totals = _running_totals(ops.move_axis(node.operands[0], node["axis"], 0), combine)
+    return ops.move_axis(totals, 0, node["axis"])
 
 
 def _on_tensors(body: Graph, *operands: Value) -> Value:

@@ -69,7 +69,7 @@ class _Inliner:
                 leaf = _applied(layout, [leaf])
             self.leaves.append(leaf)
             return lambda given: given[leaf]
-        if node.op not in bodies.OPS:
+        if node.op not in bodies.OPS or node.op is prims.constant:
             raise _NotInlined
         operands = [self.scalar(each, layouts) for each in node.operands]
         return lambda given: _applied(node, [each(given) for each in operands])

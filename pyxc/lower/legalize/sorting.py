@@ -33,10 +33,10 @@ def expand_long_sorts(graph: Graph) -> Graph:
 @on(prims.sort)
 def _long_sort_as_network(node: Node) -> Replacement:
     is_short = surely_less(node.operands[0].shape[node["axis"]], MAX_SORT_LENGTH + 1)
-    return None if is_short else as_network(node)
+    return None if is_short else _as_network(node)
 
 
-def as_network(node: Node) -> list[Value]:
+def _as_network(node: Node) -> list[Value]:
     axis = node["axis"]
     length = node.operands[0].shape[axis]
     masks = _partner_masks(length if isinstance(length, int) else _MAX_AXIS_LENGTH)

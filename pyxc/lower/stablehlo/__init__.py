@@ -21,17 +21,17 @@ def emit_portable(graph: Graph) -> str:
     return emitter.module_text(lambda: emitter.main(graph))
 
 
-def emit_for_iree(graph: Graph, target: str, machine: Machine | None = None) -> str:
+def emit_for_iree(graph: Graph, machine: Machine | None = None) -> str:
     """A module with the calling convention of `pyxc.runtime.executable`.
 
     With a `machine`, the graph must be bufferized, and pyxc writes its kernels.
     """
     names = [f"p{number}" for number in range(len(graph.parameters))]
-    return emit_functions_for_iree({"main": (graph, names)}, target, machine)
+    return emit_functions_for_iree({"main": (graph, names)}, machine)
 
 
-def emit_functions_for_iree(graphs: Functions, target: str, machine: Machine | None) -> str:
-    emitter = KernelEmitter(target, machine) if machine else IreeEmitter(target)
+def emit_functions_for_iree(graphs: Functions, machine: Machine | None) -> str:
+    emitter = KernelEmitter(machine) if machine else IreeEmitter()
     layout = share_globals(graphs)
     if machine and len(graphs) > 1:
         # Merging the functions' work at load may have given a buffer more readers.

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Node, Value
-from pyxc.ir.types import TensorType
 from pyxc.lower import machines
 from pyxc.lower.bufferization.aliases import allocation_of, buffer_of, is_dispatch, waits_of
 from pyxc.lower.codegen import mlir as loops_in_mlir
-from pyxc.lower.codegen.loops.ir import Function, Space
+from pyxc.lower.codegen.launches import Launch, launches_of
+from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.templates import Templates, loops_for
 from pyxc.lower.stablehlo import mlir
 from pyxc.lower.stablehlo.emitter import emits
@@ -23,9 +23,9 @@ class KernelEmitter(IreeEmitter):
     # The attribute lets the runtime compile the kernels apart from the host code.
     header = "module attributes {pyxc.kernels} {\n"
 
-    def __init__(self, target: str, machine: machines.Machine) -> None:
-        super().__init__(target)
-        self._templates = Templates(machine)
+    def __init__(self, machine: machines.Machine) -> None:
+        super().__init__()
+        self._machine, self._templates = machine, Templates(machine)
         # The values whose buffers a later write takes over, and the caller's buffer for some.
         self._overwritten: set[Value] = set()
         self._placed: dict[Value, Handle] = {}
@@ -48,7 +48,7 @@ class KernelEmitter(IreeEmitter):
         # IREE merges equal dispatches, which would give two writes one buffer. A tag prevents it.
         is_tagged = not self._overwritten.isdisjoint(node.results)
         tags = [next(self._tags)] if is_tagged else []
-        results = _dispatch(self, node, self._templates.loops_for(node), tags)
+        results = _stages(self, node, self._templates.loops_for(node), self._machine, tags)
         for at, value in enumerate(node.results):
             if value in self._placed:
                 sizes, buffer = self.symbolic_sizes(value.shape), self._placed.pop(value)
@@ -60,25 +60,35 @@ class KernelEmitter(IreeEmitter):
 @emits(prims.kernel, prims.strided, table=IREE_RULES)
 def kernel(e: IreeEmitter, node: Node, *_: Handle) -> list[Handle]:
     """An IR file may hold one even if the rest of it is compiled as plain StableHLO."""
-    results = _dispatch(e, node, loops_for(node, machines.DEFAULT), [])
+    results = _stages(e, node, loops_for(node, machines.DEFAULT), machines.DEFAULT, [])
     return list(map(e.from_signless, results, node.result_types))
 
 
-def _dispatch(e: IreeEmitter, node: Node, function: Function, tags: list[int]) -> list[Handle]:
+def _stages(
+    e: IreeEmitter, node: Node, stages: list[Function], machine: machines.Machine, tags: list[int]
+) -> list[Handle]:
     """The node's results, with signless types."""
-    bound = function.buffers(Space.INPUT, Space.INOUT)
-    waits = waits_of(node)
+    *earlier, last = launches_of(node, stages)
+    for launch in earlier:
+        results = zip(launch.scratch, _dispatch(e, launch, machine, [], []), strict=True)
+        e.handles |= {value: e.from_signless(handle, value.type) for value, handle in results}
+    return _dispatch(e, last, machine, waits_of(node), tags)[: len(node.results)]
+
+
+def _dispatch(
+    e: IreeEmitter, launch: Launch, machine: machines.Machine, waits: list[Value], tags: list[int]
+) -> list[Handle]:
+    function = launch.function
     form = (function, len(waits), len(tags))
     if form not in e.kernels:
-        e.kernels[form] = loops_in_mlir.render(*form)
-    name = e.kernels[form].name
-    tensors = [node.operands[each.position or 0] for each in bound] + waits
-    scratch = [TensorType(each.dtype, (each.size,)) for each in function.buffers(Space.SCRATCH)]
-    results = [*map(signless, node.result_types), *scratch]
+        e.kernels[form] = loops_in_mlir.render(function, machine, len(waits), len(tags))
+    name, tensors = e.kernels[form].name, launch.operands + waits
+    written = [*(tensors[at] for at in launch.updated), *launch.outputs, *launch.scratch]
+    results = [signless(each.type) for each in written]
     words = [word for op in function.arguments for word in _halves(e, e.size(op.attribute))]
     words += [_low_half(e, e.size(tag)) for tag in tags]
     groups = [
-        [e.size(loops_in_mlir.workgroups_for(function))],
+        [e.size(e.kernels[form].workgroups)],
         [*(e.to_signless(e.handles[x], x.type) for x in tensors), *words],
         e.symbolic_sizes([size for each in tensors for size in each.shape]),
         e.symbolic_sizes([size for each in results for size in each.shape]),
@@ -87,7 +97,7 @@ def _dispatch(e: IreeEmitter, node: Node, function: Function, tags: list[int]) -
         "entry_points": attribute(f"[@{name}::@{name}]"),
         "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(group) for group in groups]),
     }
-    if tied := [f"{at} : index" for at, each in enumerate(bound) if each.space is Space.INOUT]:
+    if tied := [f"{at} : index" for at in launch.updated]:
         attributes["tied_operands"] = attribute(f"[{', '.join(tied)}]")
     dispatch = ir.Operation.create(
         "flow.dispatch",
@@ -95,7 +105,7 @@ def _dispatch(e: IreeEmitter, node: Node, function: Function, tags: list[int]) -
         operands=[operand for group in groups for operand in group],
         attributes=attributes,
     )
-    return list(dispatch.results)[: len(node.results)]
+    return list(dispatch.results)
 
 
 def _low_half(e: IreeEmitter, index: Handle) -> Handle:

@@ -26,9 +26,8 @@ class IreeEmitter(Emitter):
 
     header = "module {\n"
 
-    def __init__(self, target: str) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.target = target
         self.kernels: dict[Hashable, Kernel] = {}
 
     def module_text(self, fill: Callable[[], None]) -> str:

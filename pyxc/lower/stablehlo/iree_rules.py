@@ -10,13 +10,10 @@ from pyxc.ir import prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Node, Op, Value
 from pyxc.ir.types import TensorType
-from pyxc.lower.stablehlo import linalg, mlir, reductions, rules
+from pyxc.lower.stablehlo import linalg, mlir, rules
 from pyxc.lower.stablehlo.emitter import RULES, SIZE, Rule, emits
 from pyxc.lower.stablehlo.iree_form import IREE_RULES, IreeEmitter, signless
 from pyxc.lower.stablehlo.mlir import Handle, attribute, integer, integers, ir
-
-# A row of this many fills a GPU's workgroup by itself.
-_THREADS = 64
 
 
 def _replaces(op: Op, only_if_symbolic: bool = True) -> Callable[[Rule], Rule]:
@@ -134,41 +131,11 @@ def _gather(e: IreeEmitter, node: Node, table: Handle, rows: Handle) -> Handle:
 @_replaces(prims.matmul)
 def _matmul(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
     result = signless(node.result.type)
-    is_wide = isinstance(columns := result.shape[-1], int) and columns % _THREADS == 0
-    # Unsigned bytes cannot be read one at a time.
-    if e.target == "vulkan" and not is_wide and result == node.result.type:
-        return _matmul_by_element(e, node, x, y)
     *batch, m, n, k = linalg.loops(result.rank + 1)
     of_x = [k, m] if node.attributes.get("transpose_x") else [m, k]
     of_y = [n, k] if node.attributes.get("transpose_y") else [k, n]
     factors, zeros = [(x, batch + of_x), (y, batch + of_y)], linalg.zeros(e, result)
     return linalg.generic(factors, zeros, linalg.multiply_add(e, result), reductions=1)
-
-
-def _matmul_by_element(e: IreeEmitter, node: Node, x: Handle, y: Handle) -> Handle:
-    """One loop over the result. Of several symbolic ones, IREE may give one thread most."""
-    result, index = signless(node.result.type), ir.IndexType.get()
-    depth = node.operands[0].shape[-2 if node.attributes.get("transpose_x") else -1]
-    sizes, flat = list(map(e.size, result.shape)), result.with_shape([result.size])
-
-    def step(_: Handle, total: Handle) -> Handle:
-        rest, k = (e.op("linalg.index", index, dim=integer(loop)) for loop in (0, 1))
-        place: list[Handle] = []
-        for size in reversed(sizes):
-            place.insert(0, e.op("arith.remui", index, rest, size))
-            rest = e.op("arith.divui", index, rest, size)
-        *batch, m, n = place
-        of_x = [k, m] if node.attributes.get("transpose_x") else [m, k]
-        of_y = [n, k] if node.attributes.get("transpose_y") else [k, n]
-        pairs = (x, of_x), (y, of_y)
-        factors = (e.op("tensor.extract", total.type, each, *batch, *at) for each, at in pairs)
-        return linalg.multiply_add(e, result)(*factors, total)
-
-    # It is never read, and only gives the sums their length.
-    extent = linalg.empty(e, result.with_shape([depth]))
-    sums = linalg.generic([(extent, ["d1"])], linalg.zeros(e, flat), step, reductions=1)
-    shapes = map(e.symbolic_sizes, (flat.shape, result.shape))
-    return e.segmented("flow.tensor.reshape", result, [sums], *shapes)
 
 
 @_replaces(prims.cumsum, only_if_symbolic=False)
@@ -223,10 +190,9 @@ def _while(e: IreeEmitter, node: Node, *state: Handle) -> list[Handle]:
 
 @emits(prims.reduce, prims.sort, table=IREE_RULES)
 def _with_every_result(e: IreeEmitter, node: Node, *operands: Handle) -> list[Handle] | None:
-    """On a GPU, IREE would put a result that nothing reads in memory that threads share."""
+    """If the op runs at load and a result is not read, IREE mixes up the others."""
     if len(node.results) == 1:
         return None
-    would_race = node.op is prims.reduce and e.target == "cuda"
-    results = (reductions.without_fills if would_race else RULES[node.op])(e, node, *operands)
+    results = RULES[node.op](e, node, *operands)
     kept = e.op_with_regions("optimization_barrier", node.result_types, results, ())
     return list(map(e.with_sizes, kept, node.result_types))

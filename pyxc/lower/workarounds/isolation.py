@@ -13,7 +13,7 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.primitive import Primitive
 from pyxc.ir.rewrite import Pass, Replacement, on, rewrite
 
-# CUDA loads a kernel of at most 16 buffers. The rest are left for the results.
+# IREE loads a kernel of at most 32 buffers. The rest are left for the results.
 _MAX_INPUTS = 10
 _SOURCES = (prims.constant, prims.iota)
 
@@ -46,7 +46,7 @@ def isolate_every_op(graph: Graph) -> Graph:
     return _isolated(graph, isolate_every_op, 0)
 
 
-def in_loops_and_branches(transform: Pass) -> Pass:
+def _in_loops_and_branches(transform: Pass) -> Pass:
     """The body of a reduction, whose inputs are all scalars, may hold no barrier."""
     return lambda region: transform(region) if any(x.rank for x in region.inputs) else region
 
@@ -79,4 +79,4 @@ def _isolated(graph: Graph, in_regions: Pass, max_inputs: int) -> Graph:
         inputs[result] = inputs_of(*operands)
         return result
 
-    return rewrite(graph, isolate, in_regions=in_loops_and_branches(in_regions))
+    return rewrite(graph, isolate, in_regions=_in_loops_and_branches(in_regions))

@@ -20,6 +20,8 @@ class Card(NamedTuple):
     largest_buffer: int = 2**63
     # What the user should be told before running on it.
     caveat: str | None = None
+    # In bytes.
+    memory: int = 1 << 30
 
 
 class Api(NamedTuple):

@@ -66,7 +66,9 @@ def _describe(_: Any, entry: dict[str, Any]) -> Card:
         )
     for value, attribute in ((major, _MAJOR), (minor, _MINOR)):
         _call("cuDeviceGetAttribute", ctypes.byref(value), attribute, _number_of(entry))
-    return Card(entry["name"], features_of(10 * major.value + minor.value, driver.value))
+    _call("cuDeviceTotalMem_v2", ctypes.byref(memory := ctypes.c_size_t()), _number_of(entry))
+    features = features_of(10 * major.value + minor.value, driver.value)
+    return Card(entry["name"], features, memory=memory.value)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyxc.errors import DeviceError, OutOfDeviceMemory
 from pyxc.runtime.bindings import rt, typed_view
-from pyxc.runtime.buffers import Array, Block, Buffer, Pool
+from pyxc.runtime.buffers import Array, Block, Buffer, Pool, size_class
 from pyxc.runtime.device import Device
 from pyxc.runtime.gpus import cards
 from pyxc.support import interrupts, stats
@@ -33,7 +33,7 @@ class _Region:
     __slots__ = ("_pool", "_size", "memory", "view")
 
     def __init__(self, pool: Pool[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._pool, self._size = pool, _rounded(math.prod(shape) * dtype.itemsize)
+        self._pool, self._size = pool, size_class(_rounded(math.prod(shape) * dtype.itemsize))
         self.memory = pool.take(self._size)
         self.view = typed_view(self.memory, shape, dtype)
 
@@ -77,7 +77,8 @@ class Gpu(Device):
             raise DeviceError(f"IREE cannot use {self.card.name}: {error}") from None
         self._enter = functools.partial(api.enter, entry)
         self._module = rt.create_hal_module(self.instance, self._hal)
-        self._pool = Pool(self._allocate)
+        # A failed allocation empties the pool, so it may hold all that a step frees.
+        self._pool = Pool(self._allocate, self.card.memory)
         self._workspace: Any = None
         self._copies, self._copied = 0, self._hal.create_semaphore(0)
         self._staging = self._new_staging()
@@ -111,11 +112,17 @@ class Gpu(Device):
         self._upload([each for each in dict.fromkeys(inputs) if each.on_gpu is None])
         return [each.on_gpu.view for each in inputs] + [each.on_gpu.memory for each in outputs]
 
+    def memories(self, buffers: Sequence[Buffer]) -> list[Any]:
+        self._upload([each for each in dict.fromkeys(buffers) if each.on_gpu is None])
+        return [each.on_gpu.memory for each in buffers]
+
     def workspace(self, size: int) -> Any:
         if self._workspace is None or self._workspace.byte_length() < size:
             # Free the old workspace first, to make room.
             self._workspace = None
-            self._workspace = self._allocate(_rounded(size))
+            self._workspace = self._allocate(
+                min(size_class(_rounded(size)), max(size, self.card.largest_buffer))
+            )
         return self._workspace
 
     def download(self, memory: Any, target: Array) -> None:

@@ -5,7 +5,7 @@ import ctypes.util
 import re
 import struct
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyxc.errors import DeviceError
 from pyxc.runtime.gpus.cards import Api, Card
@@ -14,14 +14,23 @@ _MERITS = {"discrete": 3, "integrated": 2, "cpu": 0}
 # Places in `VkPhysicalDeviceFeatures`, which is 55 flags.
 _CORE_FEATURES = {"shaderFloat64": 39, "shaderInt64": 40, "shaderInt16": 41}
 # Offsets in `VkPhysicalDeviceProperties`.
-_VENDOR_AND_DEVICE, _MAX_STORAGE_BUFFER_RANGE, _MAX_WORKGROUPS = 8, 324, 516
+_VENDOR_AND_DEVICE, _MAX_STORAGE_BUFFER_RANGE, _MAX_SHARED_BYTES, _MAX_THREADS = 8, 324, 512, 528
 _MAX_DEVICES = 64
-# IREE's kernels index with 32 bits.
+# Kernels index with 32 bits.
 _MAX_BYTES = 2**31 - 1
-_FEW_WORKGROUPS = (
-    "promises only 65,535 workgroups in a kernel. IREE asks for more with tensors of over two "
-    "million elements, so check such work with PYXC_CHECK=1"
-)
+_SHUFFLE_BIT, _DEVICE_LOCAL_BIT = 0x10, 1
+_SUBGROUP_SIZES = (32, 16, 8, 4)
+# The machine descriptions beyond the portable one, the best first. A card has as features those
+# that it can run. All of them take workgroups of this size.
+MACHINES = ("llvmpipe", *(f"vulkan-{size}" for size in _SUBGROUP_SIZES))
+_THREADS, _SHARED_BYTES = 256, 32 << 10
+
+
+class _Limits(NamedTuple):
+    features: set[str]
+    largest_buffer: int
+    shared_bytes: int
+    threads: int
 
 
 class _InstanceRequest(ctypes.Structure):
@@ -33,20 +42,31 @@ class _InstanceRequest(ctypes.Structure):
 def _describe(driver: Any, entry: dict[str, Any]) -> Card:
     report = driver.dump_device_info(entry["device_id"])
     facts = dict(re.findall(r"^(\w+): (.*)$", report, re.MULTILINE))
-    core, largest, workgroups = _ask_vulkan(
-        int(facts["vendor_id"], 16), int(facts["device_id"], 16)
-    )
-    features = frozenset(core | set(re.findall(r"(\w+)=yes", facts["features"])))
+    limits = _ask_vulkan(int(facts["vendor_id"], 16), int(facts["device_id"], 16))
+    features = limits.features | set(re.findall(r"(\w+)=yes", facts["features"]))
+    features |= _machines(facts, limits)
     merit = next((merit for kind, merit in _MERITS.items() if kind in facts["type"]), 1)
-    name = facts["name"]
+    heaps = re.findall(r"\] size=(\d+) flags=(\w+)", report)
+    memory = max(int(size) for size, flags in heaps if int(flags, 16) & _DEVICE_LOCAL_BIT)
+    card = Card(facts["name"], frozenset(features), merit, _MAX_BYTES, memory=memory)
     if not merit:
-        # It reports the least limits that Vulkan allows, and has none.
-        return Card(name, features, merit, _MAX_BYTES, "is a software driver and no GPU")
-    caveat = _FEW_WORKGROUPS if workgroups <= 65535 else None
-    return Card(name, features, merit, min(largest, _MAX_BYTES), caveat)
+        # It reports the least limit on a buffer that Vulkan allows, and has none.
+        return card._replace(caveat="is a software driver and no GPU")
+    return card._replace(largest_buffer=min(limits.largest_buffer, _MAX_BYTES))
 
 
-def _ask_vulkan(vendor: int, model: int) -> tuple[set[str], int, int]:
+def _machines(facts: dict[str, str], limits: _Limits) -> set[str]:
+    """A driver may choose a subgroup size for each kernel, so only the least can be relied on."""
+    subgroup = dict(re.findall(r"(\w+)=(\w+)", facts["subgroup"]))
+    has_shuffle = int(subgroup["operations"], 16) & _SHUFFLE_BIT
+    if not has_shuffle or limits.threads < _THREADS or limits.shared_bytes < _SHARED_BYTES:
+        return set()
+    if facts["driver"] == "llvmpipe":
+        return {"llvmpipe"}
+    return {f"vulkan-{n}" for n in _SUBGROUP_SIZES if n <= int(subgroup["minSubgroupSize"])}
+
+
+def _ask_vulkan(vendor: int, model: int) -> _Limits:
     library = ctypes.CDLL(
         "libvulkan.so.1"
         if sys.platform == "linux"
@@ -63,10 +83,9 @@ def _ask_vulkan(vendor: int, model: int) -> tuple[set[str], int, int]:
             library.vkGetPhysicalDeviceProperties(handle, properties)
             if struct.unpack_from("II", properties, _VENDOR_AND_DEVICE) == (vendor, model):
                 library.vkGetPhysicalDeviceFeatures(handle, flags)
-                (largest,) = struct.unpack_from("I", properties, _MAX_STORAGE_BUFFER_RANGE)
-                (workgroups,) = struct.unpack_from("I", properties, _MAX_WORKGROUPS)
-                core = {name for name, place in _CORE_FEATURES.items() if flags[place]}
-                return core, largest, workgroups
+                places = (_MAX_STORAGE_BUFFER_RANGE, _MAX_SHARED_BYTES, _MAX_THREADS)
+                limits = (struct.unpack_from("I", properties, each)[0] for each in places)
+                return _Limits({name for name, at in _CORE_FEATURES.items() if flags[at]}, *limits)
     finally:
         library.vkDestroyInstance(instance, None)
     raise DeviceError("Vulkan does not list a device that IREE found")

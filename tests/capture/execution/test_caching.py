@@ -96,7 +96,7 @@ def test_weights_are_parameters_until_they_are_written(compiled, sources):
     expected = [layer(x) for layer in layers]
     for layer, want in zip(layers * 2, expected * 2, strict=True):
         assert_same(layer.to(compiled)(x.to(compiled)), want)
-    assert [text.count("parameter.load") for text in sources] == [2]
+    assert [text.count("mutable @parameter") for text in sources] == [2]
 
     old_bias = weakref.ref(storage_of(layers[0].bias).node.buffer)
     for shift in (1, 2):
@@ -106,7 +106,7 @@ def test_weights_are_parameters_until_they_are_written(compiled, sources):
             assert_same(layers[0](x.to(compiled)), expected[0] + shift)
     assert old_bias() is None
     # The update, and the layer with its weights as inputs.
-    assert [text.count("parameter.load") for text in sources] == [2, 0, 0]
+    assert [text.count("mutable @parameter") for text in sources] == [2, 0, 0]
 
 
 @pytest.fixture

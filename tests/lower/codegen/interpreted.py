@@ -10,7 +10,7 @@ from pyxc.lower import machines, pipeline
 from pyxc.lower.codegen.loops.interpreter import interpret
 from pyxc.lower.codegen.templates import TEMPLATES, loops_for
 
-each_machine = pytest.mark.parametrize("machine", machines.MACHINES.values(), ids=machines.MACHINES)
+each_machine = pytest.mark.parametrize("machine", machines.CPUS, ids=lambda each: each.name)
 
 
 def with_small_tasks(machine):
@@ -30,7 +30,9 @@ def interpreted(graph, inputs, machine):
         )
         return [flat.reshape(each.type.resolved_shape(sizes)) for flat, each in results]
 
-    lowered = pipeline.run_passes(graph, pipeline.passes_for(pipeline.Backend("cpu", machine)))
+    lowered = pipeline.run_passes(
+        graph, pipeline.passes_for(pipeline.Backend(machine.target, machine))
+    )
     with mock.patch.object(evaluator, "evaluate_node", evaluate_node):
         outputs, checks = evaluator.evaluate(lowered, inputs), checks_in(graph)
     failed = int(outputs.pop()) if checks else -1

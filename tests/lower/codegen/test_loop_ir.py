@@ -43,7 +43,7 @@ def reversal(has_barrier):
 
 def test_threads_share_memory_across_a_barrier():
     verify(reversal(True), GPU)
-    assert interpret(reversal(True), [X], {})[0].tolist() == [3, 2, 1, 0, 7, 6, 5, 4]
+    assert interpret([reversal(True)], [X], {})[0].tolist() == [3, 2, 1, 0, 7, 6, 5, 4]
     assert to_text(reversal(True)).startswith("loops test(tasks=2, threads=4) {")
 
 
@@ -57,6 +57,13 @@ def copy(b, x, y):
     b.store(y, 0, b.load(x, 0, 8))
 
 
+def unawaited_copy(b, x, y):
+    shared = b.buffer(DType.f32, 4, Space.SHARED)
+    b.store(shared, 0, b.load(x, 0, 4))
+    b.effect("async_copy", shared, 0, x, 4, b.constant(True, DType.i1), attribute=4)
+    b.load(shared, 0)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -67,13 +74,14 @@ def copy(b, x, y):
         (kernel(lambda b, x, y: b.store(y, 0, b.load(y, 0, 8))), "that was never written"),
         (kernel(lambda b, x, y: b.store(y, 0, b.load(x, 0, 4))), "element 4 of an output is never"),
         (kernel(lambda b, x, y: 4 // b.index("task_id")), "divided by 0"),
+        (kernel(unawaited_copy), "shared memory that was never written"),
         (kernel(divergent_barrier, threads=2), "do not all reach the same barrier"),
     ],
 )
 def test_the_interpreter_reports_a_fault(function, message):
     verify(function, GPU)
     with pytest.raises(KernelFault, match=message):
-        interpret(function, [X], {})
+        interpret([function], [X], {})
 
 
 def use_after_a_loop(b, x, y):
@@ -94,6 +102,12 @@ def mixed_lanes(b, x, y):
         (lambda b, x, y: b.store(x, 0, b.load(x, 0)), "it writes to an input"),
         (lambda b, x, y: b.store(y, 0, b.constant(1, DType.i32)), "the types do not fit"),
         (lambda b, x, y: b.load(x, b.load(x, 0)), "it must be bi->r, not br->r"),
+        (
+            lambda b, x, y: b.emit(
+                "shuffle", Register(DType.i32), b.constant(1, DType.i32), attribute=1
+            ),
+            "leaves its subgroup",
+        ),
         (lambda b, x, y: b.effect("jump"), "there is no such op"),
         (lambda b, x, y: b.fold(0, 8, 1, [b.load(x, 0)], lambda *_: [b.load(x, 0, 2)]), "for: the"),
         (lambda b, x, y: b.buffer(DType.f32, 17, Space.SHARED), "68 bytes of shared memory"),

@@ -8,7 +8,6 @@ They may also give each input's values, which are repeated to fill it, and a rel
 """
 
 import json
-import os
 import re
 import sys
 from pathlib import Path
@@ -41,8 +40,6 @@ def assert_agrees(path, target, seed):
     for got, wanted in zip(*results, strict=True):
         wide = np.complex128 if got.dtype.kind == "c" else np.float64
         np.testing.assert_allclose(got.astype(wide), wanted.astype(wide), tolerance)
-    if reports := os.environ.get("CUDA_STANDIN_REPORTS"):
-        assert not Path(reports).read_text()
 
 
 if __name__ == "__main__":

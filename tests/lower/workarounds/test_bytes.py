@@ -15,7 +15,7 @@ def test_only_bitcasts_meet_unsigned_bytes():
       %picked = gather %flipped, %rows
       %y = reduce_max %picked, axes=[0]
       return %y }""")
-    nodes = pipeline.run_passes(graph, pipeline.passes_for("cuda")).walk()
+    nodes = pipeline.run_passes(graph, pipeline.passes_for(pipeline.Backend("cpu"))).walk()
     unsigned = [n.op for n in nodes if any(x.dtype is DType.u8 for x in n.operands + n.results)]
     assert unsigned == [prims.bitcast] * 2
 

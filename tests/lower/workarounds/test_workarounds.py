@@ -33,7 +33,7 @@ def assert_needed(path):
 
 def test_every_target_rewrite_has_a_test():
     """Those that only give a graph a faster or a simpler form have a FileCheck file."""
-    lists = (targets.PORTABLE, targets.KERNELS, *targets.PLAIN.values())
+    lists = (targets.PORTABLE, targets.PLAIN, *targets.KERNELS.values())
     used = {each for legalize, finish in lists for each in legalize + finish}
     rewrites = used.intersection(registry.groups()["Target rewrites"])
     tested = {each.stem.partition("-")[0] for each in GRAPHS}
@@ -41,8 +41,9 @@ def test_every_target_rewrite_has_a_test():
     assert {each.__name__ for each in rewrites} == tested
 
 
-def test_few_workarounds_are_left_beside_our_own_kernels():
-    used = targets.KERNELS.legalize + targets.KERNELS.finish
+@pytest.mark.parametrize("target", targets.KERNELS)
+def test_few_workarounds_are_left_beside_our_own_kernels(target):
+    used = targets.KERNELS[target].legalize + targets.KERNELS[target].finish
     workarounds = [each.__name__ for each in used if ".workarounds." in each.__module__]
     assert workarounds == ["isolate_region_results", "keep_out_of_loading"]
 
@@ -72,10 +73,4 @@ def test_the_cpu_needs(path):
 def test_vulkan_needs(path, gpu):
     if not cards.chosen(vulkan.API).card.caveat:
         pytest.skip("some of these faults are the software driver's own")
-    assert_needed(path)
-
-
-@pytest.mark.slow
-@graphs_for("cuda")
-def test_cuda_needs(path, standin):
     assert_needed(path)

@@ -18,7 +18,6 @@ from pyxc.lower.codegen.loops.ir import Register
 
 Combiner = Callable[[Sequence[Register], Sequence[Register]], Sequence[Register]]
 
-_HALVES = (DType.f16, DType.bf16)
 _COMPARISONS = (prims.equal, prims.not_equal, prims.less, prims.less_equal)
 
 # `erf(x) / x` as a ratio of polynomials in `x * x`, fitted for the least relative error: 3e-7.
@@ -39,17 +38,20 @@ class Arithmetic:
     def lane_numbers(self, lanes: int) -> Register:
         return self._b.constant(np.arange(lanes), DType.i64)
 
-    def from_index(self, index: Index) -> Register:
-        return self._b.emit("from_index", Register(DType.i64), index)
+    def from_index(self, index: Index, dtype: DType = DType.i64) -> Register:
+        return self._b.emit("from_index", Register(dtype), index)
 
     def to_index(self, x: Register) -> Index:
-        return self._b.index("to_index", self.convert(x, DType.i64))
+        return self._b.index("to_index", x if x.dtype is DType.i32 else self.convert(x, DType.i64))
+
+    def is_less(self, low: Index, high: Index) -> Register:
+        return self._b.emit("index.less", Register(DType.i1), low, high)
 
     def broadcast(self, x: Register, lanes: int) -> Register:
         return x if x.lanes == lanes else self._b.emit("broadcast", Register(x.dtype, lanes), x)
 
     def extract(self, x: Register, first: int, lanes: int = 1) -> Register:
-        if x.lanes == 1:
+        if x.lanes in (1, lanes):
             return x
         return self._b.emit("extract", Register(x.dtype, lanes), x, attribute=first)
 
@@ -82,7 +84,7 @@ class Arithmetic:
         given = [x if isinstance(x, Register) else self.constant(x, dtype) for x in operands]
         if op is prims.select:
             return self._op("select", dtype, *given)
-        if dtype in _HALVES:
+        if dtype.is_half:
             wide = self.apply(op, *(self.convert(each, DType.f32) for each in given))
             return wide if op in _COMPARISONS else self.convert(wide, dtype)
         if op in _COMPARISONS:
@@ -167,7 +169,7 @@ class Arithmetic:
     def convert(self, x: Register, dtype: DType) -> Register:
         if x.dtype is dtype:
             return x
-        if DType.f32 not in (x.dtype, dtype) and (x.dtype in _HALVES or dtype in _HALVES):
+        if DType.f32 not in (x.dtype, dtype) and (x.dtype.is_half or dtype.is_half):
             # PyTorch goes through `float` too.
             return self.convert(self.convert(x, DType.f32), dtype)
         # IREE would cancel a conversion to bf16 against the one back, so these work on the bits.

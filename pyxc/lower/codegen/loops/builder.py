@@ -1,5 +1,6 @@
 """Builds a function of the loop IR. Arithmetic on literal indices is folded as it goes."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
@@ -17,6 +18,7 @@ from pyxc.lower.codegen.loops.ir import (
     Register,
     Space,
     Var,
+    factor_of,
 )
 from pyxc.lower.machines import Machine
 
@@ -27,8 +29,8 @@ Result = TypeVar("Result", bound=Var)
 class RuntimeIndex(IndexVar):
     """An index whose operators add ops. `//` and `%` need operands that are not negative."""
 
-    def __init__(self, builder: "Builder") -> None:
-        self._builder = builder
+    def __init__(self, builder: "Builder", factor: int = 1) -> None:
+        self._builder, self.factor = builder, factor
 
     def __add__(self, other: Index) -> Index:
         return self if other == 0 else self._builder.index("index.add", self, other)
@@ -67,16 +69,19 @@ class Builder:
         self._hoisted: dict[Hashable, Any] = {}
         self._body: list[Op] = []
         self._ops = self._body
+        self._sizes: set[Dim] = set()
 
     def finish(self, name: str, tasks: Dim, threads: int = 1) -> Function:
-        return Function(name, self._prologue + self._body, tasks, threads)
+        count = self.size(tasks) if self.machine.gpu else None
+        ops = self._prologue + self._body
+        return Function(name, ops, tasks, threads, frozenset(self._sizes), count)
 
     def emit(self, name: str, result: Result, *operands: Operand, attribute: Any = None) -> Result:
         self._ops.append(Op(name, operands, (result,), attribute))
         return result
 
-    def effect(self, name: str, *operands: Operand) -> None:
-        self._ops.append(Op(name, operands))
+    def effect(self, name: str, *operands: Operand, attribute: Any = None) -> None:
+        self._ops.append(Op(name, operands, attribute=attribute))
 
     @contextmanager
     def _appending_to(self, ops: list[Op]) -> Iterator[None]:
@@ -99,7 +104,8 @@ class Builder:
     # Indices.
 
     def index(self, name: str, *operands: Operand, attribute: Any = None) -> RuntimeIndex:
-        return self.emit(name, RuntimeIndex(self), *operands, attribute=attribute)
+        result = RuntimeIndex(self, _known_factor(name, *operands))
+        return self.emit(name, result, *operands, attribute=attribute)
 
     def minimum(self, first: Index, second: Index) -> Index:
         if isinstance(first, int) and isinstance(second, int):
@@ -113,10 +119,12 @@ class Builder:
 
     def argument(self, value: Dim) -> RuntimeIndex:
         """The host passes it, so kernels that differ only in such values share their code."""
+        self._sizes.add(value)
         with self._appending_to(self._prologue):
             return self.index("argument", attribute=value)
 
     def size(self, dim: Dim) -> Index:
+        self._sizes.add(dim)
         if isinstance(dim, int):
             return dim
 
@@ -158,6 +166,12 @@ class Builder:
         value = node.operands[position]
         return self.buffer(value.dtype, value.size, space, position)
 
+    def reread(self, scratch: Buffer) -> Buffer:
+        """What an earlier stage has left in its scratch buffer."""
+        buffer = self.buffer(scratch.dtype, scratch.size, Space.INPUT)
+        buffer.origin = scratch
+        return buffer
+
     def operands(self, node: Node) -> list[Buffer]:
         return [self.operand(node, position) for position in range(len(node.operands))]
 
@@ -170,7 +184,11 @@ class Builder:
 
     def gather(self, buffer: Buffer, offsets: Sequence[Index]) -> Register:
         parts = [self.load(buffer, offset) for offset in offsets]
-        return self.emit("pack", Register(buffer.dtype, len(parts)), *parts)
+        return self.pack(parts)
+
+    def pack(self, parts: Sequence[Register]) -> Register:
+        whole = Register(parts[0].dtype, sum(each.lanes for each in parts))
+        return self.emit("pack", whole, *parts) if parts[1:] else parts[0]
 
     def store(self, buffer: Buffer, offset: Index, value: Register) -> None:
         self.effect("store", buffer, offset, value)
@@ -178,7 +196,11 @@ class Builder:
     # Control flow.
 
     @contextmanager
-    def when(self, condition: Register) -> Iterator[None]:
+    def when(self, condition: Register | None) -> Iterator[None]:
+        """`None` stands for a condition that is known to hold."""
+        if condition is None:
+            yield
+            return
         body = Block()
         with self._appending_to(body.ops):
             yield
@@ -186,7 +208,7 @@ class Builder:
 
     @contextmanager
     def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[RuntimeIndex]:
-        counter = RuntimeIndex(self)
+        counter = RuntimeIndex(self, math.gcd(factor_of(start), step))
         body = Block([counter])
         with self._appending_to(body.ops):
             yield counter
@@ -203,10 +225,20 @@ class Builder:
         """A loop in which `update` maps the counter and the carried values to their next values."""
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             return update(start, initial) if start < stop else initial
-        counter = RuntimeIndex(self)
+        counter = RuntimeIndex(self, math.gcd(factor_of(start), step))
         carried, results = ([Register(x.dtype, x.lanes) for x in initial] for _ in range(2))
         body = Block([counter, *carried])
         with self._appending_to(body.ops):
             body.results = list(update(counter, carried))
         self._ops.append(Op("for", (start, stop, step, *initial), tuple(results), body=body))
         return results
+
+
+def _known_factor(name: str, *operands: Operand) -> int:
+    factors = list(map(factor_of, operands))
+    if name == "index.mul":
+        return math.prod(factors)
+    if name == "index.div":
+        is_exact = isinstance(operands[1], int) and factors[1] and factors[0] % factors[1] == 0
+        return factors[0] // factors[1] if is_exact else 1
+    return math.gcd(*factors) if name.startswith("index.") else 1

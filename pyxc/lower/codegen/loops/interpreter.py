@@ -15,7 +15,8 @@ from pyxc.errors import PyxcError
 from pyxc.ir.dims import resolve
 from pyxc.ir.dtypes import Array
 from pyxc.ir.primitive import PRIMITIVES
-from pyxc.lower.codegen.loops.ir import Buffer, Function, Op, Operand, Register, Space
+from pyxc.lower.codegen.loops import subgroups
+from pyxc.lower.codegen.loops.ir import Buffer, Function, Op, Operand, Register, Space, factor_of
 
 
 class KernelFault(PyxcError):
@@ -23,18 +24,22 @@ class KernelFault(PyxcError):
 
 
 def interpret(
-    function: Function, operands: Sequence[Array], sizes: Mapping[str, int]
+    stages: Sequence[Function], operands: Sequence[Array], sizes: Mapping[str, int]
 ) -> list[Array]:
     """The results, each flat. `operands` are those of the graph's node, and are left unchanged."""
-    memories = {
-        each: _Memory(each, sizes, None if each.position is None else operands[each.position])
-        for each in function.buffers(Space.INPUT, Space.INOUT)
-    }
-    memories |= {x: _Memory(x, sizes) for x in function.buffers(Space.OUTPUT, Space.SCRATCH)}
-    with np.errstate(all="ignore"):
-        tasks = range(resolve(function.tasks, sizes))
-        _merge([_run_task(function, memories, sizes, task) for task in tasks], "tasks")
-    results = [memories[each] for each in function.buffers(Space.INOUT, Space.OUTPUT)]
+    memories: dict[Buffer, _Memory] = {}
+    for function in stages:
+        for each in function.buffers(Space.INPUT, Space.INOUT):
+            if each.origin:
+                memories[each] = memories[each.origin]
+                memories[each].space = Space.INPUT
+            else:
+                memories[each] = _Memory(each, sizes, operands[each.position or 0])
+        memories |= {x: _Memory(x, sizes) for x in function.buffers(Space.OUTPUT, Space.SCRATCH)}
+        with np.errstate(all="ignore"):
+            tasks = range(resolve(function.tasks, sizes))
+            _merge([_run_task(function, memories, sizes, task) for task in tasks], "tasks")
+    results = [memories[each] for each in stages[-1].buffers(Space.INOUT, Space.OUTPUT)]
     for memory in results:
         if not memory.is_written.all():
             raise KernelFault(f"element {memory.is_written.argmin()} of an output is never written")
@@ -80,11 +85,16 @@ def _run_task(
     threads = [_Thread(shared, sizes, task, number) for number in range(function.threads)]
     runs, total = [each.run(function.ops) for each in threads], _Accesses()
     while True:
-        barriers = [next(each, None) for each in runs]
-        if any(each is not barriers[0] for each in barriers):
+        stops = [next(each, None) for each in runs]
+        if any(each is not stops[0] for each in stops):
             raise KernelFault("the threads of a task do not all reach the same barrier")
+        if stops[0] is not None and stops[0].name in subgroups.EXCHANGES:
+            offers = [each.offer for each in threads]
+            for thread, result in zip(threads, subgroups.exchange(stops[0], offers), strict=True):
+                thread.offer = result
+            continue
         total.add(_merge([each.take_accesses() for each in threads], "threads"))
-        if barriers[0] is None:
+        if stops[0] is None:
             return total
 
 
@@ -96,18 +106,27 @@ class _Thread:
         self._ids = {"task_id": task, "thread_id": number}
         self._values: dict[Operand, Any] = {}
         self._accesses = _Accesses()
+        self._copies: list[tuple[_Memory, int, Array]] = []
+        # What it gives to an exchange within its subgroup, and then what it gets.
+        self.offer: Any = None
 
     def take_accesses(self) -> _Accesses:
         taken, self._accesses = self._accesses, _Accesses()
         return taken
 
     def run(self, ops: Sequence[Op]) -> Iterator[Op]:
-        """Pauses at each barrier."""
+        """Pauses at each barrier, and at each exchange."""
         values = self._values
         for op in ops:
             operands: list[Any] = [x if isinstance(x, int) else values[x] for x in op.operands]
             if op.name == "barrier":
                 yield op
+            elif op.name in subgroups.EXCHANGES:
+                if op.name == "load_fragments":
+                    operands = [self._load(op, operands[0], operands[1], 8, is_aligned=True)]
+                self.offer = operands
+                yield op
+                values[op.results[0]] = self.offer
             elif op.body is None:
                 result = self._execute(op, *operands)
                 values.update(dict.fromkeys(op.results, result))
@@ -126,9 +145,10 @@ class _Thread:
         if op.name in _ON_INDICES:
             return _ON_INDICES[op.name](*operands)
         if op.name == "store":
-            memory, offset, value = operands
-            span = self._access(memory, offset, len(value), is_write=True)
-            memory.data[span], memory.is_written[span] = value, True
+            self._store(*operands)
+            return None
+        if op.name in ("async_copy", "await_copies"):
+            self._copy(op, *operands)
             return None
         if isinstance(result, Buffer):
             return self._memories.get(result) or _Memory(result, self._sizes)
@@ -141,10 +161,32 @@ class _Thread:
                 result.dtype.numpy, copy=False
             )
         memory, offset = operands
-        span = self._access(memory, offset, result.lanes, is_write=False)
+        return self._load(op, memory, offset, result.lanes)
+
+    def _load(
+        self, op: Op, memory: _Memory, offset: int, lanes: int, is_aligned: bool = False
+    ) -> Array:
+        span = self._access(memory, offset, lanes, is_write=False)
+        if offset % (lanes if is_aligned else factor_of(op.operands[1]) or 1):
+            raise KernelFault(f"a load at {offset} is not aligned")
         if not memory.is_written[span].all():
             raise KernelFault(f"a load from {memory.space.value} memory that was never written")
         return memory.data[span].copy()
+
+    def _store(self, memory: _Memory, offset: int, value: Array) -> None:
+        span = self._access(memory, offset, len(value), is_write=True)
+        memory.data[span], memory.is_written[span] = value, True
+
+    def _copy(self, op: Op, *operands: Any) -> None:
+        """From its start until it is awaited, a copy's target counts as never written."""
+        if op.name == "await_copies":
+            while self._copies:
+                self._store(*self._copies.pop())
+            return
+        target, place, source, offset, is_read = operands
+        value = self._load(op, source, offset, op.attribute, is_aligned=True)
+        target.is_written[self._access(target, place, op.attribute, is_write=True)] = False
+        self._copies.append((target, place, value if is_read[0] else np.zeros_like(value)))
 
     def _access(self, memory: _Memory, offset: int, lanes: int, is_write: bool) -> slice:
         if not 0 <= offset <= len(memory.data) - lanes:
@@ -163,6 +205,8 @@ def _compute(op: Op, result: Register, *operands: Any) -> Any:
             return op.attribute.reshape(-1)
         case "from_index":
             return operands
+        case "index.less":
+            return [operands[0] < operands[1]]
         case "broadcast":
             return operands[0].repeat(result.lanes)
         case "extract":

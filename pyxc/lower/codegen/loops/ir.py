@@ -1,7 +1,8 @@
 """The data structures of the loop IR. `verifier` has the operands and results of each op.
 
 A function runs once for each task and each of its threads. Tasks may run in any order, or at the
-same time. The threads of one task share local memory, and synchronize at a `barrier`.
+same time. The threads of one task share local memory, and synchronize at a `barrier`. All of them
+must reach each barrier, and each op that exchanges registers within a subgroup.
 """
 
 import enum
@@ -20,7 +21,7 @@ class Space(enum.Enum):
     # An operand that is updated in place, and becomes the result.
     INOUT = "inout"
     OUTPUT = "output"
-    # Global memory that lives for one dispatch.
+    # Global memory that lives for one dispatch, or until the node's later stages have read it.
     SCRATCH = "scratch"
     # Local memory of one task, and of one thread.
     SHARED = "shared"
@@ -28,7 +29,9 @@ class Space(enum.Enum):
 
 
 class IndexVar:
-    """An integer for addressing and counting."""
+    """An integer for addressing and counting. It is known to be a multiple of `factor`."""
+
+    factor = 1
 
 
 @dataclass(eq=False)
@@ -41,17 +44,26 @@ class Register:
 
 @dataclass(eq=False)
 class Buffer:
-    """Flat memory. `position` is that of the graph node's operand or result, if it is one."""
+    """Flat memory. `position` is that of the graph node's operand or result, if it is one.
+
+    An input may instead have an `origin`, the scratch buffer of an earlier stage.
+    """
 
     dtype: DType
     size: Dim
     space: Space
     position: int | None = None
+    origin: "Buffer | None" = None
 
 
 Var: TypeAlias = IndexVar | Register | Buffer
 # An `int` is a literal index.
 Operand: TypeAlias = Var | int
+
+
+def factor_of(index: Operand) -> int:
+    """What the index is known to be a multiple of. An aligned access can be one instruction."""
+    return index.factor if isinstance(index, IndexVar) else index if isinstance(index, int) else 1
 
 
 @dataclass(eq=False)
@@ -77,6 +89,10 @@ class Function:
     ops: list[Op]
     tasks: Dim
     threads: int = 1
+    # The sizes from which it computes indices. They decide whether 32 bits are enough.
+    sizes: frozenset[Dim] = frozenset()
+    # `tasks` as an index. A GPU's grid may have more workgroups than that, which must do nothing.
+    task_count: Operand | None = None
 
     def walk(self) -> Iterator[Op]:
         """Every op, those in loops and branches included."""

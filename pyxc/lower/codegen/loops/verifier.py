@@ -15,6 +15,7 @@ INDEX_ARITHMETIC = ("add", "mul", "div", "rem", "min", "max")
 _SIGNATURES = {
     **dict.fromkeys(["argument", "task_id", "thread_id"], "->i"),
     **{f"index.{name}": "ii->i" for name in INDEX_ARITHMETIC},
+    "index.less": "ii->r",
     "from_index": "i->r",
     "to_index": "r->i",
     "constant": "->r",
@@ -28,10 +29,19 @@ _SIGNATURES = {
     "prefetch": "bi->",
     "is_same_memory": "bb->r",
     "barrier": "->",
+    # The register of the thread whose number differs by the attribute, bit for bit.
+    "shuffle": "r->r",
+    # It copies the attribute's number of elements to shared memory, or zeros unless the flag is
+    # set. They arrive by the thread's next `await_copies`.
+    "async_copy": "bibir->",
+    "await_copies": "->",
+    # PTX's `ldmatrix.x4`, transposed if the attribute is true, and `mma.m16n8k16`.
+    "load_fragments": "bi->r",
+    "mma": "rrr->r",
     "if": "r->",
 }
 _LOCAL = (Space.SHARED, Space.PRIVATE)
-_FLAG, _WORD = TensorType(DType.i1, (1,)), TensorType(DType.i64, (1,))
+_FLAG, _WORD, _LONG = (TensorType(each, (1,)) for each in (DType.i1, DType.i32, DType.i64))
 
 
 def verify(function: Function, machine: Machine) -> None:
@@ -45,6 +55,9 @@ def verify(function: Function, machine: Machine) -> None:
 
 def _verify_limits(function: Function, machine: Machine) -> None:
     local = function.buffers(*_LOCAL)
+    subgroup = machine.gpu.subgroup_size if machine.gpu else 1
+    for op in function.walk():
+        require(op.name != "shuffle" or op.attribute < subgroup, "a shuffle leaves its subgroup")
     require(all(isinstance(each.size, int) for each in local), "local memory needs a fixed size")
     shared = sum(x.size * x.dtype.bits // 8 for x in local if x.space is Space.SHARED)
     for what, count, limit in [
@@ -125,13 +138,31 @@ def _loop_fits(op: Op, *_: TensorType) -> bool:
 def _access_fits(op: Op, value: TensorType) -> bool:
     buffer = op.operands[0]
     assert isinstance(buffer, Buffer)
-    require(op.name == "load" or buffer.space is not Space.INPUT, "it writes to an input")
+    require(op.name.startswith("load") or buffer.space is not Space.INPUT, "it writes to an input")
     return value.dtype is buffer.dtype
 
 
 def _extract_fits(op: Op, whole: TensorType, part: TensorType) -> bool:
     (lanes,), (count,) = whole.shape, part.shape
     return whole.dtype is part.dtype and op.attribute >= 0 and op.attribute + count <= lanes
+
+
+def _pack_fits(_: Op, *types: TensorType) -> bool:
+    *parts, whole = types
+    return {x.dtype for x in parts} == {whole.dtype} and sum(x.size for x in parts) == whole.size
+
+
+def _copy_fits(op: Op, flag: TensorType) -> bool:
+    target, _, source, *_ = op.operands
+    assert isinstance(target, Buffer)
+    assert isinstance(source, Buffer)
+    is_whole = op.attribute * source.dtype.bits in (32, 64, 128) and source.dtype is target.dtype
+    return flag == _FLAG and is_whole and target.space is Space.SHARED
+
+
+def _mma_fits(_: Op, x: TensorType, y: TensorType, *totals: TensorType) -> bool:
+    are_halves = x.dtype.is_half and (x.size, y) == (8, x.with_shape([4]))
+    return are_halves and set(totals) == {TensorType(DType.f32, (4,))}
 
 
 def _are_like_floats(_: Op, *types: TensorType) -> bool:
@@ -143,10 +174,14 @@ _TYPE_RULES: dict[str, Callable[..., bool]] = {
     "constant": lambda op, x: x == (DType.of(op.attribute), (op.attribute.size,)),
     "broadcast": lambda _, x, wide: x == wide.with_shape([1]),
     "extract": _extract_fits,
-    "pack": lambda _, *types: [*types[:-1]] == [types[-1].with_shape([1])] * types[-1].size,
+    "pack": _pack_fits,
+    "shuffle": lambda _, x, y: x == y == _WORD,
+    "async_copy": _copy_fits,
+    "load_fragments": lambda op, x: _access_fits(op, x) and x.dtype.is_half and x.size == 8,
+    "mma": _mma_fits,
     "for": _loop_fits,
     **dict.fromkeys(["load", "store"], _access_fits),
     **dict.fromkeys(["fma", "copysign"], _are_like_floats),
-    **dict.fromkeys(["from_index", "to_index"], lambda _, x: x == _WORD),
-    **dict.fromkeys(["if", "is_same_memory"], lambda _, x: x == _FLAG),
+    **dict.fromkeys(["from_index", "to_index"], lambda _, x: x in (_WORD, _LONG)),
+    **dict.fromkeys(["if", "is_same_memory", "index.less"], lambda _, x: x == _FLAG),
 }

@@ -1,6 +1,7 @@
-"""Kernel templates. Each schedules one kind of graph node as a function of the loop IR."""
+"""Kernel templates. Each schedules one kind of graph node as functions of the loop IR."""
 
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 from pyxc.errors import IRError
 from pyxc.ir import prims
@@ -19,51 +20,67 @@ from pyxc.lower.codegen.templates import (
     sort,
     top_k,
 )
+from pyxc.lower.codegen.templates.gpu import attention as gpu_attention
+from pyxc.lower.codegen.templates.gpu import fused as gpu_fused
+from pyxc.lower.codegen.templates.gpu import recurrence as gpu_recurrence
+from pyxc.lower.codegen.templates.gpu import scans as gpu_scans
+from pyxc.lower.codegen.templates.gpu import scatter as gpu_scatter
+from pyxc.lower.codegen.templates.gpu import sort as gpu_sort
 from pyxc.lower.machines import Machine
 
+
+class Template(NamedTuple):
+    """On a GPU a node may take several stages. Only the last writes its results."""
+
+    one_stage: Callable[[Builder, Node], Function]
+    on_a_gpu: Callable[[Machine, Node], list[Function]] | None = None
+
+
 # The ops that read their operands through views. Fusion wraps each in a `strided` kernel.
-_STRIDED: dict[Op | ForeignOp, Callable[[Builder, Node], Function]] = {
-    prims.chained_matmul: attention.chained_matmul,
-    prims.recurrence: recurrence.recurrence,
+_STRIDED: dict[Op | ForeignOp, Template] = {
+    prims.chained_matmul: Template(attention.chained_matmul, gpu_attention.chained_matmul),
+    prims.recurrence: Template(recurrence.recurrence, gpu_recurrence.recurrence),
 }
+_OTHERS: dict[Op | ForeignOp, Template] = {
+    prims.kernel: Template(fused.kernel, gpu_fused.kernel),
+    prims.copy: Template(copies.copy),
+    prims.concatenate: Template(copies.concatenate),
+    prims.write_box: Template(copies.write_box),
+    prims.scatter: Template(scatter.scatter, gpu_scatter.scatter),
+    prims.cumsum: Template(scans.scan, gpu_scans.scan),
+    prims.scan: Template(scans.scan, gpu_scans.scan),
+    prims.reduce: Template(scans.reduce, gpu_scans.reduce),
+    prims.sort: Template(sort.sort, gpu_sort.sort),
+    prims.top_k: Template(top_k.top_k, gpu_sort.top_k),
+}
+# The ops whose nodes are dispatched.
+TEMPLATES = frozenset({prims.strided, *_OTHERS})
 
 
-def _strided(b: Builder, kernel: Node) -> Function:
-    op = kernel["body"].nodes[-1].op
-    if op not in _STRIDED:
+def loops_for(node: Node, machine: Machine) -> list[Function]:
+    """The node's stages, in the order in which they run."""
+    if node.op is not prims.strided:
+        template = _OTHERS[node.op]
+    elif (op := node["body"].nodes[-1].op) in _STRIDED:
+        template = _STRIDED[op]
+    else:
         raise IRError(f"a strided kernel cannot hold {op.name}")
-    return _STRIDED[op](b, kernel)
-
-
-# A node of each of these ops is one dispatch.
-TEMPLATES: dict[Op | ForeignOp, Callable[[Builder, Node], Function]] = {
-    prims.kernel: fused.kernel,
-    prims.strided: _strided,
-    prims.copy: copies.copy,
-    prims.concatenate: copies.concatenate,
-    prims.write_box: copies.write_box,
-    prims.scatter: scatter.scatter,
-    prims.cumsum: scans.scan,
-    prims.scan: scans.scan,
-    prims.reduce: scans.reduce,
-    prims.sort: sort.sort,
-    prims.top_k: top_k.top_k,
-}
-
-
-def loops_for(node: Node, machine: Machine) -> Function:
-    function = TEMPLATES[node.op](Builder(machine), node)
-    verify(function, machine)
-    return function
+    if machine.gpu and template.on_a_gpu:
+        stages = template.on_a_gpu(machine, node)
+    else:
+        stages = [template.one_stage(Builder(machine), node)]
+    for function in stages:
+        verify(function, machine)
+    return stages
 
 
 class Templates:
     """Builds each distinct fused kernel once. A model's layers repeat them."""
 
     def __init__(self, machine: Machine) -> None:
-        self._machine, self._built = machine, dict[Hashable, Function]()
+        self._machine, self._built = machine, dict[Hashable, list[Function]]()
 
-    def loops_for(self, node: Node) -> Function:
+    def loops_for(self, node: Node) -> list[Function]:
         # A fused kernel's loops depend on nothing but its attributes.
         key = (node.op, attributes_key(node)) if node.op in (prims.kernel, prims.strided) else node
         if key not in self._built:

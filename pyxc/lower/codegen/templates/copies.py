@@ -11,22 +11,23 @@ from pyxc.lower.codegen.loops.arithmetic import Arithmetic
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Buffer, Function, Register, Space
 from pyxc.lower.codegen.templates.addressing import offset_of
+from pyxc.lower.codegen.templates.gpu.teams import Spread
 from pyxc.lower.codegen.templates.tasks import Shares, kernel_name
 from pyxc.lower.fusion.access import Run, merged
 
 
 def copy(b: Builder, node: Node) -> Function:
-    (source,), (target,), shares = b.operands(node), b.results(node), Shares(b, node.result.size)
+    (source,), (target,), shares = b.operands(node), b.results(node), _shares(b, node.result.size)
     with contextlib.ExitStack() as scope:
         if node.attributes.get("may_alias"):
             is_donated = b.emit("is_same_memory", Register(DType.i1), source, target)
             scope.enter_context(b.when(Arithmetic(b).apply(prims.not_, is_donated)))
         _copy_rows(b, shares, source, 1, source.size, target, lambda _: 0)
-    return b.finish(kernel_name("copy", source.size), shares.count)
+    return shares.finish(kernel_name("copy", source.size))
 
 
 def concatenate(b: Builder, node: Node) -> Function:
-    parts, (target,), shares = b.operands(node), b.results(node), Shares(b, node.result.size)
+    parts, (target,), shares = b.operands(node), b.results(node), _shares(b, node.result.size)
     axis = node["axis"]
     rows, pitch = product(node.result.shape[:axis]), product(node.result.shape[axis:])
     start: Dim = 0
@@ -38,7 +39,7 @@ def concatenate(b: Builder, node: Node) -> Function:
         columns = product(value.shape[axis:])
         _copy_rows(b, shares, part, rows, columns, target, row_start)
         start = start + columns
-    return b.finish(kernel_name("concatenate", rows, pitch), shares.count)
+    return shares.finish(kernel_name("concatenate", rows, pitch))
 
 
 def write_box(b: Builder, node: Node) -> Function:
@@ -49,25 +50,32 @@ def write_box(b: Builder, node: Node) -> Function:
     corner: Index = 0
     for axis, pitch in enumerate(pitches):
         if (room := whole[axis] - box[axis]) != 0:
-            start = b.minimum(b.maximum(_start(b, node, 2 + axis), 0), b.size(room))
-            corner = corner + start * b.size(pitch)
+            corner = corner + _start(b, node, 2 + axis, room) * b.size(pitch)
     runs = merged(map(Run, box, pitches))
     outer, columns = (runs[:-1], runs[-1].size) if runs and runs[-1].stride == 1 else (runs, 1)
-    rows, shares = product(each.size for each in outer), Shares(b, update.size)
+    rows, shares = product(each.size for each in outer), _shares(b, update.size)
     _copy_rows(b, shares, update, rows, columns, target, lambda n: corner + offset_of(b, outer, n))
-    return b.finish(kernel_name("write", rows, columns), shares.count)
+    return shares.finish(kernel_name("write", rows, columns))
 
 
-def _start(b: Builder, node: Node, position: int) -> Index:
+def _shares(b: Builder, elements: Dim) -> Shares | Spread:
+    return Spread(b, elements) if b.machine.gpu else Shares(b, elements)
+
+
+def _start(b: Builder, node: Node, position: int, room: Dim) -> Index:
     """A constant comes as an argument, so the writes of a loop over rows share one kernel."""
     if (fixed := ops.splat_of(node.operands[position])) is not None:
-        return b.argument(int(fixed))
-    return Arithmetic(b).to_index(b.load(b.operand(node, position), 0))
+        start = min(int(fixed), room) if isinstance(room, int) else int(fixed)
+        return b.minimum(b.argument(max(start, 0)), b.size(room))
+    # It is clamped before it becomes an index, which may be narrower.
+    math = Arithmetic(b)
+    given = math.apply(prims.max_, b.load(b.operand(node, position), 0), 0)
+    return math.to_index(math.apply(prims.min_, given, math.from_index(b.size(room))))
 
 
 def _copy_rows(
     b: Builder,
-    shares: Shares,
+    shares: Shares | Spread,
     source: Buffer,
     rows: Dim,
     columns: Dim,

@@ -6,21 +6,23 @@ comes before its stores, so a kernel without reductions may overwrite an operand
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from pyxc.errors import IRError
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim, divides
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node, Value
-from pyxc.lower.codegen.loops.arithmetic import Arithmetic
+from pyxc.lower.codegen.loops.arithmetic import Arithmetic, Combiner
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Buffer, Register
 from pyxc.lower.codegen.templates.addressing import offset_of
+from pyxc.lower.codegen.templates.views import operand_of
 from pyxc.lower.fusion.access import Access, Runs, inner_stride
 
 Computed = dict[Value, Register]
+# Maps a number of lanes, a column and the totals so far to the next totals.
+Step = Callable[[int, Index, Sequence[Register]], Sequence[Register]]
 
 # Unrolling a window of up to 3x3 turns the offsets of its elements into constants.
 _MAX_UNROLLED_WINDOW = 9
@@ -59,11 +61,7 @@ class Rows:
 
     def operand(self, value: Value) -> tuple[Buffer, Access]:
         """Where an operand of the kernel's hero lies."""
-        shaped = value.made_by(prims.reshape)
-        view = shaped.operands[0].made_by(prims.view) if shaped else None
-        if view is None or view.operands[1:] or view.operands[0] not in self.buffers:
-            raise IRError("in a kernel, a product's operands must be reshaped views of its inputs")
-        return self.buffers[view.operands[0]], Access.of(view)
+        return operand_of(value, self.buffers)
 
     def _inputs_of(self, node: Node) -> Sequence[Value]:
         """The operands that are computed at the same point."""
@@ -136,7 +134,18 @@ class Rows:
             self._pass(number, point, start, stop, have)
         for value, buffer in self._outputs:
             if self._is_per_row(value):
-                self.builder.store(buffer, row, self.math.broadcast(have[value], row_lanes))
+                self._store_per_row(buffer, row, self.math.broadcast(have[value], row_lanes))
+
+    def _store_per_row(self, buffer: Buffer, row: Index, value: Register) -> None:
+        self.builder.store(buffer, row, value)
+
+    def emit_at(self, row: Index, column: Index, lanes: int, known: Computed | None = None) -> None:
+        """Computes one vector of a kernel that does not reduce. `known` may have the hero's."""
+        b, have = self.builder, dict(known or {})
+        self._evaluate([value for value, _ in self._outputs], _Point(row, column, lanes), have)
+        offset = row * b.size(self.length) + column
+        for value, buffer in self._outputs:
+            b.store(buffer, offset, self.math.broadcast(have[value], lanes))
 
     def _is_per_row(self, value: Value) -> bool:
         return value.size != self.count * self.length
@@ -173,19 +182,33 @@ class Rows:
             math.constant(op.identity(node.result.dtype), node.result.dtype, lanes)
             for node, op in reductions.items()
         ]
+        totals = self._sweep(step, combine, totals, lanes, start, stop)
+        have.update(zip((node.result for node in reductions), totals, strict=True))
+        self._stored |= {value: (buffer, row_start) for value, buffer in outputs}
+
+    def _sweep(
+        self,
+        step: Step,
+        combine: Combiner,
+        totals: Sequence[Register],
+        lanes: int,
+        start: Index,
+        stop: Index,
+    ) -> Sequence[Register]:
+        """Takes the totals along the row, and gives each one's value for the whole of it."""
+        b = self.builder
         if self.is_across and isinstance(self.length, int) and self.length <= _MAX_UNROLLED_WINDOW:
             for column in range(self.length):
                 totals = step(lanes, column, totals)
-        elif self.is_across:
-            totals = b.fold(start, stop, 1, totals, functools.partial(step, lanes))
-        else:
-            middle = stop if divides(lanes, self.length) else stop - stop % lanes
-            totals = b.fold(start, middle, lanes, totals, functools.partial(step, lanes))
-            totals = totals and math.reduce_lanes(combine, totals)
-            if middle is not stop:
-                totals = b.fold(middle, stop, 1, totals, functools.partial(step, 1))
-        have.update(zip((node.result for node in reductions), totals, strict=True))
-        self._stored |= {value: (buffer, row_start) for value, buffer in outputs}
+            return totals
+        if self.is_across:
+            return b.fold(start, stop, 1, totals, functools.partial(step, lanes))
+        middle = stop if divides(lanes, self.length) else stop - stop % lanes
+        totals = b.fold(start, middle, lanes, totals, functools.partial(step, lanes))
+        totals = totals and self.math.reduce_lanes(combine, totals)
+        if middle is stop:
+            return totals
+        return b.fold(middle, stop, 1, totals, functools.partial(step, 1))
 
     def _accumulate(self, node: Node, total: Register, point: _Point, have: Computed) -> Register:
         assert isinstance(node.op, prims.Reduction)

@@ -58,7 +58,14 @@ def sort(b: Builder, node: Node) -> Function:
 
 
 def _unsigned_key(math: Arithmetic, x: Register, descending: bool) -> Register:
-    """Bits whose unsigned order is that of the keys. The zeros are equal, and NaN is largest."""
+    """Bits whose unsigned order is that of the keys."""
+    x = integer_key(math, x)
+    x = math.apply(prims.xor, x, x.dtype.lowest)
+    return math.apply(prims.not_, x) if descending else x
+
+
+def integer_key(math: Arithmetic, x: Register) -> Register:
+    """An integer that sorts as `x` does. The zeros are equal, and NaN is largest."""
     if x.dtype.is_float:
         integers = INTEGER_OF_WIDTH[x.dtype.bits]
         infinity = math.bitcast(math.constant(x.dtype.highest, x.dtype), integers)
@@ -70,8 +77,7 @@ def _unsigned_key(math: Arithmetic, x: Register, descending: bool) -> Register:
         )
         signed = math.apply(prims.select, is_negative, math.apply(prims.neg, size), size)
         x = math.apply(prims.select, is_nan, integers.highest, signed)
-    x = math.apply(prims.xor, x, x.dtype.lowest)
-    return math.apply(prims.not_, x) if descending else x
+    return x
 
 
 def _distribute(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pyxc.ir.dims import Dim, ceil_divide, divides
 from pyxc.ir.shape_env import estimate
 from pyxc.lower.codegen.loops.builder import Builder, Index
-from pyxc.lower.codegen.loops.ir import Register
+from pyxc.lower.codegen.loops.ir import Function, Register
 
 
 def kernel_name(kind: str, *sizes: Dim) -> str:
@@ -50,6 +50,9 @@ class Shares:
         wanted = min(machine.min_tasks, estimate(elements) // machine.elements_in_task)
         self.count = max(1, wanted if limit is None else min(wanted, estimate(limit)))
         self.task = b.index("task_id") if self.count > 1 else 0
+
+    def finish(self, name: str) -> Function:
+        return self._b.finish(name, self.count)
 
     def of(self, extent: Dim) -> tuple[Index, Index]:
         size = self._b.size(extent)

@@ -1,6 +1,6 @@
-"""The operands of a `strided` kernel, which it reads where they lie."""
+"""The operands of a hero or of a `strided` kernel, which are read where they lie."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pyxc.errors import IRError
@@ -27,6 +27,18 @@ class Matrix(NamedTuple):
         return offset_of(b, self.columns, number)
 
 
+def operand_of(value: Value, buffers: Mapping[Value, Buffer]) -> tuple[Buffer, Access]:
+    """Where an operand of a kernel's main op lies. On a GPU, it may be stored in half precision."""
+    shaped = value.made_by(prims.reshape)
+    flat = shaped.operands[0] if shaped else None
+    if flat is not None and (widened := flat.made_by(prims.convert)):
+        flat = widened.operands[0]
+    view = None if flat is None else flat.made_by(prims.view)
+    if view is None or view.operands[1:] or view.operands[0] not in buffers:
+        raise IRError("in a kernel, a product's operands must be reshaped views of its inputs")
+    return buffers[view.operands[0]], Access.of(view)
+
+
 class Views:
     def __init__(self, b: Builder, kernel: Node) -> None:
         self._b = b
@@ -35,12 +47,8 @@ class Views:
 
     def of(self, value: Value, shape: Sequence[Dim]) -> tuple[Buffer, Index, list[Runs]]:
         """Its buffer, its offset, and its strides along each axis of `shape`."""
-        shaped = value.made_by(prims.reshape)
-        view = shaped.operands[0].made_by(prims.view) if shaped else None
-        if view is None or view.operands[1:] or view.operands[0] not in self._buffers:
-            raise IRError("in a strided kernel, each operand must be a reshaped view of an input")
-        offset = self._b.size(view["offset"])
-        return self._buffers[view.operands[0]], offset, Access.of(view).split(shape)
+        buffer, access = operand_of(value, self._buffers)
+        return buffer, self._b.size(access.offset), access.split(shape)
 
     def matrix(self, value: Value, number: Index) -> Matrix:
         """One of the matrices that the last two axes form."""

@@ -250,7 +250,9 @@ def test_a_wrong_program_is_not_written(tmp_path, monkeypatch, one_build):
     def miscompile(graph):
         return rewrite(graph, on(prims.exp)(lambda node: prims.tanh(*node.operands)))
 
-    monkeypatch.setattr(targets, "KERNELS", targets.KERNELS._replace(legalize=(miscompile,)))
+    monkeypatch.setitem(
+        targets.KERNELS, "cpu", targets.KERNELS["cpu"]._replace(legalize=(miscompile,))
+    )
     with pytest.raises(pyxc.PyxcError, match=r"differs from PyTorch .* result is .* at \[0\]"):
         pyxc.export(torch.exp, (randn(3),), tmp_path / "module")
     assert not list(tmp_path.iterdir())

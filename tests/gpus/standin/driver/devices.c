@@ -59,6 +59,11 @@ Status cuDeviceGetUuid(char *uuid, int device) {
   return SUCCESS;
 }
 
+Status cuDeviceTotalMem_v2(u64 *bytes, int device) {
+  *bytes = memory_bytes();
+  return SUCCESS;
+}
+
 Status cuDeviceGetAttribute(int *value, int attribute, int device) {
   enum { THREADS = 1, BLOCK_X, BLOCK_Y, BLOCK_Z, GRID_X, GRID_Y, GRID_Z, SHARED_BYTES };
   enum { MAJOR = 75, MINOR = 76, SHARED_BYTES_ON_REQUEST = 97 };

@@ -42,6 +42,7 @@ void note_read(Shadow *, Space), note_write(Shadow *, Space);
 // memory.c
 typedef enum { DEVICE, PINNED, REGISTERED } Kind;
 typedef struct { u64 start, size; Kind kind; Shadow *shadow; } Allocation;
+u64 memory_bytes(void);
 Allocation *allocation_at(u64 address);
 void forget_global_accesses(void);
 

@@ -36,11 +36,12 @@ static void remember(u64 start, u64 size, Kind kind) {
   allocations[count++] = (Allocation){start, size, kind, NULL};
 }
 
+u64 memory_bytes(void) { return setting("CUDA_STANDIN_MEGABYTES", 8192) << 20; }
+
 static Status allocate(u64 *address, u64 size, Kind kind) {
   if (!size) return INVALID_VALUE;
   pthread_mutex_lock(&driver_lock);
-  u64 most = setting("CUDA_STANDIN_MEGABYTES", 8192) << 20;
-  bool fits = kind != DEVICE || device_bytes + size <= most;
+  bool fits = kind != DEVICE || device_bytes + size <= memory_bytes();
   void *memory = fits ? aligned_alloc(ALIGNMENT, size + -size % ALIGNMENT) : NULL;
   if (memory) {
     remember(*address = (u64)memory, size, kind);

@@ -1,21 +1,26 @@
-"""The GPU rewrites, on the evaluator and on each GPU target that runs here."""
+"""The accuracy of functions on each GPU target, and what drivers have got wrong."""
 
 import functools
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from pyxc.compiler.program import Program
+from pyxc.errors import IRError
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import TensorType
 from pyxc.lower import pipeline
+from pyxc.lower.machines import LLVMPIPE
 from pyxc.runtime.buffers import Buffer
 from tests.ir import random_graphs
 from tests.ir.agreement import assert_agree, compiled, evaluated
+from tests.lower.workarounds import ablation
 
+GRAPHS = sorted(Path(__file__).with_name("graphs").glob("*.pxir"))
 SPECIAL = [0, -0.0, 1, -1, 2, -2, 0.5, 5, 88, -88, 1e30, -1e-30, math.inf, -math.inf, math.nan]
 UNARY = "sin cos exp log tanh erf log1p expm1".split()
 # In units of the last place. A power's error grows with its exponent.
@@ -81,88 +86,22 @@ def long_inputs(length):
     return [np.float32(random.integers(1, 4, length)), random.integers(-1, 8, length)]
 
 
-@pytest.mark.parametrize("length", [random_graphs.N, 8209], ids=str)
-def test_loops_in_stages_keep_their_results(length):
-    graph = long_loops(length)
-    rewritten = pipeline.run_passes(graph, pipeline.passes_for("vulkan"))
-    for inputs in map(long_inputs, [length] if isinstance(length, int) else [1, 5, 8209]):
-        assert_agree(evaluated(rewritten, inputs), evaluated(graph, inputs))
-
-
 @pytest.mark.slow
 def test_a_loop_may_be_longer_than_a_thread_runs(gpu):
     graph, inputs = long_loops(70_001), long_inputs(70_001)
     assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
 
 
-@pytest.mark.parametrize("combine", [None, "add", "max"])
-@pytest.mark.parametrize("count", [random_graphs.N - 1, 128], ids=str)
-def test_a_scatter_by_sorting_keeps_its_result(count, combine):
-    graph = wide_scatter(count, combine)
-    rewritten = pipeline.run_passes(graph, pipeline.passes_for("vulkan"))
-    assert not any(node.op is prims.scatter for node in rewritten.walk())
-    for inputs in map(wide_inputs, [count] if isinstance(count, int) else [0, 1, 77]):
-        assert_agree(evaluated(rewritten, inputs), evaluated(graph, inputs))
-
-
-def wide_scatter(count, combine):
-    def body(table, rows, updates):
-        rows, updates = (ops.narrow(each, 0, 1, count) for each in (rows, updates))
-        return prims.scatter(
-            table, rows, updates, accumulate=bool(combine), combine=combine or "add"
-        )
-
-    shapes = (DType.f32, (9, 768)), (DType.i32, (count + 1,)), (DType.f32, (count + 1, 768))
-    return trace(body, *(TensorType(*each) for each in shapes))
-
-
-def wide_inputs(count):
-    random = np.random.default_rng(0)
-    table, updates = (np.float32(random.integers(1, 9, (rows, 768))) for rows in (9, count + 1))
-    return [table, np.int32(random.choice([-1, 0, 2, 3, 8, 9], count + 1)), updates]
+def test_a_loop_that_the_software_driver_would_cut_short_is_refused():
+    types = TensorType(DType.f32, (1024, 1 << 18)), TensorType(DType.f32, (1 << 18, 1024))
+    with pytest.raises(IRError, match="llvmpipe stops at 65535"):
+        pipeline.module_to_run(trace(prims.matmul, *types), pipeline.Backend("vulkan", LLVMPIPE))
 
 
 @pytest.mark.slow
-def test_a_scatter_of_wide_rows(gpu):
-    graph, inputs = wide_scatter(128, "add"), wide_inputs(128)
-    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
-
-
-def test_threads_do_not_race(gpu):
-    def body(x, y):
-        wide = ops.reshape(ops.convert(x, DType.f64), (52, 16))
-        return [prims.matmul(wide, y), x / ops.sum_(x * x, [1], keep=True)]
-
-    graph = trace(body, TensorType(DType.f32, (2, 26, 16)), TensorType(DType.f64, (16, 16)))
-    inputs = [
-        each.dtype.cast(np.random.default_rng(0).normal(size=each.shape)) for each in graph.inputs
-    ]
-    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs), [False, False])
-
-
-@pytest.mark.parametrize("length", [random_graphs.N, 27], ids=str)
-@pytest.mark.slow
-def test_no_thread_gets_a_whole_tile(gpu, length):
-    def body(x, y, z):
-        return [prims.matmul(x, y), ops.sum_(z, [1])]
-
-    shapes = (32, 2, 2048), (32, 2048, length), (64, 1024, length)
-    graph = trace(body, *(TensorType(DType.f32, each) for each in shapes))
-    random = np.random.default_rng(0)
-    inputs = [
-        np.float32(random.integers(0, 3, each.resolved_shape({"n": 27})))
-        for each in graph.input_types
-    ]
-    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
-
-
-def test_a_wide_product_of_symbolic_height(gpu):
-    types = TensorType(DType.f32, (random_graphs.N, 8)), TensorType(DType.f32, (8, 128))
-    graph, inputs = (
-        trace(prims.matmul, *types),
-        [np.ones(s, np.float32) for s in [(5, 8), (8, 128)]],
-    )
-    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
+@pytest.mark.parametrize("path", GRAPHS, ids=lambda path: path.stem)
+def test_a_graph_that_a_driver_or_iree_has_got_wrong(gpu, path):
+    ablation.assert_agrees(path, gpu, seed=0)
 
 
 def test_a_symbolic_count_is_compared_rightly(gpu):

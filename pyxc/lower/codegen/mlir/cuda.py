@@ -1,0 +1,117 @@
+"""The renderer for CUDA, in MLIR's `gpu` and `nvgpu` dialects."""
+
+import functools
+
+from pyxc.ir.dtypes import DType
+from pyxc.lower.codegen.loops.ir import Buffer, Op, Operand, Register, Space
+from pyxc.lower.codegen.mlir.gpu import GpuRenderer, aligned_lanes
+from pyxc.lower.codegen.mlir.registers import element_of, stored_element_of, type_of, vector_of
+
+
+class CudaRenderer(GpuRenderer):
+    @functools.cached_property
+    def index_type(self) -> str:  # type: ignore[override]
+        return "i32" if self.has_small_sizes else "i64"
+
+    def memref(self, buffer: Buffer) -> str:
+        element = stored_element_of(buffer.dtype)
+        if buffer.space is Space.SHARED:
+            return f"memref<{buffer.size}x{element}, #gpu.address_space<workgroup>>"
+        return f"memref<?x{element}, #gpu.address_space<global>>"
+
+    def width_of(self, buffer: Buffer, offset: Operand, lanes: int) -> int:
+        return aligned_lanes(buffer, offset, lanes)
+
+    def _place(self, buffer: Operand, offset: str) -> str:
+        return f"{self.name(buffer)}[{self.resized(offset, self.index_type, 'index')}]"
+
+    def access(self, buffer: Buffer, offset: str, lanes: int) -> tuple[str, str]:
+        place, memory = self._place(buffer, offset), self.memref(buffer)
+        if lanes == 1:
+            return "memref", f"{place} : {memory}"
+        alignment = lanes * max(8, buffer.dtype.bits) // 8
+        vector = vector_of(stored_element_of(buffer.dtype), lanes)
+        return "vector", f"{place} alignment = {alignment} : {memory}, {vector}"
+
+    def result(self, op: Op) -> str:
+        if op.name not in ("index.add", "index.mul"):
+            return super().result(op)
+        # Since it cannot overflow, LLVM may move a constant term into the address.
+        name, operands = op.name.removeprefix("index."), self.names(op.operands)
+        return self.value(f"arith.{name}i {operands} overflow<nsw> : {self.index_type}")
+
+    def effect(self, op: Op) -> None:
+        match op.name, op.operands:
+            case "barrier", _:
+                self.lines.append("nvvm.barrier")
+            case "await_copies", _:
+                self.lines += ["nvvm.cp.async.commit.group", "nvvm.cp.async.wait.group 0"]
+            case "async_copy", (Buffer() as target, place, Buffer() as source, offset, is_read):
+                to, from_ = (
+                    self._place(target, self.name(place)),
+                    self._place(source, self.name(offset)),
+                )
+                lanes, none = (self.value(f"arith.constant {n} : index") for n in (op.attribute, 0))
+                count = self.value(f"arith.select {self.name(is_read)}, {lanes}, {none} : index")
+                types = f"{self.memref(source)} to {self.memref(target)}"
+                self.value(
+                    f"nvgpu.device_async_copy {from_}, {to}, {op.attribute}, {count} : {types}"
+                )
+            case _:
+                super().effect(op)
+
+    def register(self, op: Op, result: Register) -> str:
+        match op.name, op.operands:
+            case "sqrt", (x,) if result.dtype is DType.f32:
+                # The one in IREE's math library is approximate, where PyTorch's is exact.
+                exact = 'llvm.call_intrinsic "llvm.nvvm.sqrt.rn.f"({}) : (f32) -> f32'
+                lanes = self.elements(self.name(x), "f32", result.lanes)
+                return self.vector([self.value(exact.format(each)) for each in lanes], "f32")
+            case "shuffle", (x,):
+                mask, width = (self.value(f"arith.constant {n} : i32") for n in (op.attribute, 32))
+                shuffled = f"%shuffled{len(self.lines)}"
+                self.lines.append(
+                    f"{shuffled}:2 = gpu.shuffle xor {self.name(x)}, {mask}, {width} : i32"
+                )
+                return f"{shuffled}#0"
+            case "load_fragments", (Buffer() as buffer, offset):
+                options = f"numTiles = 4 transpose = {str(bool(op.attribute)).lower()}"
+                types = f"{self.memref(buffer)} -> {_pairs(result, element_of(result.dtype))}"
+                place = self._place(buffer, self.name(offset))
+                return self._flat(self.value(f"nvgpu.ldmatrix {place} {options} : {types}"), result)
+            case "mma", (Register() as x, Register() as y, Register() as total):
+                operands = ", ".join(map(self._fragment, (x, y, total)))
+                left, right, sums = (_pairs(each, each.dtype.name) for each in (x, y, total))
+                product = f"nvgpu.mma.sync({operands}) mmaShape = [16, 8, 16]"
+                return self._flat(
+                    self.value(f"{product} : ({left}, {right}, {sums}) -> {sums}"), result
+                )
+        return super().register(op, result)
+
+    def _flat(self, fragment: str, result: Register) -> str:
+        element = element_of(result.dtype)
+        types = f"vector<2x{element}> from {_pairs(result, element)}"
+        pairs = [
+            self.value(f"vector.extract {fragment}[{n}] : {types}")
+            for n in range(result.lanes // 2)
+        ]
+        return self.vector([x for pair in pairs for x in self.elements(pair, element, 2)], element)
+
+    def _fragment(self, register: Register) -> str:
+        """A vector with a row for each of the hardware's registers."""
+        name, element = self.name(register), register.dtype.name
+        if register.dtype is DType.bf16:
+            flat = vector_of(element, register.lanes)
+            name = self.value(f"arith.bitcast {name} : {type_of(register)} to {flat}")
+        elements, type_ = self.elements(name, element, register.lanes), _pairs(register, element)
+        whole = self.value(f"arith.constant dense<0.0> : {type_}")
+        for row in range(register.lanes // 2):
+            pair = self.vector(elements[2 * row : 2 * row + 2], element)
+            whole = self.value(
+                f"vector.insert {pair}, {whole}[{row}] : vector<2x{element}> into {type_}"
+            )
+        return whole
+
+
+def _pairs(register: Register, element: str) -> str:
+    return f"vector<{register.lanes // 2}x2x{element}>"
