@@ -23,6 +23,7 @@ from pyxc.lower.legalize.scans import expand_symbolic_scans, expand_symbolic_sum
 from pyxc.lower.legalize.scatters import select_single_rows
 from pyxc.lower.legalize.sorting import expand_long_sorts, expand_top_k
 from pyxc.lower.legalize.sums import accumulate_in_f32, split_long_sums
+from pyxc.lower.legalize.widenings import sink_widenings
 from pyxc.lower.legalize.winograd import convolutions_by_winograd
 from pyxc.lower.math.angles import reduce_angles_exactly
 from pyxc.lower.math.exponentials import (
@@ -126,7 +127,7 @@ _TO_KERNELS = (
 def _gpu(math: tuple[Pass, ...]) -> Rewrites:
     """Fusion and the templates split long sums there."""
     first = (drop_donations, *_TO_TEMPLATES, *_TO_BASIC_OPS)
-    return Rewrites((*first, *math, *_CONVERSIONS, *_INDICES), _TO_KERNELS)
+    return Rewrites((*first, *math, *_CONVERSIONS, *_INDICES), (sink_widenings, *_TO_KERNELS))
 
 
 # With a machine description, by the target's name.

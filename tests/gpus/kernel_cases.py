@@ -1,5 +1,6 @@
 """Graphs that reach each schedule of the GPU templates. Most have sums that are exact."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -34,27 +35,29 @@ def case(body, *shapes, dtype=DType.f32, n=0):
     return Case(trace(body, *types), inputs)
 
 
-def matmuls(m, k, columns, dtype=DType.f32, n=0, batch=()):
+def matmuls(m, k, columns, dtype=DType.f32, n=0, batch=(), **precision):
     """In all four layouts, with an epilogue."""
 
     def body(x, y, turned_x, turned_y, bias):
+        product = functools.partial(prims.matmul, **precision)
         return [
-            prims.matmul(x, y) + bias,
-            prims.matmul(x, turned_y, transpose_y=True) + 0,
-            prims.matmul(turned_x, y, transpose_x=True) + 0,
-            prims.matmul(turned_x, turned_y, transpose_x=True, transpose_y=True) + 0,
+            product(x, y) + bias,
+            product(x, turned_y, transpose_y=True) + 0,
+            product(turned_x, y, transpose_x=True) + 0,
+            product(turned_x, turned_y, transpose_x=True, transpose_y=True) + 0,
         ]
 
     shapes = [(*batch, *each) for each in [(m, k), (k, columns), (k, m), (columns, k)]]
     return case(body, *shapes, (columns,), dtype=dtype, n=n)
 
 
-def convolution(channels):
+def convolution(channels, dtype=DType.f32):
     def body(x, filters):
         steps = {"stride": (2, 1), "dilation": (1, 2), "low": (1, 2), "high": (1, 0)}
-        return prims.convolution(x, filters, groups=1, **steps) + 0
+        wide = (ops.convert(each, DType.f32) for each in (x, filters))
+        return prims.convolution(*wide, groups=1, **steps) + 0
 
-    return case(body, (2, channels, 7, 8), (10, channels, 3, 3))
+    return case(body, (2, channels, 7, 8), (10, channels, 3, 3), dtype=dtype)
 
 
 def attention(queries, keys, width, causal, dtype=DType.f32, n=0, has_bias=False):

@@ -57,6 +57,7 @@ def test_in_the_interpreter(make, machine):
 
 @each_case(
     partial(cases.matmuls, 17, 40, 24, f16),
+    partial(cases.matmuls, 17, 12, 24, tf32=True),
     partial(cases.attention, 19, 19, 8, True, bf16),
 )
 @pytest.mark.slow
@@ -103,7 +104,8 @@ def test_each_machine_description(make, target):
     partial(cases.matmuls, 20, 4100, 12),
     partial(cases.matmuls, N, N, 40, f16, n=37),
     partial(cases.matmuls, 1, 300, 200, f16),
-    partial(cases.convolution, 8),
+    partial(cases.matmuls, 70, 44, 36, tf32=True),
+    partial(cases.convolution, 8, f16),
     partial(cases.attention, N, N, 20, True, bf16, n=75),
     partial(cases.attention, 40, 33, 128, False),
     partial(cases.reductions, 2, 300_007),

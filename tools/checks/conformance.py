@@ -17,6 +17,7 @@ import queue
 import tempfile
 import threading
 from collections import Counter
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -25,9 +26,11 @@ from rich.console import Console
 from rich.progress import Progress
 
 import pyxc
-from pyxc.compiler.program import compile_with_fallback
+from pyxc.capture.fx.dynamo import on_host
+from pyxc.compiler.program import Program, Runner, compile_with_fallback
 from pyxc.ir.graph import Graph
 from pyxc.lower import pipeline
+from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.targets import TARGETS
 from tools.checks import opinfo, opinfo_report
 from tools.checks.opinfo import Verdict
@@ -49,6 +52,26 @@ def also_compile_for(name: str) -> None:
     pipeline.optimize = optimize_and_compile
 
 
+class _OnTheGpu(Program):
+    """Takes the graphs of `torch.compile` on CPU tensors, which would be compiled for the CPU."""
+
+    def __init__(self, source: Graph, target: str | None) -> None:
+        super().__init__(source, target and pyxc.config.target)
+
+    def bind(self, parameters: Sequence[Buffer] = ()) -> Runner:
+        run = super().bind(parameters)
+
+        def with_copies(
+            inputs: Sequence[Buffer], outputs: Sequence[Buffer] = (), donated: Collection[int] = ()
+        ) -> tuple[list[Buffer], Exception | None]:
+            results, error = run([Buffer.copy_of(each.array) for each in inputs])
+            for output, result in zip(outputs, results, strict=True):
+                output.array[...] = result.array
+            return list(outputs), error
+
+        return with_copies
+
+
 def checked(name: str, sweep: str, most_samples: int | None) -> Verdict:
     """On the stand-in for CUDA, a race fails an entry even if its values are right."""
     with tempfile.NamedTemporaryFile("r") as reports:
@@ -62,6 +85,8 @@ def serve(connection: Connection, most_samples: int | None) -> None:
     import torch
 
     torch.set_num_threads(1)
+    if pyxc.config.target != "cpu":
+        on_host.Program = _OnTheGpu  # type: ignore[attr-defined]
     while task := connection.recv():
         connection.send(checked(*task, most_samples))
 

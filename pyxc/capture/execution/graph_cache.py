@@ -100,8 +100,7 @@ class GraphCacheEntry:
         is_auto, compiles = execution == "auto", execution != "reference"
         if is_auto and not _may_switch():
             return self._replayed(step, "replayed")
-        # A GPU packs nothing, so binding would only make a second copy there.
-        if not (weights and compiles and config.target == "cpu" and self._should_bind(weights)):
+        if not (weights and compiles and self._should_bind(weights)):
             weights = {}
         kind = (compiles, tuple(weights))
         if compiles and self._disk_key is None:

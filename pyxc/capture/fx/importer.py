@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from pyxc.capture.core import layouts, probe
 from pyxc.capture.core.arguments import tensors_in
+from pyxc.capture.core.precision import allows_tf32
 from pyxc.capture.fx import size_floats
 from pyxc.capture.fx.symbolic_sizes import as_dim
 from pyxc.capture.recording.plans import plain_attribute
@@ -96,6 +97,13 @@ class Converter:
                 attributes[name] = describe(
                     RuntimeScalar(part) if isinstance(part, Value) else part, True
                 )
+        if (
+            found.takes_tf32
+            and example.dtype is torch.float32
+            and not example.is_cpu
+            and allows_tf32()
+        ):
+            attributes["tf32"] = True
         results = [example] if isinstance(example, torch.Tensor) else example or []
         types = [self.type_of(each) for each in results if each is not None]
         return _with_scalars_last(

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from pyxc.capture.core import callers, layouts, rng
 from pyxc.capture.core.nodes import Node
+from pyxc.capture.core.precision import allows_tf32
 from pyxc.capture.core.state import lock
 from pyxc.capture.core.storage import NAME, Storage, is_on_device, new_tensor, storage_of
 from pyxc.capture.execution import checking, scheduler
@@ -271,7 +272,7 @@ def _key_of(leaf: Any) -> Hashable:
 
 def _modes() -> Hashable:
     autocast = torch.is_autocast_enabled(NAME) and torch.get_autocast_dtype(NAME)
-    return torch.is_grad_enabled(), autocast, torch.get_default_dtype()
+    return torch.is_grad_enabled(), autocast, torch.get_default_dtype(), allows_tf32()
 
 
 def _buffer_of(tensor: torch.Tensor) -> Buffer | None:

@@ -14,7 +14,6 @@ from pyxc.capture.recording.recorder import Recorder
 from pyxc.lower.aten.recurrent import BACKWARD, LAYER
 from pyxc.lower.aten.registry import aten, library, required_lowering
 from pyxc.lower.aten.schemas import Overload
-from pyxc.settings import config
 
 _GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 OWN_KERNELS = {op: Recorder(op, required_lowering(op)) for op in (LAYER, BACKWARD)}
@@ -102,9 +101,11 @@ class _Stack(NamedTuple):
     is_bidirectional: bool
 
     def is_supported(self, x: Tensor, steps: int, batch: int) -> bool:
-        """PyTorch unrolls the other calls, or raises for them. A GPU has no kernel for the loop."""
+        """PyTorch unrolls the other calls, or raises for them."""
         tensors = [x, *self.initial, *self.weights]
-        if config.target != "cpu" or torch.is_autocast_enabled("pyxc") or not _is_plain(tensors):
+        # Autocast leaves a gated cell's state in `float32`, and so only its input's matmul changes.
+        is_narrowed = torch.is_autocast_enabled("pyxc") and self.cell.startswith("rnn")
+        if is_narrowed or not _is_plain(tensors):
             return False
         if len(self.initial) != 1 + (self.cell == "lstm") or self.initial[0].dim() != 3:
             return False
@@ -145,7 +146,7 @@ class _Stack(NamedTuple):
                     if self.has_biases
                     else (None, x.new_zeros(len(second)))
                 )
-                projected = pad(torch.nn.functional.linear(x, first, biases[0]))
+                projected = pad(torch.nn.functional.linear(x, first, biases[0]).float())
                 output, final = _Layer.apply(  # type: ignore[no-untyped-call]
                     projected, initial[len(finals)], second, biases[1], mask, self.cell, reverse
                 )

@@ -8,6 +8,7 @@ import torch
 
 from pyxc.capture.core import layouts, probe
 from pyxc.capture.core.nodes import Call, intern
+from pyxc.capture.core.precision import allows_tf32
 from pyxc.capture.core.storage import Layout
 from pyxc.capture.core.trace import lowered_call
 from pyxc.compiler.program import require_dtypes
@@ -69,6 +70,8 @@ def make_plan(op: Overload, lowering: Lowering, values: Sequence[Any]) -> CallPl
     dtypes = [carriers[type(scalar)] for scalar in scalars]
     counter = {"seed": len(dtypes), "offset": len(dtypes) + 1} if lowering.uses_rng else {}
     attributes |= {name: ir.OperandRef(at, is_scalar=True) for name, at in counter.items()}
+    if lowering.takes_tf32 and types[0].dtype is DType.f32 and allows_tf32():
+        attributes["tf32"] = True
     call = Call(
         ir.ForeignOp(schemas.text_name(functional)),
         attributes,

@@ -9,6 +9,7 @@ import torch
 
 from pyxc.capture.core import arguments, lazy_bits, rng
 from pyxc.capture.core.nodes import Node
+from pyxc.capture.core.precision import allows_tf32
 from pyxc.capture.core.state import lock, pending, step
 from pyxc.capture.core.storage import new_tensor, storage_of
 from pyxc.capture.execution import scheduler, step_boundaries
@@ -21,6 +22,7 @@ from pyxc.errors import IRError, Unsupported
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
+from pyxc.settings import config
 from pyxc.support import lru, stats
 
 _MAX_PLANS = 1024
@@ -39,6 +41,7 @@ class Recorder:
         self._defaults = [tuple(e.default for e in listed[n:]) for n in range(len(listed) + 1)]
         self._positions = {each.name: position for position, each in enumerate(listed)}
         self._may_vary, self._uses_rng = lowering.dynamic_scalars, lowering.uses_rng
+        self._takes_tf32 = lowering.takes_tf32 and config.target == "cuda"
         # `out=` arguments come last, and their old values are not operands.
         self._outs = sum(each.is_out for each in listed)
         self._writes = any(each.is_written for each in listed)
@@ -107,7 +110,7 @@ class Recorder:
                 key.append(value)
             else:
                 key.append(add_other(value, operands))
-        key.append(_default_dtype())
+        key.append((_default_dtype(), allows_tf32()) if self._takes_tf32 else _default_dtype())
         if self._uses_rng:
             # The CPU kernel validates a distribution's parameters, so they are part of the key.
             key.append(scalars)

@@ -157,7 +157,7 @@ def _absorb_transposes(node: Node) -> Replacement:
         )
         if node.attributes.get(name, False) != (new is not old)
     }
-    return prims.matmul(*sources, **flags)
+    return prims.matmul(*sources, **flags, **prims.precision_of(node))
 
 
 def _before_swap(x: Value) -> Value:

@@ -39,7 +39,7 @@ from pyxc.ir.prims.functions import atan2, bitcast, expm1, log1p, rem, round_, s
 from pyxc.ir.prims.indexing import WRITES, gather, read_box, scatter, write_box
 from pyxc.ir.prims.kernels import kernel, strided, view
 from pyxc.ir.prims.layout import broadcast, concatenate, pad, reshape, reverse, slice_, transpose
-from pyxc.ir.prims.matmuls import matmul, panel_matmul
+from pyxc.ir.prims.matmuls import matmul, panel_matmul, precision_of
 from pyxc.ir.prims.ordering import scan, sort, top_k
 from pyxc.ir.prims.parts import complex_, imag, real
 from pyxc.ir.prims.recurrences import recurrence

@@ -8,16 +8,16 @@ from pyxc.lower.aten.promotion import Scalar, cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
 
-def _product(x: Value, y: Value) -> Value:
+def _product(x: Value, y: Value, **precision: bool) -> Value:
     """Like `x @ y`, but a vector stays as a matrix of one row or column."""
     x = ops.unsqueeze(x, 0) if x.rank == 1 else x
     y = ops.unsqueeze(y, 1) if y.rank == 1 else y
-    return prims.matmul(widen(x), widen(y))
+    return prims.matmul(widen(x), widen(y), **precision)
 
 
-@lowering(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
-def mm(out: Out, x: Value, y: Value) -> Value:
-    return cast(ops.reshape(_product(x, y), out.shape), out.dtype)
+@lowering(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default, takes_tf32=True)
+def mm(out: Out, x: Value, y: Value, **precision: bool) -> Value:
+    return cast(ops.reshape(_product(x, y, **precision), out.shape), out.dtype)
 
 
 @lowering(aten.vdot.default)
@@ -26,20 +26,22 @@ def vdot(out: Out, x: Value, y: Value) -> Value:
 
 
 # Neither factor may become an input: at 0 it makes PyTorch skip its term, NaN and all.
-@lowering(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
-def addmm(out: Out, bias: Value, x: Value, y: Value, beta: Scalar, alpha: Scalar) -> Value:
+@lowering(aten.addmm.default, aten.baddbmm.default, aten.addmv.default, takes_tf32=True)
+def addmm(
+    out: Out, bias: Value, x: Value, y: Value, beta: Scalar, alpha: Scalar, **precision: bool
+) -> Value:
     result = ops.full(out.type.with_dtype(out.math), 0)
     if alpha != 0:
-        result = ops.reshape(_product(x, y), out.shape) * cast(alpha, out.math)
+        result = ops.reshape(_product(x, y, **precision), out.shape) * cast(alpha, out.math)
     if beta != 0:
         result = result + cast(bias, out.math) * cast(beta, out.math)
     return cast(result, out.dtype)
 
 
-@lowering(aten.linear.default)
-def linear(out: Out, x: Value, weight: Value, bias: Value | None) -> Value:
+@lowering(aten.linear.default, takes_tf32=True)
+def linear(out: Out, x: Value, weight: Value, bias: Value | None, **precision: bool) -> Value:
     columns = ops.swap_axes(weight) if weight.rank == 2 else weight
-    result = ops.reshape(_product(ops.flatten(x, 0, x.rank - 1), columns), out.shape)
+    result = ops.reshape(_product(ops.flatten(x, 0, x.rank - 1), columns, **precision), out.shape)
     return cast(result if bias is None else result + cast(bias, result.dtype), out.dtype)
 
 

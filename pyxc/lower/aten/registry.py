@@ -54,9 +54,9 @@ class Lowering:
     """A function from an op's arguments, in the schema's order, to its results.
 
     `dynamic_scalars` holds the positions of the arguments that may become run-time inputs.
-    A lowering that `uses_rng` also gets `seed` and `offset`. To learn a call's result
-    types, the device runs the CPU kernel on tensors filled with `probe_value`, or on identity
-    matrices.
+    A lowering that `uses_rng` also gets `seed` and `offset`, and one that `takes_tf32` may get
+    `tf32`. To learn a call's result types, the device runs the CPU kernel on tensors filled with
+    `probe_value`, or on identity matrices.
     """
 
     key: Hashable
@@ -64,6 +64,7 @@ class Lowering:
     dynamic_scalars: frozenset[int] = frozenset()
     uses_rng: bool = False
     probe_value: ProbeValue = 0
+    takes_tf32: bool = False
 
     def apply(self, out: Out, *arguments: Any, **named: Any) -> list[Value]:
         function = self.function
@@ -86,6 +87,7 @@ def lowering(
     dynamic_scalars: str = "",
     uses_rng: bool = False,
     probe_value: ProbeValue = 0,
+    takes_tf32: bool = False,
 ) -> Callable[[Function], Function]:
     """Registers a lowering for ATen ops, and with them for their in-place, `out=` and scalar forms.
 
@@ -95,7 +97,9 @@ def lowering(
     def register(function: Function) -> Function:
         for op in overloads:
             positions = (schemas.argument_names(op).index(name) for name in dynamic_scalars.split())
-            found = Lowering(_key(op), function, frozenset(positions), uses_rng, probe_value)
+            found = Lowering(
+                _key(op), function, frozenset(positions), uses_rng, probe_value, takes_tf32
+            )
             _register(_LOWERINGS, op, found)
         return function
 

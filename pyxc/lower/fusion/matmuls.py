@@ -54,7 +54,9 @@ def lower_matmul(memory: Materializer, node: Node, x: Value, y: Value) -> Value:
         left = _left_operand(memory, x, batch, rows, k, columns)
         panels = _panels(memory, y, batch, rows, k, columns)
     return expressions.load(
-        memory.schedule.materialize(prims.panel_matmul(left, panels, columns=columns))
+        memory.schedule.materialize(
+            prims.panel_matmul(left, panels, columns=columns, **prims.precision_of(node))
+        )
     )
 
 

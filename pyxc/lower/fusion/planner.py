@@ -47,7 +47,8 @@ class Planner:
         factors = [node.operands[0] for node in self._fusible if node.op is prims.matmul]
         factors += [each for node in graph.nodes if node.op in STRIDED for each in node.operands]
         if machine.gpu:
-            factors = list(map(_before_widening, factors))
+            narrow = map(expressions.half_source, factors)
+            factors = [x if y is None else y for x, y in zip(factors, narrow, strict=True)]
         # These must be materialized anyway. Doing it at once lets all their users read the buffer.
         self._needed_in_order = {_before(each, lambda op: op is prims.reshape) for each in whole}
         self._needed = {_before(each, lambda op: op.is_layout) for each in (*whole, *factors)}
@@ -223,11 +224,6 @@ def _before(value: Value, is_skipped: Callable[[Op | ForeignOp], bool]) -> Value
     while value.node and is_skipped(value.node.op):
         value = value.node.operands[0]
     return value
-
-
-def _before_widening(value: Value) -> Value:
-    narrow = expressions.half_source(_before(value, lambda op: op.is_layout))
-    return value if narrow is None else narrow
 
 
 def _layout_of(node: Node) -> Callable[[Access], Access]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_TYPE = re.compile(r"[bus](8|16|32|64)|b?f16(x2)?|f32|f64|pred")
+_TYPE = re.compile(r"[bus](8|16|32|64)|b?f16(x2)?|t?f32|f64|pred")
 _VARIABLE = re.compile(
     r"^(?:\.\w+ )?\.(global|const|shared) \.align (\d+) \.(\w+) ([\w$]+)"
     r"(?:\[(\d*)\])?(?: = ([^;]*))?;",

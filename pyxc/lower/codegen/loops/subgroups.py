@@ -12,6 +12,7 @@ from pyxc.lower.codegen.loops.ir import Op
 
 EXCHANGES = ("shuffle", "load_fragments", "mma")
 WARP_SIZE = 32
+_TF32_BITS = -1 << 13
 
 
 def exchange(op: Op, offers: Sequence[Sequence[Array]]) -> list[Array]:
@@ -34,11 +35,15 @@ def _dealt(blocks: Array) -> Array:
     return blocks.reshape(-1, WARP_SIZE, 2).swapaxes(0, 1).reshape(WARP_SIZE, -1)
 
 
-def _blocks(dealt: Array) -> Array:
-    return dealt.reshape(WARP_SIZE, -1, 2).swapaxes(0, 1).reshape(-1, 8, 8).astype(np.float32)
+def _blocks(dealt: Array, neighbours: int) -> Array:
+    by_block = dealt.reshape(WARP_SIZE, -1, neighbours).swapaxes(0, 1)
+    return by_block.reshape(-1, 8, 4 * neighbours).astype(np.float32)
 
 
 def _multiply(x: Array, y: Array, totals: Array) -> Array:
     """The blocks of `x` go down its columns first, and those of `y` are transposed."""
-    left, right = _blocks(x).reshape(2, 2, 8, 8), _blocks(y)
-    return _dealt(_blocks(totals) + np.einsum("kmrd,kcd->mrc", left, right))
+    neighbours = 4 // x.itemsize
+    if x.dtype == np.float32:
+        x, y = ((each.view(np.int32) & _TF32_BITS).view(np.float32) for each in (x, y))
+    left, right = _blocks(x, neighbours).reshape(2, 2, 8, -1), _blocks(y, neighbours)
+    return _dealt(_blocks(totals, 2) + np.einsum("kmrd,kcd->mrc", left, right))

@@ -35,7 +35,8 @@ _SIGNATURES = {
     # set. They arrive by the thread's next `await_copies`.
     "async_copy": "bibir->",
     "await_copies": "->",
-    # PTX's `ldmatrix.x4`, transposed if the attribute is true, and `mma.m16n8k16`.
+    # PTX's `ldmatrix.x4`, transposed if the attribute is true, and `mma.m16n8k16`, or for TF32
+    # `mma.m16n8k8`.
     "load_fragments": "bi->r",
     "mma": "rrr->r",
     "if": "r->",
@@ -161,8 +162,10 @@ def _copy_fits(op: Op, flag: TensorType) -> bool:
 
 
 def _mma_fits(_: Op, x: TensorType, y: TensorType, *totals: TensorType) -> bool:
-    are_halves = x.dtype.is_half and (x.size, y) == (8, x.with_shape([4]))
-    return are_halves and set(totals) == {TensorType(DType.f32, (4,))}
+    lanes = {DType.f16: 8, DType.bf16: 8, DType.f32: 4}.get(x.dtype, 0)
+    return (x.size, y) == (lanes, x.with_shape([lanes // 2])) and set(totals) == {
+        TensorType(DType.f32, (4,))
+    }
 
 
 def _are_like_floats(_: Op, *types: TensorType) -> bool:

@@ -76,42 +76,42 @@ class CudaRenderer(GpuRenderer):
                 return f"{shuffled}#0"
             case "load_fragments", (Buffer() as buffer, offset):
                 options = f"numTiles = 4 transpose = {str(bool(op.attribute)).lower()}"
-                types = f"{self.memref(buffer)} -> {_pairs(result, element_of(result.dtype))}"
+                types = f"{self.memref(buffer)} -> {_rows(result, element_of(result.dtype), 2)}"
                 place = self._place(buffer, self.name(offset))
                 return self._flat(self.value(f"nvgpu.ldmatrix {place} {options} : {types}"), result)
             case "mma", (Register() as x, Register() as y, Register() as total):
-                operands = ", ".join(map(self._fragment, (x, y, total)))
-                left, right, sums = (_pairs(each, each.dtype.name) for each in (x, y, total))
-                product = f"nvgpu.mma.sync({operands}) mmaShape = [16, 8, 16]"
-                return self._flat(
-                    self.value(f"{product} : ({left}, {right}, {sums}) -> {sums}"), result
-                )
+                return self._flat(self._mma(x, y, total), result)
         return super().register(op, result)
+
+    def _mma(self, x: Register, y: Register, total: Register) -> str:
+        """Its operands are vectors with a row for each of the hardware's registers."""
+        widths = (in_word := 32 // x.dtype.bits), in_word, 2
+        pairs = list(zip((x, y, total), widths, strict=True))
+        operands = ", ".join(self._fragment(*each) for each in pairs)
+        types = [_rows(each, each.dtype.name, width) for each, width in pairs]
+        shape = "[16, 8, 8] tf32Enabled" if x.dtype is DType.f32 else "[16, 8, 16]"
+        product = f"nvgpu.mma.sync({operands}) mmaShape = {shape}"
+        return self.value(f"{product} : ({', '.join(types)}) -> {types[-1]}")
 
     def _flat(self, fragment: str, result: Register) -> str:
         element = element_of(result.dtype)
-        types = f"vector<2x{element}> from {_pairs(result, element)}"
-        pairs = [
-            self.value(f"vector.extract {fragment}[{n}] : {types}")
-            for n in range(result.lanes // 2)
-        ]
-        return self.vector([x for pair in pairs for x in self.elements(pair, element, 2)], element)
+        types = f"vector<2x{element}> from {_rows(result, element, 2)}"
+        rows = (f"vector.extract {fragment}[{n}] : {types}" for n in range(result.lanes // 2))
+        elements = [x for row in rows for x in self.elements(self.value(row), element, 2)]
+        return self.vector(elements, element)
 
-    def _fragment(self, register: Register) -> str:
-        """A vector with a row for each of the hardware's registers."""
+    def _fragment(self, register: Register, width: int) -> str:
         name, element = self.name(register), register.dtype.name
         if register.dtype is DType.bf16:
             flat = vector_of(element, register.lanes)
             name = self.value(f"arith.bitcast {name} : {type_of(register)} to {flat}")
-        elements, type_ = self.elements(name, element, register.lanes), _pairs(register, element)
+        type_ = _rows(register, element, width)
         whole = self.value(f"arith.constant dense<0.0> : {type_}")
-        for row in range(register.lanes // 2):
-            pair = self.vector(elements[2 * row : 2 * row + 2], element)
-            whole = self.value(
-                f"vector.insert {pair}, {whole}[{row}] : vector<2x{element}> into {type_}"
-            )
+        for at, each in enumerate(self.elements(name, element, register.lanes)):
+            place = f"{whole}[{at // width}, {at % width}]"
+            whole = self.value(f"vector.insert {each}, {place} : {element} into {type_}")
         return whole
 
 
-def _pairs(register: Register, element: str) -> str:
-    return f"vector<{register.lanes // 2}x2x{element}>"
+def _rows(register: Register, element: str, width: int) -> str:
+    return f"vector<{register.lanes // width}x{width}x{element}>"

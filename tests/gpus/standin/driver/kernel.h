@@ -58,11 +58,11 @@ void copy_to_shared(u64 to, u64 from, int size, int bytes_read);
 // warps.c
 typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BFLY, SHUFFLE_IDX } Shuffle;
 int shuffle_source(Shuffle, int lane, u32 amount, u32 bounds);
-float mma_element(int lane, int number, float sum, double (*factor_of)(u64));
+float mma_element(int lane, int number, float sum, double (*factor_of)(u64), int in_register);
 u64 load_fragment(int lane, int matrix, bool is_transposed);
 
 // numbers.c
-double f16_of(u64), bf16_of(u64), f64_of(u64);
+double f16_of(u64), bf16_of(u64), tf32_of(u64), f64_of(u64);
 float f32_of(u64);
 u64 bits_of_f16(double), bits_of_bf16(double), bits_of_f32(float), bits_of_f64(double);
 u64 flush_subnormal(u64 bits);

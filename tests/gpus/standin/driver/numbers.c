@@ -75,3 +75,5 @@ u64 insert_field(u64 field, u64 into, u8 start, u8 length, int width) {
     into = (into & ~(1ull << at)) | (field & 1) << at;
   return into;
 }
+
+double tf32_of(u64 bits) { return f32_of(bits >> 13 << 13); }

@@ -12,13 +12,14 @@ int shuffle_source(Shuffle mode, int lane, u32 amount, u32 bounds) {
   return source <= limit ? source : -1;
 }
 
-// Of `m16n8k16`. Each thread has offered four pairs of A, and then two of B.
-float mma_element(int lane, int number, float sum, double (*factor_of)(u64)) {
+// Of `m16n8k16` or `m16n8k8`. Each thread has offered four registers of A, and then two of B.
+float mma_element(int lane, int number, float sum, double (*factor_of)(u64), int in_register) {
   int row = lane / 4 + number / 2 * 8, column = lane % 4 * 2 + number % 2;
-  for (int k = 0; k < 16; k++) {
-    u64 a = offered[row % 8 * 4 + k % 8 / 2][row / 8 + k / 8 * 2];
-    u64 b = offered[column * 4 + k % 8 / 2][4 + k / 8];
-    sum += factor_of(a >> k % 2 * 16) * factor_of(b >> k % 2 * 16);
+  for (int k = 0; k < 8 * in_register; k++) {
+    int word = k / in_register, shift = k % in_register * 16;
+    u64 a = offered[row % 8 * 4 + word % 4][row / 8 + word / 4 * 2];
+    u64 b = offered[column * 4 + word % 4][4 + word / 4];
+    sum += factor_of(a >> shift) * factor_of(b >> shift);
   }
   return sum;
 }

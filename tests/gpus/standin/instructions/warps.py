@@ -3,6 +3,8 @@
 from tests.gpus.standin.frames import Frame
 from tests.gpus.standin.ptx import Instruction, elements_of
 
+_SHAPES = {"f16": "m16n8k16", "bf16": "m16n8k16", "tf32": "m16n8k8"}
+
 
 def _offer(frame: Frame, values: list[str]) -> str:
     offers = (f"t->thread.offers[{at}] = {each};" for at, each in enumerate(values))
@@ -22,7 +24,7 @@ def _shuffle(frame: Frame, instruction: Instruction) -> str:
 
 
 def _multiply_matrices(frame: Frame, instruction: Instruction) -> str:
-    if "m16n8k16" not in instruction.modifiers or instruction.types[1] not in ("f16", "bf16"):
+    if _SHAPES.get(instruction.types[1]) not in instruction.modifiers:
         raise NotImplementedError(f"mma with the modifiers {instruction.modifiers}")
     results, a, b, sums = ([*map(frame.bits, elements_of(each))] for each in instruction.operands)
     total, factor = instruction.types[:2]
@@ -32,7 +34,9 @@ def _multiply_matrices(frame: Frame, instruction: Instruction) -> str:
     def element(number: int) -> str:
         shift = number % halves * 16
         start = f"{total}_of({sums[number // halves]} >> {shift})"
-        value = f"mma_element(t->thread.lane, {number}, {start}, {factor}_of)"
+        value = (
+            f"mma_element(t->thread.lane, {number}, {start}, {factor}_of, {2 - (factor == 'tf32')})"
+        )
         return f"bits_of_{total}({value}) << {shift}"
 
     lines = [

@@ -1,12 +1,13 @@
-"""The two ways in which a workgroup multiplies tiles: with scalar units, or on tensor cores.
+"""The ways in which a workgroup multiplies tiles: with scalar units, or on tensor cores.
 
-Either way, a thread holds a vector of the result for each of its `rows` and `columns`.
+In each, a thread holds a vector of the result for each of its `rows` and `columns`.
 """
 
 import abc
 import math
 from collections.abc import Iterator, Sequence
 
+from pyxc.ir import prims
 from pyxc.ir.dtypes import DType
 from pyxc.lower.codegen.loops.arithmetic import Arithmetic
 from pyxc.lower.codegen.loops.builder import Builder, Index
@@ -184,21 +185,46 @@ class TensorCore(Core):
         b, extract, rows = self.b, self.math.extract, self.by_row(totals)
         pairs = zip(rows[::2], rows[1::2], strict=True)
         blocks = [list(map(b.pack, zip(*pair, strict=True))) for pair in pairs]
-        for depth in range(0, right.layout.depth, 16):
+        for depth in range(0, right.layout.depth, 256 // self.dtype.bits):
             xs = self._left_fragments(left, depth)
             for number, column in enumerate(self._lefts(right.layout.outer, 16)):
                 both = self._fragments(right, column, depth, is_left=False)
-                for at, y in enumerate((extract(both, 0, 4), extract(both, 4, 4)), 2 * number):
+                ys = (extract(both, first, both.lanes // 2) for first in (0, both.lanes // 2))
+                for at, y in enumerate(ys, 2 * number):
                     for x, sums in zip(xs, blocks, strict=True):
                         sums[at] = b.emit("mma", Register(DType.f32, 4), x, y, sums[at])
         return [extract(each, first, 2) for sums in blocks for first in (0, 2) for each in sums]
 
 
+class Tf32Core(TensorCore):
+    """The same for `f32`, rounded to TF32. A block is half as deep, and is loaded by elements."""
+
+    @staticmethod
+    def layout(factor: Factor, outer: int, depth: int) -> Layout:
+        return Layout(outer, depth, factor.is_depth_minor, 4 if factor.is_depth_minor else 8)
+
+    def _fragments(self, tile: SharedTile, outer: Index, depth: int, is_left: bool) -> Register:
+        math_, corners = self.math, [(0, 0), (8, 0), (0, 4), (8, 4)]
+        first = outer + self._lane // 4, depth + self._lane % 4
+        offsets = [
+            tile.offset(first[0] + down, first[1] + along)
+            for down, along in (corners if is_left else sorted(corners))
+        ]
+        x = self.b.gather(tile.buffer, offsets)
+        # The hardware cuts off 13 bits, so adding half of that rounds to nearest.
+        raised = math_.apply(prims.add, math_.bitcast(x, DType.i32), 1 << 12)
+        is_nan = math_.apply(prims.not_equal, x, x)
+        return math_.apply(prims.select, is_nan, math.nan, math_.bitcast(raised, DType.f32))
+
+
 def candidates(
-    factors: Sequence[Factor], scalar_tiles: Sequence[Tile], mma_tiles: Sequence[Tile]
+    factors: Sequence[Factor],
+    scalar_tiles: Sequence[Tile],
+    mma_tiles: Sequence[Tile],
+    allows_tf32: bool = False,
 ) -> Iterator[tuple[type[Core], DType, Sequence[Tile]]]:
     """The kinds of core that can multiply the factors, the faster first, with their tiles."""
     dtype, *others = {each.buffer.dtype for each in factors}
-    if dtype.is_half and not others:
-        yield TensorCore, dtype, mma_tiles
+    if not others and (dtype.is_half or (allows_tf32 and dtype is DType.f32)):
+        yield TensorCore if dtype.is_half else Tf32Core, dtype, mma_tiles
     yield ScalarCore, DType.f64 if dtype is DType.f64 else DType.f32, scalar_tiles

@@ -107,18 +107,20 @@ class _Product:
                 y, b.size(y_access.offset), merged(panels + across), y_steps, self._columns, self._k
             ),
         )
-        self.plan = self._choose()
+        self.plan = self._choose(matmul.attributes.get("tf32", False))
 
     def _tiles(self, tile: Tile) -> tuple[Dim, Dim]:
         return ceil_divide(self._rows, tile.rows), ceil_divide(self._columns, tile.columns)
 
-    def _choose(self) -> _Plan:
+    def _choose(self, allows_tf32: bool) -> _Plan:
         """The largest tile that keeps the device busy and is not mostly padding."""
         machine = self._b.machine
         gpu, k = gpu_of(machine), likely(self._k)
         plans = (
             [_Plan(core, dtype, tile, 1) for tile in tiles]
-            for core, dtype, tiles in candidates(self._factors, gpu.matmul_tiles, gpu.mma_tiles)
+            for core, dtype, tiles in candidates(
+                self._factors, gpu.matmul_tiles, gpu.mma_tiles, allows_tf32
+            )
         )
         fitting = next(filter(None, (list(filter(self._fits, each)) for each in plans)))
         is_unbounded = not isinstance(self._k, int) and not assume_less(self._k, _MAX_UNSPLIT_K)
