@@ -47,8 +47,8 @@ def _parser() -> argparse.ArgumentParser:
     actions = cache.add_subparsers(required=True, metavar="ACTION")
     for action in (caches.info, caches.clear):
         _add(actions, action.__name__, action)
-    timed = _add(commands, "profile", profile.run)
-    timed.add_argument("file", help="a .pxir file, such as PYXC_DUMP_DIR saves")
+    for timed in (_add(commands, "profile", profile.run), _add(commands, "tune", profile.tune)):
+        timed.add_argument("file", help="a .pxir file, such as PYXC_DUMP_DIR saves")
     return parser
 
 

@@ -20,7 +20,7 @@ from pyxc.ir.types import TensorType, bind_symbols
 from pyxc.lower import pipeline
 from pyxc.lower.legalize.flash_attention import chain_attention
 from pyxc.lower.pipeline import Backend, backends_for
-from pyxc.runtime import cache
+from pyxc.runtime import cache, tunings
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.device import Host, require_memory
 from pyxc.runtime.executable import Executable, Instance
@@ -83,9 +83,12 @@ def compile_graph(
         guard_bounds(optimized)
     inputs = enumerate(optimized.input_types)
     tried: list[Backend] = []
+    tuned = tuple(tunings.load(TARGETS[target]).items())
 
     def emit_for(backend: Backend) -> str:
         tried.append(backend)
+        if tuned and backend.machine:
+            backend = backend._replace(machine=backend.machine._replace(tuned=tuned))
         return emit(optimized, backend)
 
     code, source = compile_with_fallback(emit_for, target, variant)

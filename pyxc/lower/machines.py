@@ -83,6 +83,8 @@ class Machine(NamedTuple):
     # IREE compiles a kernel with more, and then cannot load it.
     max_buffers: int = 32
     gpu: Gpu | None = None
+    # What `pyxc tune` has found on one device: for some kernels' digests, a candidate's name.
+    tuned: tuple[tuple[str, str], ...] = ()
 
     @property
     def target(self) -> str:

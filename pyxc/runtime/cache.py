@@ -14,7 +14,13 @@ from pyxc.support import interrupts
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 # Nothing else in the cache's folder is pyxc's to delete.
-_PATTERNS = ("programs/*.program*", "graphs/*.graph*", "kernels/*.kernel*", "failures/*.mlir")
+_PATTERNS = (
+    "programs/*.program*",
+    "graphs/*.graph*",
+    "kernels/*.kernel*",
+    "tunings/*.tuning*",
+    "failures/*.mlir",
+)
 
 _warned: set[str] = set()
 

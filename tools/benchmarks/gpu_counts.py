@@ -2,15 +2,17 @@
 
     python -m tools.benchmarks.gpu_counts [WORKLOAD...]
 
-Each model takes a step in `float32` and under `bfloat16` autocast, and that step's graphs are
-compiled for `sm_80`. With NVIDIA's `ptxas` on the path, it also gives registers and spills.
+Each model takes a step on the CPU, in `float32` and under `bfloat16` autocast, and that step's
+graphs are compiled for `sm_80`. With NVIDIA's `ptxas` on the path, it gives registers and spills.
 """
 
 import argparse
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
@@ -18,6 +20,7 @@ import torch
 
 import pyxc
 from pyxc.capture.execution import graph_cache
+from pyxc.compiler import emission
 from pyxc.ir.graph import Graph
 from pyxc.lower import pipeline
 from pyxc.runtime.iree_compile import compile_module
@@ -70,17 +73,20 @@ def graphs_of(workload: Workload, dtype: torch.dtype) -> list[Graph]:
         mixed = torch.autocast("pyxc", dtype, enabled=dtype is not torch.float32)(model)
         return lambda x: mixed(x).float()
 
-    step, graphs, optimize = workload.step_on(pyxc.device(), with_autocast), [], pipeline.optimize
+    step, graphs = workload.step_on(pyxc.device(), with_autocast), list[Graph]()
 
-    def optimize_and_keep(recorded: Graph) -> Graph:
-        graphs.append(optimize(recorded))
-        return graphs[-1]
+    def keep(optimized: Graph, backend: pipeline.Backend) -> str:
+        graphs.append(optimized)
+        return emit(optimized, backend)
 
     step()
     graph_cache.forget_all()
-    with mock.patch.object(pipeline, "optimize", optimize_and_keep):
+    emit = emission.module_to_run
+    with tempfile.TemporaryDirectory() as empty, mock.patch.object(emission, "module_to_run", keep):
+        pyxc.config.cache_dir, cache = Path(empty), pyxc.config.cache_dir
         step()
-        pyxc.sync()
+        torch.pyxc.synchronize()
+        pyxc.config.cache_dir = cache
     return graphs
 
 
@@ -108,7 +114,7 @@ def main() -> int:
     names, faults = parser.parse_args().workloads, []
     if unknown := set(names) - set(WORKLOADS):
         parser.error(f"there is no workload {min(unknown)}; they are {', '.join(WORKLOADS)}")
-    pyxc.config.execution = "reference"
+    pyxc.config.execution = "compiled"
     print("| Model | Dtype | Launches | Workspace, MB | On tensor cores | Registers | Spilling |")
     print("|---" * 7 + "|")
     for name in names:

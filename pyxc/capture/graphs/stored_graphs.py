@@ -13,7 +13,7 @@ from pyxc.capture.graphs.drafts import Signature
 from pyxc.capture.graphs.races import Standing
 from pyxc.capture.graphs.skeletons import Skeleton
 from pyxc.compiler.program import Binary
-from pyxc.runtime import cache, iree_compile
+from pyxc.runtime import cache, iree_compile, tunings
 from pyxc.runtime.targets import TARGETS
 from pyxc.settings import config
 
@@ -30,7 +30,8 @@ class Stored(NamedTuple):
 
 def key_of(skeleton: Skeleton) -> str:
     dtype = str(torch.get_default_dtype())
-    return cache.key_of(skeleton.digest, dtype, config.codegen, _toolchain(config.target))
+    tuned = repr(tunings.load(TARGETS[config.target]))
+    return cache.key_of(skeleton.digest, dtype, config.codegen, tuned, _toolchain(config.target))
 
 
 def load(key: str) -> list[Stored] | None:

@@ -27,13 +27,14 @@ from pyxc.lower.machines import Machine
 _HEADER = "module attributes {pyxc.kernels, pyxc.planned} {\n"
 
 
-def emit_commands(graph: Graph, machine: Machine) -> str:
-    return _Module(graph, machine).text()
+def emit_commands(graph: Graph, machine: Machine, repeats: int = 1) -> str:
+    """A program for timing `repeats` its commands, so that they outweigh the cost of a call."""
+    return _Module(graph, machine, repeats).text()
 
 
 class _Module:
-    def __init__(self, graph: Graph, machine: Machine) -> None:
-        self._graph, self._templates = graph, Templates(machine)
+    def __init__(self, graph: Graph, machine: Machine, repeats: int) -> None:
+        self._graph, self._templates, self._repeats = graph, Templates(machine), repeats
         self._kernels: dict[Function, Kernel] = {}
         self._block = functools.partial(Block, machine, self._kernels)
         # A GPU's driver waits for the device when it allocates or frees.
@@ -97,7 +98,7 @@ class _Module:
 
         is_static = all(each.type.is_static for each in views)
         workspace = block.fresh() if is_static or not self._may_allocate else None
-        size = block.run(commands, places, workspace)
+        size = block.run(commands * self._repeats, places, workspace)
         facts = {"pyxc.donations": donations_of(graph, list(views))}
         if is_static:
             facts["pyxc.workspace"] = str(size)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,10 @@ from pyxc.support import interrupts, stats
 _STAGING_BYTES = 16 << 20
 # A kernel may read and write whole words at a narrow tensor's end.
 _GRAIN = 16
+# So many of a call's scalar results come to the host with the first result that it reads.
+_MAX_PREFETCHED = 32
+# A scalar from the host, such as a step's learning rate, gives up its memory after these calls.
+_IDLE_CALLS = 4
 _USAGE = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.DISPATCH_STORAGE)
 _STAGING_TYPE = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
 _STAGING_USAGE = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.MAPPING)
@@ -50,20 +55,25 @@ class _Region:
 class _Result(Buffer):
     """A program's output on the GPU. It is copied to the host only if the host reads it."""
 
-    __slots__ = ("_block", "_gpu")
+    __slots__ = ("_block", "_gpu", "prefetched")
 
     def __init__(self, gpu: "Gpu", region: _Region, shape: tuple[int, ...], dtype: Any) -> None:
         self.shape, self.dtype, self.on_gpu = shape, dtype, region
         self.twin = self._pool = None
         self._gpu = gpu
         self._block: Block | None = None
+        self.prefetched: bytes | None = None
 
     @property
     def block(self) -> Block:  # type: ignore[override]
         if self._block is None:
             block = Block(max(1, math.prod(self.shape)) * self.dtype.itemsize)
-            self._gpu.download(self.on_gpu.memory, block.bytes)
+            if self.prefetched is None:
+                self._gpu.download(self.on_gpu.memory, block.bytes)
+            else:
+                block.bytes[:] = np.frombuffer(self.prefetched, np.uint8, len(block.bytes))
             self._block = block
+            stats.counts["downloads"] += 1
         return self._block
 
 
@@ -80,6 +90,9 @@ class Gpu(Device):
         # A failed allocation empties the pool, so it may hold all that a step frees.
         self._pool = Pool(self._allocate, self.card.memory)
         self._workspace: Any = None
+        # For each scalar from the host, the call that last read it. And the last call's scalars.
+        self._calls, self._uploaded_scalars = 0, dict[Buffer, int]()
+        self._scalar_results: list[weakref.ref[_Result]] = []
         self._copies, self._copied = 0, self._hal.create_semaphore(0)
         self._staging = self._new_staging()
 
@@ -109,10 +122,27 @@ class Gpu(Device):
 
     def arguments(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]:
         self._pool.age()
+        self._age_scalars(inputs)
         self._upload([each for each in dict.fromkeys(inputs) if each.on_gpu is None])
+        scalars = [each for each in outputs if isinstance(each, _Result) and not each.shape]
+        # The flag of a program's checks comes last.
+        self._scalar_results = list(map(weakref.ref, scalars[-_MAX_PREFETCHED:]))
         return [each.on_gpu.view for each in inputs] + [each.on_gpu.memory for each in outputs]
 
+    def _age_scalars(self, inputs: Sequence[Buffer]) -> None:
+        """A cache keeps many of them alive, and each new one would need an allocation."""
+        self._calls, known = self._calls + 1, self._uploaded_scalars
+        for each in inputs:
+            if not each.shape and (each.on_gpu is None or each in known):
+                known[each] = self._calls
+        for idle in [each for each, call in known.items() if call < self._calls - _IDLE_CALLS]:
+            del known[idle]
+            idle.on_gpu = None
+
     def memories(self, buffers: Sequence[Buffer]) -> list[Any]:
+        for each in buffers:
+            # The program keeps it.
+            self._uploaded_scalars.pop(each, None)
         self._upload([each for each in dict.fromkeys(buffers) if each.on_gpu is None])
         return [each.on_gpu.memory for each in buffers]
 
@@ -126,12 +156,20 @@ class Gpu(Device):
         return self._workspace
 
     def download(self, memory: Any, target: Array) -> None:
+        """It also fetches the last call's scalars, so that reading a loss costs no second wait."""
         with self.turn(), stats.timing("transfers"):
-            for start in range(0, len(target), _STAGING_BYTES):
-                part = target[start : start + _STAGING_BYTES]
-                self._copy([(memory, self._staging, start, 0, _rounded(len(part)))])
-                part[:] = self._staged()[: len(part)]
-        stats.counts["downloads"] += 1
+            alive = (each() for each in self._scalar_results)
+            scalars = {
+                _STAGING_BYTES - (1 + at) * _GRAIN: x for at, x in enumerate(filter(None, alive))
+            }
+            self._scalar_results, room = [], _STAGING_BYTES - len(scalars) * _GRAIN
+            extra = [(x.on_gpu.memory, self._staging, 0, at, _GRAIN) for at, x in scalars.items()]
+            for start in range(0, len(target), room):
+                part = target[start : start + room]
+                self._copy([(memory, self._staging, start, 0, _rounded(len(part))), *extra])
+                part[:], extra = self._staged()[: len(part)], []
+            for at, scalar in scalars.items():
+                scalar.prefetched = self._staged()[at : at + _GRAIN].tobytes()
 
     def _upload(self, buffers: Sequence[Buffer]) -> None:
         """Uploads as many buffers at once as fit, since an optimizer's step has many scalars."""

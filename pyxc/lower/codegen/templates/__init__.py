@@ -26,6 +26,7 @@ from pyxc.lower.codegen.templates.gpu import recurrence as gpu_recurrence
 from pyxc.lower.codegen.templates.gpu import scans as gpu_scans
 from pyxc.lower.codegen.templates.gpu import scatter as gpu_scatter
 from pyxc.lower.codegen.templates.gpu import sort as gpu_sort
+from pyxc.lower.codegen.tuning import machine_for
 from pyxc.lower.machines import Machine
 
 
@@ -84,5 +85,5 @@ class Templates:
         # A fused kernel's loops depend on nothing but its attributes.
         key = (node.op, attributes_key(node)) if node.op in (prims.kernel, prims.strided) else node
         if key not in self._built:
-            self._built[key] = loops_for(node, self._machine)
+            self._built[key] = loops_for(node, machine_for(node, self._machine))
         return self._built[key]

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from pyxc.errors import IRError
 from pyxc.ir import prims
 from pyxc.ir.dims import Dim, ceil_divide, divides, surely_less
 from pyxc.ir.dtypes import DType
@@ -122,7 +123,9 @@ class _Product:
                 self._factors, gpu.matmul_tiles, gpu.mma_tiles, allows_tf32
             )
         )
-        fitting = next(filter(None, (list(filter(self._fits, each)) for each in plans)))
+        fitting = next(filter(None, (list(filter(self._fits, each)) for each in plans)), None)
+        if fitting is None:
+            raise IRError(f"no tile of a matmul fits {machine.name}")
         is_unbounded = not isinstance(self._k, int) and not assume_less(self._k, _MAX_UNSPLIT_K)
         most_parts = max(k // _MIN_K_IN_PART if k >= _LONG_K else 1, _MIN_PARTS * is_unbounded)
 
