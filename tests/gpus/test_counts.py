@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 import pyxc
-from pyxc.ir import prims
+from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
 from pyxc.ir.dtypes import DType
 from pyxc.ir.text import parse
@@ -18,6 +19,8 @@ from pyxc.lower.codegen.loops.ir import Space
 from pyxc.lower.codegen.templates import loops_for
 from tests.gpus import kernel_cases as cases
 from tests.helpers import run_python
+from tests.ir.agreement import evaluated
+from tests.ir.random_graphs import N
 from tools import models
 
 each_gpu = pytest.mark.parametrize(
@@ -114,14 +117,31 @@ def test_what_runs_on_tensor_cores(case, count):
 
 
 @each_gpu
-def test_the_workspace_of_attention_is_linear_in_its_length(dev, machine):
+@pytest.mark.parametrize(("dtype", "dropout"), [(torch.float32, 0), (torch.bfloat16, 0.1)], ids=str)
+def test_the_workspace_of_attention_is_linear_in_its_length(dev, machine, dtype, dropout):
     def workspace(length):
-        x = on_device(dev, 1, 4, length, 64).requires_grad_()
-        (gradient,) = torch.autograd.grad(F.scaled_dot_product_attention(x, x, x).sum(), x)
+        x = on_device(dev, 1, 1, length, 64, dtype=dtype).requires_grad_()
+        y = F.scaled_dot_product_attention(x, x, x, dropout_p=dropout)
+        (gradient,) = torch.autograd.grad(y.sum(), x)
         source = module_of(parse(pyxc.dump(gradient)), machine)
         return int(re.search(r'pyxc.workspace = "(\d+)"', source)[1])
 
-    assert 0 < workspace(4096) <= 4 * workspace(1024)
+    assert 0 < workspace(2048) <= 4 * workspace(512)
+
+
+@pytest.mark.parametrize("size", [1009, 50_021, N], ids=str)
+def test_a_sum_over_all_pairs_stores_no_pairs(size):
+    def body(x):
+        return ops.sum_(
+            ops.broadcast(x, [size] * 2, [0]) * ops.broadcast(x, [size] * 2, [1]), [0, 1]
+        )
+
+    graph = trace(body, TensorType(DType.f32, (size,)))
+    lowered = pipeline.run_passes(graph, pipeline.passes_for("cuda"))
+    assert size * size not in {each.size for node in lowered.nodes for each in node.results}
+    if size is N:
+        inputs = [np.arange(9, dtype=np.float32)]
+        assert evaluated(lowered, inputs)[0] == [36**2]
 
 
 @pytest.mark.slow

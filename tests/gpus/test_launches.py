@@ -9,6 +9,7 @@ import pytest
 from pyxc.compiler import emission
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
+from pyxc.ir.dims import symbol
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import TensorType
 from pyxc.lower import pipeline
@@ -99,4 +100,23 @@ def test_an_extreme_and_its_place_do_not_race(gpu, shape):
 def test_a_scan_along_any_axis_does_not_race(gpu):
     graph = trace(lambda x: [prims.cumsum(x, axis=n) for n in range(3)], *floats((3, 5, 70)))
     inputs = whole_numbers(graph)
+    assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))
+
+
+def test_a_number_made_from_sizes_may_need_64_bits(gpu):
+    def body(x):
+        spaced = ops.slice_box(prims.iota(size=1 << 32, dtype=DType.i64), [0], [8], [1 << 29])
+        return [ops.scalar(N * (N - 1), DType.i64) + ops.convert(x, DType.i64), spaced + 1]
+
+    graph = trace(body, TensorType(DType.i8, (N,)))
+    (products, spaced), _ = compiled(graph, [np.zeros(70_000, np.int8)], gpu)
+    assert products[0] == 70_000 * 69_999
+    assert spaced.tolist() == [(at << 29) + 1 for at in range(8)]
+
+
+@pytest.mark.slow
+def test_a_kernel_takes_many_symbolic_sizes(gpu):
+    sizes = {f"n{at}": 1 + at % 3 for at in range(20)}
+    graph = trace(lambda *xs: ops.concatenate(xs, 0) + 1, *floats(*((symbol(x),) for x in sizes)))
+    inputs = [np.full(size, at, np.float32) for at, size in enumerate(sizes.values())]
     assert_agree(compiled(graph, inputs, gpu), evaluated(graph, inputs))

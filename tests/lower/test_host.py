@@ -46,12 +46,12 @@ def test_every_kind_of_result(size, emit):
     assert_runs(EVERY_KIND_OF_RESULT.replace("SIZE", size), emit, emit is pipeline.module_to_run)
 
 
-def test_iree_plans_a_fill_whose_pattern_is_too_long():
+def test_a_kernel_fills_where_the_pattern_is_too_long():
     text = """graph(%x: f32[2]) {
       %one = constant 1 : i64[]
       %ones = broadcast %one, shape=[5000], axes=[]
       return %ones }"""
-    assert_runs(text, pipeline.module_to_run, is_planned=False)
+    assert_runs(text, pipeline.module_to_run, is_planned=True)
 
 
 def test_a_weight_that_is_read_twice_is_packed_once():

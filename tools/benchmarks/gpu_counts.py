@@ -118,7 +118,8 @@ def main() -> int:
     print("| Model | Dtype | Launches | Workspace, MB | On tensor cores | Registers | Spilling |")
     print("|---" * 7 + "|")
     for name in names:
-        for dtype in (torch.float32, torch.bfloat16):
+        # A static cache has one dtype, and autocast would write another.
+        for dtype in (torch.float32, torch.bfloat16)[: 1 + (WORKLOADS[name].kind != "decoding")]:
             cells, found = row(name, dtype)
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
             faults += [f"{name}: {each}" for each in found]

@@ -16,6 +16,7 @@ from pyxc.lower.aten.registry import library, required_lowering
 
 # With fewer scores for each head, storing them costs less than drawing the mask three times.
 MIN_SCORES = 512 * 512
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def is_supported(tensors: Sequence[Tensor], chance: float, is_causal: bool) -> bool:
@@ -36,15 +37,16 @@ def is_supported(tensors: Sequence[Tensor], chance: float, is_causal: bool) -> b
         scores[2] * scores[3] >= MIN_SCORES
         and (query[:2], query[3], key[:3]) == (key[:2], key[3], value[:3])
         and 0 not in (*query, *value)
-        and set(dtypes[:3]) == {torch.float32}
+        and len(set(dtypes[:3])) == 1
+        and dtypes[0] in _DTYPES
         and fits
-        and not any(is_causal or x.requires_grad or x.dtype not in _MASKS for x in tensors[3:])
+        and not any(
+            is_causal or x.requires_grad or x.dtype not in (torch.bool, dtypes[0])
+            for x in tensors[3:]
+        )
         and all(map(is_on_device, tensors))
         and not lazy_bits.are_set_in(tensors)
     )
-
-
-_MASKS = (torch.bool, torch.float32)
 
 
 def attention(
@@ -58,9 +60,9 @@ def attention(
 ) -> Any:
     scale = 1 / math.sqrt(int(query.shape[-1])) if scale is None else scale
     counter = RNG_COUNTER(query.new_zeros(()))
-    return _Attention.apply(  # type: ignore[no-untyped-call]
-        query, key, value, bias, counter, chance, is_causal, scale
-    )
+    wide = (None if each is None else each.float() for each in (query, key, value, bias))
+    result = _Attention.apply(*wide, counter, chance, is_causal, scale)  # type: ignore[no-untyped-call]
+    return result.to(query.dtype)
 
 
 class _Attention(torch.autograd.Function):

@@ -149,6 +149,10 @@ class Materializer:
 
         nearby = sorted(range(max(2, parts // 4), 2 * parts), key=lambda each: abs(each - parts))
         even = next(filter(is_even, nearby), None)
+        if even is None and (inner := _inner_run(accesses, rows, columns)):
+            # Padding would store every element of such an expression, which may be a broadcast.
+            partial = self.reduced(reduction, expression, [rows, columns // inner, inner], [2])
+            return self.reduced(reduction, partial, [rows, columns // inner], [1])
         shape = [rows, even or parts, ceil_divide(columns, even or parts)]
         if even is None:
             identity = ops.full(
@@ -158,3 +162,15 @@ class Materializer:
             expression = selections.padded(self, expression, identity, [rows, columns], 1, 0, spare)
         partial = self.reduced(reduction, expression, shape, [2], may_split=False)
         return self.reduced(reduction, partial, shape[:2], [1], may_split=False)
+
+
+def _inner_run(accesses: Sequence[Access], rows: Dim, columns: Dim) -> Dim | None:
+    """The longest end of a row at which every view starts a new run, if there is one."""
+    along = [each.split([rows, columns])[1] for each in accesses]
+    ends = (product(run.size for run in runs[at:]) for runs in along for at in range(1, len(runs)))
+    fitting = (
+        inner
+        for inner in ends
+        if all(each.splits_into([rows, columns // inner, inner]) for each in accesses)
+    )
+    return max(fitting, key=estimate, default=None)

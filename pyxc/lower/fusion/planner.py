@@ -14,7 +14,7 @@ from pyxc.lower.fusion.groups import SPARE_BUFFERS
 from pyxc.lower.fusion.materializer import Materializer
 from pyxc.lower.fusion.schedule import Schedule
 from pyxc.lower.fusion.strided import STRIDED, strided_kernel
-from pyxc.lower.fusion.support import REDUCTIONS, can_fuse
+from pyxc.lower.fusion.support import REDUCTIONS, can_fuse, fill_pattern
 from pyxc.lower.machines import Machine
 
 _MAX_WORK = 96
@@ -94,8 +94,8 @@ class Planner:
     def _buffer(self, value: Value) -> Value:
         if value in self._given:
             return self._given[value]
-        # IREE fills a buffer of fixed size without a kernel.
-        is_fill = value.type.is_static and ops.splat_of(value) is not None
+        is_splat = value.type.is_static and ops.splat_of(value) is not None
+        is_fill = is_splat and (not value.rank or value.type.is_empty or fill_pattern(value))
         return value if is_fill else self._memory.buffer(self._of(value))
 
     def _of(self, value: Value) -> Value:

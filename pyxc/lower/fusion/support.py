@@ -1,6 +1,6 @@
 """Which nodes can be part of a fused kernel. The others have templates of their own."""
 
-from pyxc.ir import prims
+from pyxc.ir import ops, prims
 from pyxc.ir.graph import Node, Value
 from pyxc.ir.shape_env import assume_less
 
@@ -9,6 +9,7 @@ REDUCTIONS = frozenset({prims.reduce_sum, prims.reduce_max, prims.reduce_min})
 _OTHERS = frozenset({prims.iota, prims.matmul, prims.read_box, prims.dimension, *REDUCTIONS})
 # Each element of a fused concatenation reads from every part.
 _MAX_FUSED_PARTS = 4
+_PATTERN_BYTES = 4
 
 
 def can_fuse(node: Node) -> bool:
@@ -28,6 +29,15 @@ def can_fuse(node: Node) -> bool:
         is_short = len(node.operands) <= _MAX_FUSED_PARTS
         return is_short and all(has_elements(each, node["axis"]) for each in node.operands)
     return op.is_elementwise or op.is_layout or op in _OTHERS
+
+
+def fill_pattern(value: Value) -> bytes | None:
+    """The bytes that IREE can repeat to fill it without a kernel, of which it takes up to four."""
+    number = ops.splat_of(value)
+    if number is None:
+        return None
+    pattern = (whole := number.tobytes())[:_PATTERN_BYTES]
+    return pattern if pattern * (len(whole) // len(pattern)) == whole else None
 
 
 def has_elements(x: Value, axis: int) -> bool:

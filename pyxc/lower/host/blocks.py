@@ -181,7 +181,8 @@ class Block:
         if function not in self._kernels:
             self._kernels[function] = mlir.render(function, self._machine)
         name, count = self._kernels[function].name, self.size(self._kernels[function].workgroups)
-        words = [word for op in function.arguments for word in self._halves(op.attribute)]
+        arguments = zip(function.arguments, self._kernels[function].words, strict=True)
+        words = [x for op, n in arguments for x in itertools.islice(self._halves(op.attribute), n)]
         constants = f"({', '.join(words)} : {', '.join(['i32'] * len(words))})" if words else ""
 
         def binding(value: Value) -> str:

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from pyxc.ir import ops, prims
+from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.lower.bufferization.aliases import VIEWS, allocation_of, is_dispatch, waits_of
 from pyxc.lower.codegen.launches import Launch, launches_of
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.templates import Templates
-
-_PATTERN_BYTES = 4
+from pyxc.lower.fusion.support import fill_pattern
 
 
 class Dispatch(NamedTuple):
@@ -41,7 +40,7 @@ def is_straight_line(graph: Graph) -> bool:
         if node.op is prims.call:
             return node is graph.nodes[0] and _is_on_parameters(graph, node)
         if node.op is prims.broadcast:
-            return _pattern_of(node.result) is not None
+            return fill_pattern(node.result) is not None
         return is_dispatch(node) or node.op in VIEWS or node.op is prims.constant
 
     return all(map(is_supported, graph.nodes))
@@ -51,15 +50,6 @@ def _is_on_parameters(graph: Graph, call: Node) -> bool:
     parameters = {graph.inputs[at] for at in graph.parameters}
     is_full = not any(each.type.is_empty for each in call.results)
     return is_full and parameters.issuperset(call.operands) and is_straight_line(call["body"])
-
-
-def _pattern_of(value: Value) -> bytes | None:
-    """The bytes that a fill repeats, of which it takes up to four."""
-    number = ops.splat_of(value)
-    if number is None:
-        return None
-    pattern = (whole := number.tobytes())[:_PATTERN_BYTES]
-    return pattern if pattern * (len(whole) // len(pattern)) == whole else None
 
 
 def commands_of(
@@ -85,7 +75,7 @@ def _computing(graph: Graph, templates: Templates) -> Iterator[Command]:
         if is_dispatch(node):
             yield from (_dispatch(node, x) for x in launches_of(node, templates.loops_for(node)))
         elif node.op is prims.broadcast and not node.result.type.is_empty:
-            yield Fill(_pattern_of(node.result) or b"", [node.result])
+            yield Fill(fill_pattern(node.result) or b"", [node.result])
 
 
 def _dispatch(node: Node, launch: Launch) -> Dispatch:

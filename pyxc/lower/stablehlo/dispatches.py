@@ -85,7 +85,8 @@ def _dispatch(
     name, tensors = e.kernels[form].name, launch.operands + waits
     written = [*(tensors[at] for at in launch.updated), *launch.outputs, *launch.scratch]
     results = [signless(each.type) for each in written]
-    words = [word for op in function.arguments for word in _halves(e, e.size(op.attribute))]
+    arguments = zip(function.arguments, e.kernels[form].words, strict=True)
+    words = [word for op, count in arguments for word in _halves(e, e.size(op.attribute))[:count]]
     words += [_low_half(e, e.size(tag)) for tag in tags]
     groups = [
         [e.size(e.kernels[form].workgroups)],

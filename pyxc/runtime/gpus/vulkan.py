@@ -16,8 +16,8 @@ _CORE_FEATURES = {"shaderFloat64": 39, "shaderInt64": 40, "shaderInt16": 41}
 # Offsets in `VkPhysicalDeviceProperties`.
 _VENDOR_AND_DEVICE, _MAX_STORAGE_BUFFER_RANGE, _MAX_SHARED_BYTES, _MAX_THREADS = 8, 324, 512, 528
 _MAX_DEVICES = 64
-# Kernels index with 32 bits.
-_MAX_BYTES = 2**31 - 1
+# Kernels index with 32 bits, and a last tile overhangs its tensor.
+_MAX_BYTES = 2**31 - 2**20
 _SHUFFLE_BIT, _DEVICE_LOCAL_BIT = 0x10, 1
 _SUBGROUP_SIZES = (32, 16, 8, 4)
 # The machine descriptions beyond the portable one, the best first. A card has as features those

@@ -68,6 +68,13 @@ def test_results_and_gradients_match(form, mode, request, monkeypatch):
     assert_like_the_unfused_form(monkeypatch, form, request.getfixturevalue(mode))
 
 
+def test_half_precision_drops_the_same_weights(dev, monkeypatch):
+    wanted = with_gradient(with_padding, dev)
+    monkeypatch.setattr(attention_dropout, "MIN_SCORES", 1)
+    results = with_gradient(lambda x: with_padding(x.half()).float(), dev)
+    torch.testing.assert_close(results, wanted, atol=0.05, rtol=0.02)
+
+
 def test_second_derivatives_match(dev, monkeypatch):
     assert_like_the_unfused_form(monkeypatch, causal, dev, order=2)
 

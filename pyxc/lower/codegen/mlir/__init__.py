@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from pyxc.ir.dims import Dim
-from pyxc.lower.codegen.loops.ir import Function, Space
+from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.mlir.cpu import CpuRenderer
 from pyxc.lower.codegen.mlir.cuda import CudaRenderer
 from pyxc.lower.codegen.mlir.renderer import Renderer
@@ -16,8 +16,6 @@ _RENDERERS: dict[str, type[Renderer]] = {
     "cuda": CudaRenderer,
     "vulkan": VulkanRenderer,
 }
-_READ = "#hal.pipeline.binding<storage_buffer, ReadOnly>"
-_WRITTEN = "#hal.pipeline.binding<storage_buffer>"
 _EXECUTABLE = """\
 hal.executable.source private @{name} {{
 hal.executable.export public @{name} ordinal(0) layout({layout}) \
@@ -33,11 +31,12 @@ return
 
 
 class Kernel(NamedTuple):
-    """`workgroups` is the workload to dispatch it with."""
+    """`workgroups` is the workload to dispatch it with. `words` counts those of each argument."""
 
     name: str
     text: str
     workgroups: Dim
+    words: tuple[int, ...]
 
 
 def render(
@@ -46,16 +45,10 @@ def render(
     """An executable of IREE's. Its text does not depend on the program that dispatches it.
 
     It binds the operands, the unused buffers, the outputs and the scratch buffers, in that order.
-    Its constants are 32-bit words: the low and high half of each argument, and the unused ones.
+    Its constants are 32-bit words: those of each argument, the low one first, and the unused ones.
     """
-    operands = function.buffers(Space.INPUT, Space.INOUT)
-    results = function.buffers(Space.OUTPUT) + function.buffers(Space.SCRATCH)
-    bindings = [*operands, *[None] * unused_buffers, *results]
-    kinds = ", ".join(_READ if not x or x.space is Space.INPUT else _WRITTEN for x in bindings)
-    words = 2 * len(function.arguments) + unused_words
-    layout = f"#hal.pipeline.layout<constants = {words}, bindings = [{kinds}]>"
-    renderer = _RENDERERS[machine.target](function, machine, layout, bindings)
-    parts = {"layout": layout, "launch": renderer.launch(), "body": renderer.body()}
+    renderer = _RENDERERS[machine.target](function, machine, unused_buffers, unused_words)
+    parts = {"layout": renderer.layout, "launch": renderer.launch(), "body": renderer.body()}
     name = f"{function.name}_{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
     text = _EXECUTABLE.format(name=name, attributes=renderer.attributes, **parts)
-    return Kernel(name, text, renderer.workgroups)
+    return Kernel(name, text, renderer.workgroups, renderer.words)

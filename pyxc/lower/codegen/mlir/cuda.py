@@ -1,7 +1,5 @@
 """The renderer for CUDA, in MLIR's `gpu` and `nvgpu` dialects."""
 
-import functools
-
 from pyxc.ir.dtypes import DType
 from pyxc.lower.codegen.loops.ir import Buffer, Op, Operand, Register, Space
 from pyxc.lower.codegen.mlir.gpu import GpuRenderer, aligned_lanes
@@ -9,10 +7,6 @@ from pyxc.lower.codegen.mlir.registers import element_of, stored_element_of, typ
 
 
 class CudaRenderer(GpuRenderer):
-    @functools.cached_property
-    def index_type(self) -> str:  # type: ignore[override]
-        return "i32" if self.has_small_sizes else "i64"
-
     def memref(self, buffer: Buffer) -> str:
         element = stored_element_of(buffer.dtype)
         if buffer.space is Space.SHARED:

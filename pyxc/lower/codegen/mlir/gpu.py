@@ -17,10 +17,15 @@ _MAX_ACCESS_BITS = 128
 
 class GpuRenderer(Renderer):
     @functools.cached_property
-    def has_small_sizes(self) -> bool:
-        """Whether indices fit in 32 bits, whose arithmetic is several times faster."""
-        threads = self.function.tasks * self.function.threads
-        return all(assume_less(each, _MAX_NARROW_SIZE) for each in (*self.function.sizes, threads))
+    def index_type(self) -> str:  # type: ignore[override]
+        """Arithmetic in 32 bits is several times faster."""
+        return "i32" if all(map(self.is_small, self.function.sizes)) else "i64"
+
+    def is_small(self, size: Dim) -> bool:
+        return assume_less(size, _MAX_NARROW_SIZE)
+
+    def words_for(self, argument: Dim) -> int:
+        return 1 if self.index_type == "i32" else 2
 
     @property
     def workgroups(self) -> Dim:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pyxc.errors import IRError
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
-from pyxc.lower.codegen.loops.ir import Buffer, Function, Op, Operand, Register
+from pyxc.lower.codegen.loops.ir import Buffer, Function, Op, Operand, Register, Space
 from pyxc.lower.codegen.mlir.registers import (
     element_of,
     literal,
@@ -18,6 +18,8 @@ from pyxc.lower.codegen.mlir.registers import (
 )
 from pyxc.lower.machines import Machine
 
+_READ = "#hal.pipeline.binding<storage_buffer, ReadOnly>"
+_WRITTEN = "#hal.pipeline.binding<storage_buffer>"
 _ON_INDICES = {
     "index.add": "addi",
     "index.mul": "muli",
@@ -34,12 +36,22 @@ class Renderer(abc.ABC):
     # Those of the `func.func`.
     attributes = ""
     index_type = "index"
+    max_words = 64
 
     def __init__(
-        self, function: Function, machine: Machine, layout: str, bindings: Sequence[Buffer | None]
+        self, function: Function, machine: Machine, unused_buffers: int, unused_words: int
     ) -> None:
         self.function, self.machine = function, machine
-        self._layout, self._bindings = layout, bindings
+        operands = function.buffers(Space.INPUT, Space.INOUT)
+        results = function.buffers(Space.OUTPUT) + function.buffers(Space.SCRATCH)
+        self._bindings = [*operands, *[None] * unused_buffers, *results]
+        kinds = (_READ if not x or x.space is Space.INPUT else _WRITTEN for x in self._bindings)
+        self.words = tuple(self.words_for(op.attribute) for op in function.arguments)
+        if (count := sum(self.words) + unused_words) > self.max_words:
+            raise IRError(
+                f"{function.name} takes {count} words of sizes, and may take {self.max_words}"
+            )
+        self.layout = f"#hal.pipeline.layout<constants = {count}, bindings = [{', '.join(kinds)}]>"
         self._words = itertools.count()
         self._names: dict[Operand, str] = {}
         self._numbers = itertools.count()
@@ -97,10 +109,10 @@ class Renderer(abc.ABC):
 
     def binding(self, buffer: Buffer) -> str:
         position = self._bindings.index(buffer)
-        return f"hal.interface.binding.subspan layout({self._layout}) binding({position})"
+        return f"hal.interface.binding.subspan layout({self.layout}) binding({position})"
 
     def next_word(self) -> str:
-        load = f"hal.interface.constant.load layout({self._layout})"
+        load = f"hal.interface.constant.load layout({self.layout})"
         return self.value(f"{load} ordinal({next(self._words)}) : i32")
 
     def _ops(self, ops: Sequence[Op]) -> None:
@@ -146,7 +158,7 @@ class Renderer(abc.ABC):
         if isinstance(result, Buffer):
             return self.declare(result, op.operands[0])
         if op.name == "argument":
-            return self.argument(self.next_word(), self.next_word())
+            return self._argument(self.words_for(op.attribute))
         if op.name == "task_id":
             return "%task"
         if op.name in _ON_INDICES:
@@ -198,13 +210,19 @@ class Renderer(abc.ABC):
         zeros = self.value(f"arith.constant {'0' if result.lanes == 1 else 'dense<0>'} : {type_}")
         return self.value(f"arith.cmpi ne, {name}, {zeros} : {type_}")
 
-    def argument(self, low: str, high: str) -> str:
+    def words_for(self, argument: Dim) -> int:
+        """How many 32-bit words the host passes for it."""
+        return 2
+
+    def _argument(self, count: int) -> str:
+        words = [self.next_word() for _ in range(count)]
         if self.index_type == "i32":
-            return low
+            return words[0]
         cast = "index_castui" if self.index_type == "index" else "extui"
-        low, high = (
-            self.value(f"arith.{cast} {x} : i32 to {self.index_type}") for x in (low, high)
-        )
+        low, *others = (self.value(f"arith.{cast} {x} : i32 to {self.index_type}") for x in words)
+        if not others:
+            return low
+        (high,) = others
         high = self.value(f"arith.shli {high}, {self.name(32)} : {self.index_type}")
         return self.value(f"arith.ori {low}, {high} : {self.index_type}")
 

@@ -3,7 +3,7 @@
 import functools
 import math
 
-from pyxc.errors import IRError
+from pyxc.ir.dims import Dim, surely_less
 from pyxc.ir.dtypes import DType, Kind
 from pyxc.lower.codegen.loops.ir import Buffer, Op, Operand, Register, Space
 from pyxc.lower.codegen.mlir.gpu import GpuRenderer, aligned_lanes
@@ -15,18 +15,22 @@ _SIGNED = (DType.i8, DType.i16, DType.i32)
 
 
 class VulkanRenderer(GpuRenderer):
-    # No buffer is larger than 2 GB.
-    index_type = "i32"
+    # The push constants that every device has.
+    max_words = 32
 
     @property
     def attributes(self) -> str:  # type: ignore[override]
         size = f"workgroup_size = [{self.function.threads}, 1, 1]"
         return f"spirv.entry_point_abi = #spirv.entry_point_abi<{size}>"
 
-    def start(self) -> str | None:
-        if any(isinstance(each, int) and each >= 2**31 for each in self.function.sizes):
-            raise IRError("a size is too large for Vulkan's 32-bit indices")
-        return super().start()
+    def is_small(self, size: Dim) -> bool:
+        """No buffer is larger than 2 GB, and so nor is a tensor's axis."""
+        buffers = (each.size for each in self.function.buffers(*Space))
+        is_axis = not isinstance(size, int) and bool(size.name)
+        return is_axis or any(surely_less(size, x + 1) for x in buffers) or super().is_small(size)
+
+    def words_for(self, argument: Dim) -> int:
+        return 1 if self.is_small(argument) else 2
 
     @functools.cached_property
     def _widths(self) -> dict[Buffer, int]:
@@ -50,8 +54,9 @@ class VulkanRenderer(GpuRenderer):
         return f"memref<?x{element}, #spirv.storage_class<StorageBuffer>>"
 
     def access(self, buffer: Buffer, offset: str, lanes: int) -> tuple[str, str]:
+        offset = self.resized(offset, self.index_type, "i32")
         if lanes > 1:
-            offset = self.value(f"arith.divui {offset}, {self.name(lanes)} : i32")
+            offset = self.value(f"arith.divui {offset}, {self._splat(lanes, 'i32')} : i32")
         place = f"{self.name(buffer)}[{self.resized(offset, 'i32', 'index')}]"
         return "memref", f"{place} : {self.memref(buffer)}"
 
@@ -82,7 +87,7 @@ class VulkanRenderer(GpuRenderer):
                     self.name(x), type_of(x), type_, result.dtype.bits - x.dtype.bits
                 )
             case "shuffle", (x,):
-                mask = self.name(op.attribute)
+                mask = self._splat(op.attribute, "i32")
                 shuffle = f"spirv.GroupNonUniformShuffleXor <Subgroup> {self.name(x)}, {mask}"
                 return self.value(f"{shuffle} : i32, i32")
         return super().register(op, result)

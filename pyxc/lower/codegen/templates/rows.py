@@ -244,6 +244,7 @@ class Rows:
         stride = b.size(inner_stride(self._vector_runs(view))) if point.lanes > 1 else 0
         buffer = self.buffers.get(view.operands[0])
         if buffer is None:
+            b.reach(view.operands[0].size)
             return math.convert(self._iota(first, stride, point, shift), view.result.dtype)
         if shift and shift.lanes == 1:
             first, shift = first + math.to_index(shift), None

@@ -213,8 +213,8 @@ class Tf32Core(TensorCore):
         x = self.b.gather(tile.buffer, offsets)
         # The hardware cuts off 13 bits, so adding half of that rounds to nearest.
         raised = math_.apply(prims.add, math_.bitcast(x, DType.i32), 1 << 12)
-        is_nan = math_.apply(prims.not_equal, x, x)
-        return math_.apply(prims.select, is_nan, math.nan, math_.bitcast(raised, DType.f32))
+        is_finite = math_.apply(prims.less, math_.apply(prims.abs_, x), math.inf)
+        return math_.apply(prims.select, is_finite, math_.bitcast(raised, DType.f32), x)
 
 
 def candidates(
