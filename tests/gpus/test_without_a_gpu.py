@@ -135,6 +135,7 @@ def test_a_backward_pass_compiles_for_cuda(task, dev):
     program = ptx_for(*(each.grad for each in model.parameters()))
     assert b".entry" in program
     assert b"tf32" not in program
+    assert b".minnctapersm 1" in program
 
 
 @pytest.mark.slow

@@ -49,6 +49,7 @@ def render(
     """
     renderer = _RENDERERS[machine.target](function, machine, unused_buffers, unused_words)
     parts = {"layout": renderer.layout, "launch": renderer.launch(), "body": renderer.body()}
+    parts["attributes"] = renderer.attributes
     name = f"{function.name}_{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
-    text = _EXECUTABLE.format(name=name, attributes=renderer.attributes, **parts)
+    text = _EXECUTABLE.format(name=name, **parts)
     return Kernel(name, text, renderer.workgroups, renderer.words)
