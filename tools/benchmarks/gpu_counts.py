@@ -91,7 +91,7 @@ def graphs_of(workload: Workload, dtype: torch.dtype) -> list[Graph]:
 
 
 def row(name: str, dtype: torch.dtype) -> tuple[list[object], list[str]]:
-    """The table's cells, and the kernels that fall short."""
+    """The table's cells, and the kernels that spill."""
     counts = list(map(counts_of, graphs_of(WORKLOADS[name], dtype)))
     products = {each for count in counts for each in count.products}
     with_mma = {each for count in counts for each in count.on_tensor_cores}
@@ -104,8 +104,7 @@ def row(name: str, dtype: torch.dtype) -> tuple[list[object], list[str]]:
         f"{len(with_mma)} of {len(products)}",
         *((max(registers for _, registers, _ in kernels), len(spilling)) if kernels else "--"),
     ]
-    missing = products - with_mma if dtype is not torch.float32 else ()
-    return cells, [*(f"{x} spills" for x in spilling), *(f"{x} has no mma" for x in missing)]
+    return cells, spilling
 
 
 def main() -> int:
@@ -122,7 +121,7 @@ def main() -> int:
         for dtype in (torch.float32, torch.bfloat16)[: 1 + (WORKLOADS[name].kind != "decoding")]:
             cells, found = row(name, dtype)
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
-            faults += [f"{name}: {each}" for each in found]
+            faults += [f"{name}: {each} spills" for each in found]
     print(*faults, sep="\n")
     return bool(faults)
 

@@ -9,8 +9,9 @@ from pyxc.lower.codegen.mlir.registers import element_of, stored_element_of, typ
 class CudaRenderer(GpuRenderer):
     @property
     def attributes(self) -> str:  # type: ignore[override]
-        """Without this bound, `ptxas` may spill a tile's registers to fit one more workgroup."""
-        return "nvvm.minctasm = 1 : i32" if self.function.buffers(Space.SHARED) else ""
+        """Without this bound, `ptxas` may spill a loop's registers to fit one more workgroup."""
+        has_loop = any(op.name in ("for", "barrier") for op in self.function.walk())
+        return "nvvm.minctasm = 1 : i32" if has_loop else ""
 
     def memref(self, buffer: Buffer) -> str:
         element = stored_element_of(buffer.dtype)
