@@ -90,7 +90,7 @@ def _compile_with_libraries(
 ) -> bytes:
     def compile_host(host: str) -> str:
         options = [*flags, "--iree-hal-link-executables=false"]
-        if target.api and _FROM_PLANNED not in flags and "?" in host:
+        if target.api and _FROM_PLANNED not in flags:
             commands = _run_compiler(host, [*options, "--compile-to=hal"]).decode()
             host, options = launches.allow_empty_tensors(commands), [*options, "--compile-from=hal"]
         return _run_compiler(host, [*options, "--compile-to=vm"]).decode()

@@ -57,3 +57,13 @@ def test_the_gpu_check_finds_a_wrong_result(gpu, tmp_path, capsys):
     np.savez(path, **data | {"result2": data["result1"]})
     assert check.main(command)
     assert "| mlp_training | WRONG: results [2] |" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_an_exported_module_may_have_an_empty_result(gpu, tmp_path):
+    def write(x, empty):
+        return empty.copy_(x)
+
+    arguments = randn(7, 1), randn(7, 0)
+    pyxc.export(write, arguments, tmp_path, targets=[gpu], check=False)
+    assert pyxc.load(tmp_path)(*(each.numpy() for each in arguments)).shape == (7, 0)

@@ -11,7 +11,7 @@ _LAUNCH = re.compile(r"hal\.command_buffer\.dispatch<.*?flags\(.*?\)", re.DOTALL
 
 
 def allow_empty_tensors(module: str) -> str:
-    """For a module in IREE's HAL dialect. A size such as `n - 1` may be 0."""
+    """For a module in IREE's HAL dialect. A size may be 0, or become so, as `n - 1` does."""
     return _LAUNCH.sub(_with_whole_bindings, _ALLOCATION.sub(_padded, module))
 
 
