@@ -93,8 +93,9 @@ _CPU_MATH = (
     bound_erf,
     keep_small_arguments,
 )
-# NVIDIA's own library has every function, and is the one that PyTorch uses there.
-_CUDA_MATH = (multiply_whole_powers, expand_double_erf, bound_erf)
+# NVIDIA's own library has every function, and is the one that PyTorch uses there. Its arctangent
+# reaches its limit earlier than the CPU's.
+_CUDA_MATH = (multiply_whole_powers, expand_atan2, expand_double_erf, bound_erf)
 _VULKAN_MATH = (
     multiply_whole_powers,
     multiply_small_powers,
