@@ -68,6 +68,9 @@ class Frame:
         base, _, offset = operand.strip("[]").partition("+")
         return f"({self.bits(base.strip())} + ({offset or 0}))"
 
+    def targets(self, table: str) -> list[str]:
+        return self._function.jump_tables[table]
+
     def wait(self, state: str) -> str:
         """Returns to the scheduler, which calls again once the other threads have arrived."""
         if not self._function.is_kernel:

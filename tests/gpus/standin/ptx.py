@@ -63,6 +63,7 @@ class Function(NamedTuple):
     arrays: dict[str, int]
     # A string is a label.
     body: list[Instruction | str]
+    jump_tables: dict[str, list[str]]
 
 
 class Module(NamedTuple):
@@ -99,7 +100,7 @@ def _length(text: str | None) -> int:
 
 def _function(kind: str, result: str, name: str, parameters: str, body: str) -> Function:
     names = [each for part in (result, parameters) for each, _ in _DECLARED.findall(part)]
-    function = Function(name, kind == "entry", names, set(), {}, [])
+    function = Function(name, kind == "entry", names, set(), {}, [], {})
     used_bytes = None
     for statement in _statements(body):
         if statement.endswith(":"):
@@ -111,6 +112,8 @@ def _function(kind: str, result: str, name: str, parameters: str, body: str) -> 
         elif statement.startswith((".local", ".param")):
             ((each, size),) = _DECLARED.findall(statement)
             function.arrays[each] = max(int(size or 8), function.arrays.get(each, 0))
+        elif statement.startswith(".branchtargets"):
+            function.jump_tables[str(function.body.pop())] = elements_of(statement)[1:]
         elif found := re.fullmatch(r'\.pragma "used_bytes_mask (\w+)"', statement):
             used_bytes = int(found[1], 0)
         elif not statement.startswith(".pragma"):

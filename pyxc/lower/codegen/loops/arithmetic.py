@@ -61,6 +61,7 @@ class Arithmetic:
         if op is prims.constant:
             return self.constant(node["value"].reshape(()), dtype)
         if op is prims.dimension:
+            self._b.reach(node["size"])
             return self.from_index(self._b.size(node["size"]))
         if op is prims.convert:
             return self.convert(operands[0], dtype)

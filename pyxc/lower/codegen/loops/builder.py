@@ -72,10 +72,10 @@ class Builder:
         self._sizes: set[Dim] = set()
 
     def finish(self, name: str, tasks: Dim, threads: int = 1) -> Function:
-        # There are never more tasks than the elements or the threads that a template counts.
-        sizes = frozenset(self._sizes)
         count = self.size(tasks) if self.machine.gpu else None
-        return Function(name, self._prologue + self._body, tasks, threads, sizes, count)
+        return Function(
+            name, self._prologue + self._body, tasks, threads, frozenset(self._sizes), count
+        )
 
     def emit(self, name: str, result: Result, *operands: Operand, attribute: Any = None) -> Result:
         self._ops.append(Op(name, operands, (result,), attribute))
@@ -120,16 +120,14 @@ class Builder:
 
     def argument(self, value: Dim) -> RuntimeIndex:
         """The host passes it, so kernels that differ only in such values share their code."""
-        self.reach(value)
         with self._appending_to(self._prologue):
             return self.index("argument", attribute=value)
 
     def reach(self, dim: Dim) -> None:
-        """Says that an index may be this large."""
+        """Says that an index may be this large, though no buffer of the kernel need be."""
         self._sizes.add(dim)
 
     def size(self, dim: Dim) -> Index:
-        self.reach(dim)
         if isinstance(dim, int):
             return dim
 
@@ -164,6 +162,7 @@ class Builder:
     # Memory.
 
     def buffer(self, dtype: DType, size: Dim, space: Space, position: int | None = None) -> Buffer:
+        self.reach(size)
         with self._appending_to(self._prologue):
             return self.emit("buffer", Buffer(dtype, size, space, position), self.size(size))
 

@@ -89,7 +89,7 @@ class Function:
     ops: list[Op]
     tasks: Dim
     threads: int = 1
-    # The sizes from which it computes indices. They decide whether 32 bits are enough.
+    # What its indices may count up to. These decide whether 32 bits are enough.
     sizes: frozenset[Dim] = frozenset()
     # `tasks` as an index. A GPU's grid may have more workgroups than that, which must do nothing.
     task_count: Operand | None = None

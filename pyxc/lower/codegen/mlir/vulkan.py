@@ -3,7 +3,7 @@
 import functools
 import math
 
-from pyxc.ir.dims import Dim, surely_less
+from pyxc.ir.dims import Dim, divides
 from pyxc.ir.dtypes import DType, Kind
 from pyxc.lower.codegen.loops.ir import Buffer, Op, Operand, Register, Space
 from pyxc.lower.codegen.mlir.gpu import GpuRenderer, aligned_lanes
@@ -11,6 +11,7 @@ from pyxc.lower.codegen.mlir.registers import stored_element_of, type_of, vector
 
 _MAX_LANES = 4
 _EXACT = {"add": "FAdd", "sub": "FSub", "mul": "FMul", "div": "FDiv"}
+_MAX_PADDING = 1 << 16
 _SIGNED = (DType.i8, DType.i16, DType.i32)
 
 
@@ -24,10 +25,15 @@ class VulkanRenderer(GpuRenderer):
         return f"spirv.entry_point_abi = #spirv.entry_point_abi<{size}>"
 
     def is_small(self, size: Dim) -> bool:
-        """No buffer is larger than 2 GB, and so nor is a tensor's axis."""
+        """No buffer is larger than 2 GB."""
+        if isinstance(size, int):
+            return super().is_small(size)
         buffers = (each.size for each in self.function.buffers(*Space))
-        is_axis = not isinstance(size, int) and bool(size.name)
-        return is_axis or any(surely_less(size, x + 1) for x in buffers) or super().is_small(size)
+        return (
+            _is_like_an_axis(size)
+            or any(divides(size, x) for x in buffers)
+            or super().is_small(size)
+        )
 
     def words_for(self, argument: Dim) -> int:
         return 1 if self.is_small(argument) else 2
@@ -118,3 +124,18 @@ class VulkanRenderer(GpuRenderer):
         known = self.value(f"arith.bitcast {zero} : {type_} to {bits}")
         joined = self.value(f"arith.ori {known}, {unknown} : {bits}")
         return self.value(f"arith.bitcast {joined} : {bits} to {type_}")
+
+
+def _is_like_an_axis(size: Dim) -> bool:
+    """Whether it is a symbol, perhaps padded and divided, as a convolution does."""
+    if isinstance(size, int):
+        return abs(size) < _MAX_PADDING
+    varying = [(factors, scale) for factors, scale in size.terms if factors]
+    if len(varying) > 1 or not all(
+        factors or _is_like_an_axis(scale) for factors, scale in size.terms
+    ):
+        return False
+    (first, *others), scale = varying[0]
+    return (
+        not others and scale == 1 and (isinstance(first, str) or _is_like_an_axis(first.numerator))
+    )

@@ -66,6 +66,7 @@ def _start(b: Builder, node: Node, position: int, room: Dim) -> Index:
     """A constant comes as an argument, so the writes of a loop over rows share one kernel."""
     if (fixed := ops.splat_of(node.operands[position])) is not None:
         start = min(int(fixed), room) if isinstance(room, int) else int(fixed)
+        b.reach(max(start, 0))
         return b.minimum(b.argument(max(start, 0)), b.size(room))
     # It is clamped before it becomes an index, which may be narrower.
     math = Arithmetic(b)

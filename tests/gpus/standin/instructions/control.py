@@ -48,6 +48,12 @@ def _call(frame: Frame, instruction: Instruction) -> str:
     return f"{identifier(name)}({', '.join(map(frame.bits, passed))});"
 
 
+def _jump(frame: Frame, instruction: Instruction) -> str:
+    number, table = instruction.operands
+    cases = (f"case {n}: goto {identifier(x)};" for n, x in enumerate(frame.targets(table)))
+    return f"switch ({frame.value(number, 'u32')}) {{ {' '.join(cases)} default: trap(); }}"
+
+
 def _barrier(frame: Frame, instruction: Instruction) -> str:
     if "warp" in instruction.modifiers:
         return frame.wait("AWAITS_WARP")
@@ -61,6 +67,7 @@ RULES = {
     "selp": _select,
     "call": _call,
     "bra": lambda _, instruction: f"goto {identifier(instruction.operands[0])};",
+    "brx": _jump,
     "trap": lambda *_: "trap(); return DONE;",
     **dict.fromkeys(["ret", "exit"], lambda *_: "return DONE;"),
     **dict.fromkeys(["bar", "barrier"], _barrier),

@@ -49,6 +49,7 @@ class _Chain:
         self._node, self._dots = node, node["dots"]
         self._triangle, self._softmax = map(node.attributes.get, ("triangle", "softmax"))
         self._queries, self._keys = (each.shape[-2] for each in node.operands[:2])
+        b.reach(self._keys)
         self._batches = product(node.operands[0].shape[:-2])
         self._batch = b.index("task_id") % b.divisor(self._batches)
         first, last = 2 * self._dots, -node["values"]

@@ -54,6 +54,7 @@ def _map(rows: Rows) -> Function:
     if rows.gathers and min(estimate(rows.count), estimate(rows.length)) > width:
         # A transpose. A workgroup takes a square, so that it uses whole cache lines on both sides.
         count = ceil_divide(rows.length, width) * rows.count
+        b.reach(count * _STRIP)
         spread.cover(count, width, lanes_dividing(rows.length, rows.lanes), in_a_strip)
     else:
         spread.cover(rows.count, rows.length, rows.lanes, rows.emit_at)
@@ -66,6 +67,7 @@ class _TeamRows(Rows):
     def __init__(self, b: Builder, kernel: Node) -> None:
         super().__init__(b, kernel)
         self.lanes = lanes_dividing(self.count if self.is_across else self.length, self.lanes)
+        b.reach(self.length)
         self._height, self._width = (self.lanes, 1) if self.is_across else (1, self.lanes)
         lines, vectors = self.count // self._height, self.length // self._width
         size = team_size(b.machine, lines, vectors, self.is_across)

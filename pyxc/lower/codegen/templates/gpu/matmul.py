@@ -101,6 +101,7 @@ class _Product:
         (x, x_access), (y, y_access) = (operand_of(each, buffers) for each in (left, right))
         x_batches, down, x_steps = x_access.split(left.shape)
         y_batches, panels, y_steps, across = y_access.split(right.shape)
+        b.reach(self._k)
         self._batch_runs = x_batches, y_batches
         self._factors = (
             Factor(x, b.size(x_access.offset), down, x_steps, self._rows, self._k),

@@ -160,7 +160,6 @@ class Grid:
         self._threads = threads_for(b.machine, likely(count) * size)
         teams = self._threads // size
         self._tasks = ceil_divide(count, teams)
-        b.reach(count)
         self.team = Team(b, self._threads, size, teams if is_across else 1)
         thread = b.index("thread_id")
         self.item = b.index("task_id") * teams + (thread % teams if is_across else thread // size)
@@ -206,5 +205,4 @@ class Spread:
         self._taken = self._taken + count
 
     def finish(self, name: str) -> Function:
-        self._b.reach(self._taken)
         return self._b.finish(name, ceil_divide(self._taken, self._threads), self._threads)
