@@ -35,3 +35,8 @@ def complaint(package: str) -> str | None:
 def require_accepted() -> None:
     if complaints := list(filter(None, map(complaint, ACCEPTED))):
         raise PyxcError("\n".join(complaints))
+
+
+def is_slim() -> bool:
+    """Whether this is an app's install, which only runs exported modules."""
+    return not (installed("torch") or installed("iree-base-compiler"))

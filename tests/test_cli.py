@@ -90,3 +90,27 @@ def test_a_reader_that_has_gone_is_no_error_to_print(command):
         arguments = [sys.executable, "-m", *command.split()]
         done = subprocess.run(arguments, stdout=pipe, stderr=subprocess.PIPE, check=False)
     assert (done.returncode, done.stderr) == (1, b"")
+
+
+@pytest.mark.parametrize("command", ["pyxc.cli", "pyxc.opt"])
+def test_each_command_prints_the_version(command):
+    assert run_python("-m", command, "--version").split()[1] == versions.installed("pyxc")
+
+
+SLIM = """
+import sys
+from pyxc import cli, versions
+
+sys.modules.update(dict.fromkeys(["torch", "iree.compiler", "platformdirs", "psutil", "filelock"]))
+installed = versions.installed
+absent = ("torch", "iree-base-compiler")
+versions.installed = lambda name: None if name in absent else installed(name)
+print(cli.main(["doctor"]), cli.main(["cache", "info"]))
+"""
+
+
+def test_a_slim_install_is_healthy_and_has_no_cache(monkeypatch):
+    monkeypatch.delenv("PYXC_CACHE_DIR")
+    done = subprocess.run([sys.executable, "-c", SLIM], capture_output=True, text=True, check=True)
+    assert done.stdout.endswith("compiles nothing\n0 1\n")
+    assert done.stderr.endswith("no compile cache\n")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyxc
 from pyxc.cli import caches, doctor, modules, profile, run
 from pyxc.support.exits import status_of
 
@@ -19,6 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pyxc", description="Works with exported modules, and looks after an installation."
     )
+    parser.add_argument("--version", action="version", version=f"pyxc {pyxc.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     inspect, running, rebuild = (
         _add(commands, each.__name__, each) for each in (modules.inspect, run.run, modules.rebuild)

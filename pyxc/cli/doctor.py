@@ -11,11 +11,13 @@ from pyxc import versions
 from pyxc.errors import DeviceError, PyxcError
 from pyxc.settings import TARGET_NAMES, config, values_of
 
+_FOR_COMPILING = ("torch", "iree-base-compiler", "settings", "cache", "compile and run")
+
 
 def run() -> int:
     """Checks versions, settings and drivers, then compiles and runs a small model."""
     checks: dict[str, Callable[[], str]] = {
-        "pyxc": lambda: versions.installed("pyxc") or "not installed as a package",
+        "pyxc": lambda: pyxc.__version__,
         "Python": lambda: f"{platform.python_version()} on {platform.platform()}",
         **{package: partial(_version, package) for package in versions.ACCEPTED},
         "settings": lambda: ", ".join(f"{k}={v}" for k, v in values_of(config).items()),
@@ -23,6 +25,9 @@ def run() -> int:
         **{f"target {name}": partial(_driver, name) for name in TARGET_NAMES},
         "compile and run": _trial,
     }
+    if versions.is_slim():
+        checks = {name: check for name, check in checks.items() if name not in _FOR_COMPILING}
+        checks["install"] = lambda: "slim: it runs exported modules, and compiles nothing"
     failures = 0
     for name, check in checks.items():
         try:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
+from pyxc import versions
 from pyxc.errors import SettingError
 from pyxc.ir.rewrite import Pass
 from pyxc.lower import machines, pipeline, targets
@@ -94,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         default="ir",
         help="the output",
     )
+    add("--version", action="version", version=f"pyxc-opt {versions.installed('pyxc')}")
     add("--list-passes", action="store_true", help="list the passes and pipelines, and stop")
 
     add = parser.add_argument_group("pipelines").add_argument

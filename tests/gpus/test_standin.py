@@ -36,7 +36,7 @@ RESULTS = {
     "bfi.b32 %r0, 5, 0xFFF, 4, 4": 0xF5F,
     "prmt.b32 %r0, 0x80332211, 0x44, 0xB401": 0xFF441122,
     "brev.b32 %r0, 1": 0x80000000,
-    "mov.b32 %r1, 0; t: .branchtargets a, b; brx.idx 1, t; a: not.b32 %r1, 0; b: mov.b32 %r0, %r1": 0,
+    "mov.b32 %r0, 3; t: .branchtargets a, b; brx.idx 1, t; a: not.b32 %r0, 0; b:": 3,
     "clz.b32 %r0, 1": 31,
     "mov.b32 {%r1, %r2}, 0x11112222; mov.b32 %r0, {%r2, %r1}": 0x22221111,
     f"cvt.rzi.s32.f32 %r0, {f32(3e9)}": 0x7FFFFFFF,
