@@ -37,9 +37,9 @@ class _Region:
 
     __slots__ = ("_pool", "_size", "memory", "view")
 
-    def __init__(self, pool: Pool[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._pool, self._size = pool, size_class(_rounded(math.prod(shape) * dtype.itemsize))
-        self.memory = pool.take(self._size)
+    def __init__(self, gpu: "Gpu", shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._pool, self._size = gpu._pool, gpu._size_for(math.prod(shape) * dtype.itemsize)
+        self.memory = self._pool.take(self._size)
         self.view = typed_view(self.memory, shape, dtype)
 
     @interrupts.uninterrupted
@@ -118,7 +118,7 @@ class Gpu(Device):
 
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any], pooled: bool = True) -> Buffer:
         with self.turn():
-            return _Result(self, _Region(self._pool, shape, dtype), shape, dtype)
+            return _Result(self, _Region(self, shape, dtype), shape, dtype)
 
     def arguments(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]:
         self._pool.age()
@@ -150,9 +150,7 @@ class Gpu(Device):
         if self._workspace is None or self._workspace.byte_length() < size:
             # Free the old workspace first, to make room.
             self._workspace = None
-            self._workspace = self._allocate(
-                min(size_class(_rounded(size)), max(size, self.card.largest_buffer))
-            )
+            self._workspace = self._allocate(self._size_for(size))
         return self._workspace
 
     def download(self, memory: Any, target: Array) -> None:
@@ -175,7 +173,7 @@ class Gpu(Device):
         """Uploads as many buffers at once as fit, since an optimizer's step has many scalars."""
         if not buffers:
             return
-        regions = [_Region(self._pool, each.shape, each.dtype) for each in buffers]
+        regions = [_Region(self, each.shape, each.dtype) for each in buffers]
         copies, used = list[tuple[Any, ...]](), 0
         with stats.timing("transfers"):
             for buffer, region in zip(buffers, regions, strict=True):
@@ -217,6 +215,10 @@ class Gpu(Device):
         self._copies += 1
         self._hal.queue_execute(commands, [], [(self._copied, self._copies)])
         self._copied.wait(self._copies)
+
+    def _size_for(self, size: int) -> int:
+        """A size that changes finds a block of its class, unless that would be too large."""
+        return max(_rounded(size), min(size_class(_rounded(size)), self.card.largest_buffer))
 
     def _allocate(self, size: int) -> Any:
         if size > (most := self.card.largest_buffer):
