@@ -1,5 +1,8 @@
 """Turns a position in a strided access into an offset in its buffer."""
 
+from collections.abc import Sequence
+
+from pyxc.ir.dims import Dim, divides
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.fusion.access import Runs
 
@@ -13,3 +16,10 @@ def offset_of(b: Builder, runs: Runs, position: Index) -> Index:
         if at:
             position = position // b.divisor(size)
     return offset
+
+
+def lanes_dividing(sizes: Sequence[Dim], most: int) -> int:
+    """The widest vector, found by halving `most`, that divides all of `sizes`."""
+    while not all(divides(most, size) for size in sizes):
+        most //= 2
+    return most

@@ -16,7 +16,7 @@ from pyxc.ir.graph import Node, Value
 from pyxc.lower.codegen.loops.arithmetic import Arithmetic, Combiner
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Buffer, Register
-from pyxc.lower.codegen.templates.addressing import offset_of
+from pyxc.lower.codegen.templates.addressing import lanes_dividing, offset_of
 from pyxc.lower.codegen.templates.views import operand_of
 from pyxc.lower.fusion.access import Access, Runs, inner_stride
 
@@ -109,9 +109,7 @@ class Rows:
         if isinstance(extent, int):
             inner += [extent] if extent % machine.gather_lanes == 0 else []
             lanes = min(lanes, 1 << extent.bit_length() - 1)
-        while not all(divides(lanes, size) for size in inner):
-            lanes //= 2
-        return lanes
+        return lanes_dividing(inner, lanes)
 
     def emit(
         self,

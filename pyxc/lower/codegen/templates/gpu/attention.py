@@ -18,13 +18,13 @@ from pyxc.ir.types import static
 from pyxc.lower.codegen.loops.arithmetic import Arithmetic, Combiner
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Function, Register, Space
+from pyxc.lower.codegen.templates.addressing import lanes_dividing
 from pyxc.lower.codegen.templates.gpu.cores import Core, ScalarCore, candidates
 from pyxc.lower.codegen.templates.gpu.teams import (
     Registers,
     Team,
     both,
     gpu_of,
-    lanes_dividing,
     power_of_two,
     require_short_loops,
 )
@@ -269,7 +269,7 @@ class _Chain:
 
     def _write(self, number: int, padded: int, totals: Registers) -> None:
         b, math_, width = self._b, self._math, static(self._values[number].outer_size)
-        lanes = lanes_dividing(width, totals[0].lanes)
+        lanes = lanes_dividing([width], totals[0].lanes)
         for (below, beside), total in zip(self._core.places(padded), totals, strict=True):
             row = self._top + below
             start = (self._batch * b.size(self._queries) + row) * width + beside

@@ -10,12 +10,12 @@ from pyxc.ir.shape_env import estimate
 from pyxc.lower.codegen.loops.arithmetic import Combiner
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Buffer, Function, Register
+from pyxc.lower.codegen.templates.addressing import lanes_dividing
 from pyxc.lower.codegen.templates.gpu.matmul import matmul_stages
 from pyxc.lower.codegen.templates.gpu.teams import (
     Grid,
     Registers,
     Spread,
-    lanes_dividing,
     require_short_loops,
     team_size,
 )
@@ -55,7 +55,7 @@ def _map(rows: Rows) -> Function:
         # A transpose. A workgroup takes a square, so that it uses whole cache lines on both sides.
         count = ceil_divide(rows.length, width) * rows.count
         b.reach(count * _STRIP)
-        spread.cover(count, width, lanes_dividing(rows.length, rows.lanes), in_a_strip)
+        spread.cover(count, width, lanes_dividing([rows.length], rows.lanes), in_a_strip)
     else:
         spread.cover(rows.count, rows.length, rows.lanes, rows.emit_at)
     return spread.finish(name)
@@ -66,7 +66,7 @@ class _TeamRows(Rows):
 
     def __init__(self, b: Builder, kernel: Node) -> None:
         super().__init__(b, kernel)
-        self.lanes = lanes_dividing(self.count if self.is_across else self.length, self.lanes)
+        self.lanes = lanes_dividing([self.count if self.is_across else self.length], self.lanes)
         b.reach(self.length)
         self._height, self._width = (self.lanes, 1) if self.is_across else (1, self.lanes)
         lines, vectors = self.count // self._height, self.length // self._width

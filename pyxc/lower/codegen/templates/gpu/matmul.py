@@ -16,14 +16,13 @@ from pyxc.ir.graph import Node, Value
 from pyxc.ir.shape_env import assume_less
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Buffer, Function, Register, Space
-from pyxc.lower.codegen.templates.addressing import offset_of
+from pyxc.lower.codegen.templates.addressing import lanes_dividing, offset_of
 from pyxc.lower.codegen.templates.gpu.cores import Core, candidates
 from pyxc.lower.codegen.templates.gpu.teams import (
     Registers,
     Spread,
     both,
     gpu_of,
-    lanes_dividing,
     require_short_loops,
 )
 from pyxc.lower.codegen.templates.gpu.tiles import Factor, Layout, SharedTile, start_copy
@@ -162,7 +161,7 @@ class _Product:
         batches = b.divisor(self._batches)
         part, batch = (0, matrix) if parts == 1 else (matrix // batches, matrix % batches)
         totals, math = self._accumulate(core, batch, (top, left), part), core.math
-        lanes = lanes_dividing(self._columns, min(most_lanes, totals[0].lanes))
+        lanes = lanes_dividing([self._columns], min(most_lanes, totals[0].lanes))
         for (below, beside), total in zip(core.places(tile.columns), totals, strict=True):
             row = top + below
             has_row = (

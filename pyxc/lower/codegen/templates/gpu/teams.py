@@ -13,6 +13,7 @@ from pyxc.ir.shape_env import assume_less
 from pyxc.lower.codegen.loops.arithmetic import Arithmetic, Combiner
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Buffer, Function, Register, Space
+from pyxc.lower.codegen.templates.addressing import lanes_dividing
 from pyxc.lower.codegen.templates.tasks import likely
 from pyxc.lower.machines import Gpu, Machine
 
@@ -31,12 +32,6 @@ def gpu_of(machine: Machine) -> Gpu:
 
 def power_of_two(least: int) -> int:
     return 1 << (max(1, least) - 1).bit_length()
-
-
-def lanes_dividing(size: Dim, most: int) -> int:
-    while not divides(most, size):
-        most //= 2
-    return most
 
 
 def threads_for(machine: Machine, wanted: int) -> int:
@@ -195,7 +190,7 @@ class Spread:
     def cover(
         self, rows: Dim, columns: Dim, lanes: int, body: Callable[[Index, Index, int], None]
     ) -> None:
-        b, math, lanes = self._b, self._math, lanes_dividing(columns, lanes)
+        b, math, lanes = self._b, self._math, lanes_dividing([columns], lanes)
         number, count = self._number - b.size(self._taken), rows * (columns // lanes)
         is_after = math.is_less(-1, number) if self._taken != 0 else None
         with b.when(both(math, is_after, math.is_less(number, b.size(count)))):

@@ -9,8 +9,8 @@ from pyxc.ir.dtypes import DType
 from pyxc.lower.codegen.loops.arithmetic import Arithmetic
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Buffer, Register, factor_of
-from pyxc.lower.codegen.templates.addressing import offset_of
-from pyxc.lower.codegen.templates.gpu.teams import gpu_of, lanes_dividing
+from pyxc.lower.codegen.templates.addressing import lanes_dividing, offset_of
+from pyxc.lower.codegen.templates.gpu.teams import gpu_of
 from pyxc.lower.fusion.access import Runs, inner_stride
 
 _VECTOR_BITS = 128
@@ -69,7 +69,7 @@ def start_copy(
     layout, is_depth_minor = tile.layout, factor.is_depth_minor
     runs, extent = (factor.depth, layout.depth) if is_depth_minor else (factor.outer, layout.outer)
     widest = _VECTOR_BITS // max(factor.buffer.dtype.bits, tile.buffer.dtype.bits)
-    lanes = lanes_dividing(runs[-1].size, widest) if inner_stride(runs) == 1 else 1
+    lanes = lanes_dividing([runs[-1].size], widest) if inner_stride(runs) == 1 else 1
     count, in_line = layout.outer * layout.depth // lanes, extent // lanes
     thread, endings = b.index("thread_id"), []
     for first in range(0, count, threads):
