@@ -16,7 +16,7 @@ def inspect(module: Path) -> int:
     for name in manifest["files"]:
         files.mapped(module, manifest, name).close()
     makers = ", ".join(f"{name} {version}" for name, version in manifest["made_with"].items())
-    print(f"{module}: format {manifests.VERSION}, made with {makers}")
+    print(f"{module}: format {manifest['version']}, made with {makers}")
     print(f"Weights and state: {manifest['files'][manifest['weights']]['bytes'] / 2**20:.1f} MB")
     for name, type_ in manifest["state"].items():
         print(f"  state {name}: {signatures.type_text(type_)}")

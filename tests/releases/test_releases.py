@@ -17,6 +17,7 @@ from pyxc.ir.evaluator import evaluate
 from pyxc.ir.text import parse, to_text
 from pyxc.lower import pipeline
 from pyxc.runtime.buffers import Buffer
+from pyxc.runtime.modules import manifest as manifests
 from tests.helpers import as_tensors, assert_same
 from tests.opt.commands import pyxc_opt
 from tests.releases import record, surface
@@ -90,6 +91,7 @@ def test_a_module_runs_as_it_was_stored(release, expected):
 def test_a_module_can_be_rebuilt(release, expected, tmp_path):
     folder = shutil.copytree(release / "module.pyxc", tmp_path / "module.pyxc")
     assert cli.main(["rebuild", str(folder), "--target", "cpu"]) == 0
+    assert manifests.read(folder)["version"] == manifests.read(release / "module.pyxc")["version"]
     assert_module_works(folder, expected["module"])
 
 

@@ -44,7 +44,9 @@ class Engine:
         fresh, stored = {}, dict(self._index.items())
         for name, type_ in self._manifest["state"].items():
             buffer = fresh[name] = Buffer.unpooled(*_resolved(type_, {}))
-            if buffer.array.size:
+            if name not in stored:
+                buffer.block.bytes[:] = 0
+            elif buffer.array.size:
                 buffer.block.bytes[:] = np.frombuffer(stored[name].file_view, np.uint8)
         with self._lock:
             self._state = fresh

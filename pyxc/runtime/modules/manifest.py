@@ -11,7 +11,7 @@ from pyxc.runtime.modules.sizes import Expression
 
 NAME = "manifest.json"
 FORMAT = "pyxc-module"
-VERSION = 1
+VERSION = 2
 
 # An object with one key, which says what it is: a tensor, a constant or a container of trees.
 Tree = dict[str, Any]
@@ -74,6 +74,7 @@ class File(TypedDict):
 
 
 class Manifest(TypedDict):
+    version: int
     made_with: dict[str, str | None]
     entries: dict[str, Entry]
     state: dict[str, Type]
@@ -83,7 +84,7 @@ class Manifest(TypedDict):
 
 
 def to_text(manifest: Manifest) -> str:
-    fields = {"format": FORMAT, "version": VERSION, **manifest}
+    fields = {"format": FORMAT, **manifest}
     return json.dumps({**fields, "checksum": _checksum(fields)}, indent=1, allow_nan=False) + "\n"
 
 
@@ -104,7 +105,7 @@ def read(folder: Path) -> Manifest:
         is_whole = False
     if not is_whole:
         raise ModuleError(f"{folder / NAME} is damaged: it does not match its checksum")
-    del fields["format"], fields["version"]
+    del fields["format"]
     return fields  # type: ignore[no-any-return]
 
 

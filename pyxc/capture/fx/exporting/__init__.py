@@ -19,7 +19,7 @@ from pyxc.lower import pipeline
 from pyxc.runtime.executable import index_of
 from pyxc.runtime.modules import choosing, writing
 from pyxc.runtime.modules.engine import Engine
-from pyxc.runtime.modules.manifest import Manifest, Type
+from pyxc.runtime.modules.manifest import VERSION, Manifest, Type
 from pyxc.runtime.modules.module import Module
 from pyxc.settings import config, values_of
 
@@ -94,9 +94,12 @@ def _write(
     state = [name for name, stored in store.by_name.items() if stored.is_state]
     names = [*(slot["name"] for each in entries.values() for slot in each["weights"]), *state]
     arrays = {name: tensors.array_of(store.by_name[name].tensor) for name in names}
-    index = index_of({name: each.reshape(-1).view(np.uint8) for name, each in arrays.items()})
+    raw = {name: each.reshape(-1).view(np.uint8) for name, each in arrays.items()}
+    # State that the archive lacks starts as zero bytes, which -0.0 is not.
+    index = index_of({name: x for name, x in raw.items() if name not in state or x.any()})
     graphs = {name: point.graph for name, point in points.items()}
     return Manifest(
+        version=VERSION,
         made_with={package: versions.installed(package) for package in ("pyxc", "torch")},
         entries=entries,
         state={

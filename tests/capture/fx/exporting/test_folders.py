@@ -66,6 +66,25 @@ def test_it_holds_standard_files_and_each_weight_once(folder):
     assert len({path.stat().st_mode for path in folder.glob("[!.]*")}) == 1
 
 
+def test_state_that_starts_as_zeros_takes_no_room(tmp_path, one_build):
+    first = {"zeros": torch.zeros(1 << 16), "signed": -torch.zeros(3), "ones": torch.ones(3)}
+    held = {name: each.clone() for name, each in first.items()}
+
+    def step(x):
+        for each in held.values():
+            each += x
+
+    pyxc.export(step, (torch.tensor(1.0),), tmp_path)
+    manifest, module = manifests.read(tmp_path), pyxc.load(tmp_path)
+    assert manifest["version"] == 2
+    assert manifest["files"][manifest["weights"]]["bytes"] < 1 << 14
+    for _ in range(2):
+        state = {name: each.tobytes() for name, each in module.state().items()}
+        assert state == {f"held[{name!r}]": x.numpy().tobytes() for name, x in first.items()}
+        module(np.float32(2))
+        module.reset()
+
+
 def test_loading_imports_nothing_heavy(folder):
     code = f"""
 import sys, numpy, pyxc, pyxc.cli
@@ -89,8 +108,8 @@ def test_damage_is_an_error(folder, pattern, harm):
 
 
 def test_a_newer_format_asks_for_a_newer_pyxc(folder):
-    (folder / "manifest.json").write_text(json.dumps({"format": "pyxc-module", "version": 2}))
-    with pytest.raises(pyxc.PyxcError, match=r"format version 2.*install a newer pyxc"):
+    (folder / "manifest.json").write_text(json.dumps({"format": "pyxc-module", "version": 3}))
+    with pytest.raises(pyxc.PyxcError, match=r"format version 3.*install a newer pyxc"):
         pyxc.load(folder)
 
 
