@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
@@ -12,7 +13,7 @@ import pyxc
 from pyxc import versions
 from pyxc.cli import main
 from pyxc.runtime import cache
-from tests.helpers import run_python
+from tests.helpers import randn, run_python
 
 
 @pytest.mark.slow
@@ -80,6 +81,41 @@ def test_a_profile_of_a_bad_file_says_why(text, complaint, capsys, tmp_path):
         (tmp_path / "step.pxir").write_text(text)
     assert main(["profile", str(tmp_path / "step.pxir")]) == 1
     assert complaint in capsys.readouterr().err
+
+
+GRAPH = """
+graph(%x: f32[n, 4], parameter %w: f32[4, 3]) {
+  %y = matmul %x, %w
+  %sums = reduce_sum %y, axes=[0, 1]
+  %is_number = equal %sums, %sums
+  check %is_number, error="RuntimeError", message="it is NaN"
+  return %y
+}
+"""
+
+
+def test_running_an_ir_file(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "step.pxir").write_text(GRAPH)
+    x, w = randn(5, 4).numpy(), randn(4, 3, seed=1).numpy()
+
+    def run(x, *flags):
+        np.save("x.npy", x), np.save("w.npy", w)
+        status = main(["run", "step.pxir", "--input", "x.npy", "--input", "w.npy", *flags])
+        return status, capsys.readouterr().err
+
+    assert run(x, "--output", "y.npy") == (0, "")
+    np.testing.assert_allclose(np.load("y.npy"), x @ w, atol=1e-5)
+    for message, arguments in {
+        "step.pxir failed: it is NaN": (x * np.nan,),
+        "x.npy must hold float32, not float64": (x.astype(float),),
+        "input 0 must be f32[n, 4]": (x.T,),
+        "one --input for each of ['f32[n, 4]', 'f32[4, 3]']": (x, "--input", "x.npy"),
+        "neither --entry nor --seed": (x, "--seed", "0"),
+        "--target must be one of": (x, "--target", "tpu"),
+    }.items():
+        status, errors = run(*arguments)
+        assert (status, message in errors) == (1, True), errors
 
 
 @pytest.mark.parametrize("command", ["pyxc.cli cache info", "pyxc.opt --list-passes"])
