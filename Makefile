@@ -3,8 +3,9 @@ TESTFLAGS ?= -m 'not slow'
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+SLIM := build/slim
 
-.PHONY: demo test test-xla lint benchmark install
+.PHONY: demo test test-xla test-slim lint benchmark install
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -19,6 +20,13 @@ test-xla: $(INSTALLED)
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[xla]'
 	$(BIN)/python -c 'import jax'
 	$(BIN)/python -m pytest tests/capture/fx/exporting/test_portable.py
+
+# The install that docs/export.md gives to apps. Its tokenizers is newer than transformers allows.
+test-slim: $(INSTALLED)
+	$(PYTHON) -m venv --clear $(SLIM)
+	$(SLIM)/bin/python -m pip install --constraint constraints.txt iree-base-runtime
+	$(SLIM)/bin/python -m pip install --no-deps . 'tokenizers==1.0.*'
+	$(BIN)/python -m pytest tests/capture/fx/exporting/test_apps.py --slim-python $(SLIM)/bin/python
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

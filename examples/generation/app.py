@@ -19,9 +19,11 @@ NEW_TOKENS = 24
 def main(folder: str, *prompts: str) -> None:
     writer = pyxc.load(folder)
     tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on, only a compiled one encodes.
+        tokenizer = tokenizer.compile()
     for prompt in prompts:
         writer.reset()
-        ids = tokenizer.encode(prompt).ids
+        ids = list(tokenizer.encode(prompt).ids)
         ids.append(writer.prefill(np.array([ids], np.int64)).argmax())
         for _ in range(NEW_TOKENS - 1):
             ids.append(writer.decode(np.array([ids[-1:]], np.int64)).argmax())

@@ -19,6 +19,8 @@ BATCH, SHOWN = 32, 3
 def main(folder: str, file: str, query: str) -> None:
     encoder = pyxc.load(folder)
     tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on, only a compiled one encodes.
+        tokenizer = tokenizer.compile()
 
     def embed(texts: list[str]) -> np.ndarray:
         encoded = tokenizer.encode_batch(texts)
