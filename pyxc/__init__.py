@@ -96,11 +96,14 @@ def export(
     exporting.export(model, args, kwargs, dynamic_shapes, Path(path), targets, check)
 
 
-def load(path: str | os.PathLike[str], target: str | None = None) -> "Module":
+def load(
+    path: str | os.PathLike[str], target: str | None = None, *, threads: int | None = None
+) -> "Module":
     """An exported module, on `target` or else the first of its targets that runs here.
 
-    It holds native code: load only what you would trust as a shared library.
+    On the CPU a call uses at most `threads` threads. A module holds native code: load only what
+    you would trust as a shared library.
     """
-    from pyxc.runtime.modules.module import Module
+    from pyxc.runtime.modules import module
 
-    return Module(Path(path), target)
+    return module.load(Path(path), target, threads)

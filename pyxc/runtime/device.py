@@ -6,8 +6,8 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,10 +15,21 @@ from pyxc.errors import PyxcError
 from pyxc.runtime import threads
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Block, Buffer, pool
+from pyxc.support import interrupts
 
 # A workspace above this size is freed once this many runs in a row have used under half of it.
 _SMALL_WORKSPACE = 256 << 20
 _IDLE_RUNS = 1024
+
+
+class Stream(Protocol):
+    """Runs one call at a time. A device is its own default stream."""
+
+    def turn(self) -> contextlib.AbstractContextManager[Any]: ...
+
+    def arguments(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]: ...
+
+    def workspace(self, size: int) -> Any: ...
 
 
 class Device(abc.ABC):
@@ -34,14 +45,21 @@ class Device(abc.ABC):
 
     def turn(self) -> contextlib.AbstractContextManager[Any]:
         """The device's lock, which must be held while running anything."""
+        self.require_same_process()
+        return self._lock
+
+    def require_same_process(self) -> None:
         if os.getpid() != self._process:
             # IREE's worker threads did not survive the fork, so a call would wait for ever.
             raise PyxcError("pyxc cannot run programs in a forked process; use the spawn method")
-        return self._lock
+
+    def stream(self) -> Stream:
+        """A stream for one call, which runs beside others if the device can do that."""
+        return self
 
     @abc.abstractmethod
-    def hal_module(self, is_parallel: bool) -> Any:
-        """The IREE HAL module to run a program with, given the current number of threads."""
+    def hal_module(self, thread_count: int) -> Any:
+        """The IREE HAL module to run a program with. Only the CPU has a use for the count."""
 
     @abc.abstractmethod
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any], pooled: bool = True) -> Buffer:
@@ -69,34 +87,30 @@ class Host(Device):
     def __init__(self) -> None:
         super().__init__()
         self._executors: dict[int, tuple[Any, Any]] = {}
-        self._workspace, self._idle_runs = Block(1), 0
+        self._workspace = _Workspace(self)
+        # Those of other streams. There are as many as calls have ever run at once.
+        self.spare_workspaces: list[_Workspace] = []
         # Memory that is imported into one executor can be used by the others too.
-        self._hal = self._executor(threads.count())[0]
+        self.hal = self._executor(threads.count())[0]
 
-    def hal_module(self, is_parallel: bool) -> Any:
-        return self._executor(threads.count() if is_parallel else 1)[1]
+    def stream(self) -> Stream:
+        return _HostStream(self)
+
+    def hal_module(self, thread_count: int) -> Any:
+        return self._executor(thread_count)[1]
 
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any], pooled: bool = True) -> Buffer:
         return Buffer(shape, dtype) if pooled else Buffer.unpooled(shape, dtype)
 
     def arguments(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]:
         pool.age()
-        hal = self._hal
-        return [each.view(hal) for each in inputs] + [each.block.handle(hal) for each in outputs]
+        return _arguments(self.hal, inputs, outputs)
 
     def memories(self, buffers: Sequence[Buffer]) -> list[Any]:
-        return [each.block.handle(self._hal) for each in buffers]
+        return [each.block.handle(self.hal) for each in buffers]
 
     def workspace(self, size: int) -> Any:
-        held = len(self._workspace.bytes)
-        self._idle_runs = 0 if 2 * size > held else self._idle_runs + 1
-        if size > held or (self._idle_runs > _IDLE_RUNS and held > _SMALL_WORKSPACE):
-            # Free the old workspace first, to make room.
-            self._workspace, self._idle_runs = Block(1), 0
-            if self.checks_memory:
-                require_memory(size)
-            self._workspace = Block(size)
-        return self._workspace.handle(self._hal)
+        return self._workspace.of_size(size)
 
     def _executor(self, thread_count: int) -> tuple[Any, Any]:
         if thread_count not in self._executors:
@@ -109,6 +123,51 @@ class Host(Device):
                 rt.parse_flags("--task_topology_group_count=0")
             self._executors[thread_count] = hal, rt.create_hal_module(self.instance, hal)
         return self._executors[thread_count]
+
+
+class _Workspace:
+    def __init__(self, host: Host) -> None:
+        self._host, self._block, self._idle_runs = host, Block(1), 0
+
+    def of_size(self, size: int) -> Any:
+        held = len(self._block.bytes)
+        self._idle_runs = 0 if 2 * size > held else self._idle_runs + 1
+        if size > held or (self._idle_runs > _IDLE_RUNS and held > _SMALL_WORKSPACE):
+            # Free the old memory first, to make room.
+            self._block, self._idle_runs = Block(1), 0
+            if self._host.checks_memory:
+                require_memory(size)
+            self._block = Block(size)
+        return self._block.handle(self._host.hal)
+
+
+class _HostStream:
+    """It borrows a workspace, and so needs no lock. Its buffers must not be pooled."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    @interrupts.contextmanager
+    def turn(self) -> Iterator[None]:
+        self._host.require_same_process()
+        try:
+            self._workspace = self._host.spare_workspaces.pop()
+        except IndexError:
+            self._workspace = _Workspace(self._host)
+        try:
+            yield
+        finally:
+            self._host.spare_workspaces.append(self._workspace)
+
+    def arguments(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]:
+        return _arguments(self._host.hal, inputs, outputs)
+
+    def workspace(self, size: int) -> Any:
+        return self._workspace.of_size(size)
+
+
+def _arguments(hal: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[Any]:
+    return [each.view(hal) for each in inputs] + [each.block.handle(hal) for each in outputs]
 
 
 def require_memory(size: int) -> None:

@@ -6,14 +6,16 @@ scope `weights`.
 """
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyxc.errors import CompileError
+from pyxc.runtime import threads
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Buffer
-from pyxc.runtime.device import Host
+from pyxc.runtime.device import Host, Stream
 from pyxc.runtime.gpus.memory import is_exhaustion, is_loss
 from pyxc.runtime.packing import Packed, packed_for
 from pyxc.runtime.targets import Target
@@ -108,7 +110,8 @@ def _listed(arguments: Sequence[Any]) -> Any:
 class Instance:
     """A program with its parameters, which are packed now.
 
-    They are buffers, or an index of IREE's, whose memory `owner` keeps alive.
+    They are buffers, or an index of IREE's, whose memory `owner` keeps alive. Without a
+    `thread_count`, each call uses that of the process.
     """
 
     def __init__(
@@ -117,8 +120,10 @@ class Instance:
         parameters: Sequence[Buffer] | Any,
         owner: object = None,
         is_parallel: bool = True,
+        thread_count: int | None = None,
     ) -> None:
         device = self._device = executable.device
+        self._thread_count = thread_count
         self._owner, recipes = (owner, parameters), executable.recipes
         index: Any = parameters
         packed = [] if recipes is None else packed_for(recipes, parameters, device)
@@ -143,7 +148,19 @@ class Instance:
 
         self._context_for = context_for
         with device.turn():
-            context_for(device.hal_module(is_parallel))
+            self._context(is_parallel)
+
+    def fork(self) -> "Instance":
+        """Shares the parameters, packed ones included, and has its own `has_run`.
+
+        The two also share IREE's context. Its calls may overlap, since a program writes its
+        globals only at load.
+        """
+        return copy.copy(self)
+
+    def _context(self, is_parallel: bool) -> Any:
+        count = (self._thread_count or threads.count()) if is_parallel else 1
+        return self._context_for(self._device.hal_module(count))
 
     def call(
         self,
@@ -151,18 +168,19 @@ class Instance:
         inputs: Sequence[Buffer],
         outputs: Sequence[Buffer],
         is_parallel: bool = True,
+        stream: Stream | None = None,
     ) -> None:
         """Reads the inputs, and fills the outputs."""
-        device, size = self._device, function.workspace_size
-        with device.turn():
-            context = self._context_for(device.hal_module(is_parallel))
-            arguments = device.arguments(inputs, outputs)
+        stream, size = stream or self._device, function.workspace_size
+        with stream.turn():
+            context = self._context(is_parallel)
+            arguments = stream.arguments(inputs, outputs)
             if function.sizer:
                 sizes = rt.VmVariantList(1)
                 context.invoke(function.sizer, _listed(arguments[: len(inputs)]), sizes)
                 size = sizes.get_variant(0)
             if size is not None:
-                arguments.append(device.workspace(size))
+                arguments.append(stream.workspace(size))
             listed = _listed(arguments)
             results = rt.VmVariantList(len(outputs))
             try:
@@ -171,7 +189,7 @@ class Instance:
             except (RuntimeError, ValueError) as error:
                 interrupts.pass_on(error)
                 self.has_run = False
-                if is_exhaustion(error) and isinstance(device, Host):
+                if is_exhaustion(error) and isinstance(self._device, Host):
                     raise MemoryError("a compiled program cannot get its memory") from error
                 raise
         stats.counts["executions"] += 1

@@ -35,7 +35,7 @@ def _names():
         ("pyxc", pyxc, pyxc.__all__),
         ("pyxc.metrics", pyxc.metrics, pyxc.metrics.__all__),
         ("torch.pyxc", torch.pyxc, DEVICE_MODULE),
-        ("module", Module, ["reset", "state"]),
+        ("module", Module, ["reset", "session", "set_state", "state"]),
     ]:
         for name in filter(lambda name: hasattr(owner, name), names):
             yield f"name {title}.{name}"

@@ -113,7 +113,7 @@ class Gpu(Device):
                     f"{self.card.name} is out of memory; free some tensors, or use smaller ones"
                 ) from error
 
-    def hal_module(self, is_parallel: bool) -> Any:
+    def hal_module(self, thread_count: int) -> Any:
         return self._module
 
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any], pooled: bool = True) -> Buffer:

@@ -42,6 +42,10 @@ def buffer_of(array: Array) -> Buffer:
     flags = array.flags
     if array.size and flags.c_contiguous and flags.writeable and not array.ctypes.data % ALIGNMENT:
         return Buffer(array.shape, array.dtype, Block.around(array.reshape(-1).view(np.uint8)))
+    return copy_of(array)
+
+
+def copy_of(array: Array) -> Buffer:
     copy = Buffer.unpooled(array.shape, array.dtype)
     copy.array[...] = array
     return copy

@@ -1,6 +1,7 @@
 """One of a module's programs, with its weights and state, running on flat arrays."""
 
 import contextlib
+import copy
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyxc.errors import CompileError, ModuleError
+from pyxc.runtime import threads
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.buffers import Array, Buffer
 from pyxc.runtime.executable import Executable, Instance
@@ -19,7 +21,9 @@ from pyxc.support import interrupts
 
 
 class Engine:
-    def __init__(self, folder: Path, manifest: Manifest, build: Build) -> None:
+    def __init__(
+        self, folder: Path, manifest: Manifest, build: Build, thread_count: int | None = None
+    ) -> None:
         self._manifest = manifest
         code = files.contents(folder, manifest, build["file"])
         archive = rt.FileHandle.wrap_memory(files.mapped(folder, manifest, manifest["weights"]))
@@ -27,7 +31,8 @@ class Engine:
         self._index.load_from_file_handle(archive, "irpa")
         try:
             executable = Executable(code, EXPORTED[build["target"]])
-            self._instance = Instance(executable, self._index, archive)
+            count = thread_count or threads.count()
+            self._instance = Instance(executable, self._index, archive, thread_count=count)
         except CompileError as error:
             raise ModuleError(
                 f"{folder} was compiled by IREE {build['iree']}, and does not load in this "
@@ -35,8 +40,18 @@ class Engine:
             ) from None
         self._device = executable.device
         self._functions = {name: executable.function(name) for name in manifest["entries"]}
+        self._start()
+
+    def fork(self) -> "Engine":
+        """An engine over the same weights, whose state is its own and starts afresh."""
+        other = copy.copy(self)
+        other._instance = self._instance.fork()
+        other._start()
+        return other
+
+    def _start(self) -> None:
         # A call holds it from reading the state until the new state is in place.
-        self._lock = threading.Lock() if manifest["state"] else contextlib.nullcontext()
+        self._lock = threading.Lock() if self._manifest["state"] else contextlib.nullcontext()
         self._state: dict[str, Buffer] = {}
         self.reset()
 
@@ -54,6 +69,11 @@ class Engine:
     def state(self) -> dict[str, Array]:
         with self._lock:
             return {name: buffer.array.copy() for name, buffer in self._state.items()}
+
+    def set_state(self, checked: Mapping[str, Array]) -> None:
+        copies = {name: arrays.copy_of(array) for name, array in checked.items()}
+        with self._lock:
+            self._state |= copies
 
     def run(
         self, name: str, arguments: Mapping[str, Array], found: Mapping[str, int], seed: int
@@ -79,7 +99,7 @@ class Engine:
 
             self._instance.has_run = False
             try:
-                self._instance.call(function, inputs, outputs)
+                self._instance.call(function, inputs, outputs, stream=self._device.stream())
             finally:
                 # An interrupted call changes all of the state or none of it.
                 if self._state:

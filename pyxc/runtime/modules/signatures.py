@@ -66,6 +66,20 @@ def checked(entry: Entry, leaves: Mapping[str, Any]) -> tuple[dict[str, Array], 
     return given, found
 
 
+def checked_state(declared: Mapping[str, Type], given: Any) -> dict[str, Array]:
+    if not isinstance(given, Mapping):
+        raise ArgumentError(f"the state must be a dict of arrays, not {type(given).__name__}")
+    state = {}
+    for name, value in given.items():
+        if name not in declared:
+            raise ArgumentError(f"there is no state {name!r}; the state is {list(declared)}")
+        slot = Slot(kind="state", name=name, **declared[name])
+        array = state[name] = arrays.as_array(value, slot["dtype"], name)
+        if array.dtype != arrays.dtype_named(slot["dtype"]) or list(array.shape) != slot["shape"]:
+            raise _misfit(slot, array)
+    return state
+
+
 def seed_from(given: Any) -> int:
     """The seed as a signed 64-bit number. If none is given, each call gets a new random one."""
     try:

@@ -20,7 +20,7 @@ from pyxc.runtime.executable import index_of
 from pyxc.runtime.modules import choosing, writing
 from pyxc.runtime.modules.engine import Engine
 from pyxc.runtime.modules.manifest import VERSION, Manifest, Type
-from pyxc.runtime.modules.module import Module
+from pyxc.runtime.modules.module import RESERVED
 from pyxc.settings import config, values_of
 
 
@@ -71,7 +71,7 @@ def _by_name(model: Any, *rest: Any) -> dict[str, tuple[Any, ...]]:
         raise ExportError("the dict of entry points is empty")
     for name in model:
         is_word = isinstance(name, str) and name.isascii() and name.isidentifier()
-        if not is_word or name[0] == "_" or keyword.iskeyword(name) or name in vars(Module):
+        if not is_word or name[0] == "_" or keyword.iskeyword(name) or name in RESERVED:
             raise ExportError(f"{name!r} cannot name an entry point, which becomes a method")
     for title, each in zip(("args", "kwargs", "dynamic_shapes"), rest, strict=True):
         if each and not (isinstance(each, Mapping) and each.keys() <= model.keys()):
