@@ -11,6 +11,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Value
 from pyxc.ir.library.attention import Attention, Dropout
+from pyxc.ir.shape_env import prefer_static
 from pyxc.ir.types import static
 from pyxc.lower.aten.promotion import RuntimeScalar, cast, widen
 from pyxc.lower.aten.registry import Out, aten, library, lowering, own_ops
@@ -66,7 +67,11 @@ def attention(
     if causal:
         # The causal mask depends on a row's index, so the heads cannot be stacked.
         key, value, group = _for_each_query_head(key, group), _for_each_query_head(value, group), 1
-    operands = [_stacked(widen(query), group), widen(key), widen(value)]
+    query = widen(query)
+    if scale is None and not isinstance(width := query.shape[-1], int):
+        prefer_static(width)
+        query, scale = query * prims.rsqrt(cast(width, query.dtype)), 1.0
+    operands = [_stacked(query, group), widen(key), widen(value)]
     if mask is not None:
         bias = ops.broadcast_to(cast(mask, out.math), (*query.shape[:-1], key.shape[-2]))
         operands.append(_stacked(bias, group))

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyxc.ir import ops, prims
+from pyxc.ir.dims import surely_less
 from pyxc.ir.graph import Value
+from pyxc.ir.shape_env import prefer_static
 from pyxc.ir.types import Shape, static
 from pyxc.lower.aten.axes import along_channels, per_axis
 from pyxc.lower.aten.phases import transposed_by_phases
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
+from pyxc.lower.aten.shapes import pad_or_crop
 
 Sizes = Sequence[int]
 
@@ -44,7 +47,11 @@ def _transposed(grad: Value, filters: Value, shape: Shape, settings: dict[str, A
         low.append(reach - settings["low"][axis])
         high.append(size + settings["low"][axis] - spread)
     gaps = [step - 1 for step in settings["stride"]]
-    spaced = ops.pad(grad, 0, [0, 0, *low], [0, 0, *high], [0, 0, *gaps])
+    if all(surely_less(-1, each) for each in low):
+        spaced = ops.pad(grad, 0, [0, 0, *low], [0, 0, *high], [0, 0, *gaps])
+    else:
+        spaced = ops.pad(grad, 0, [0] * grad.rank, [0] * grad.rank, [0, 0, *gaps])
+        spaced = pad_or_crop(spaced, cast(0, grad.dtype), [0, 0, *low], [0, 0, *high])
     return prims.convolution(
         spaced, flipped, **_settings(grad.rank, [1], [0], settings["dilation"], groups)
     )
@@ -67,6 +74,7 @@ def convolution(
         # PyTorch then skips its window check, and an input with no channels gives a result with
         # none.
         return ops.full(out.type, 0)
+    prefer_static(*filters.shape[2:])
     x, filters = widen(x), widen(filters)
     settings = _settings(x.rank, stride, padding, dilation, groups)
     if is_transposed:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyxc.ir import ops, prims
+from pyxc.ir.dims import Dim, product
 from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
-from pyxc.ir.types import static
+from pyxc.ir.shape_env import prefer_static
+from pyxc.lower.aten import symbolic_fourier
 from pyxc.lower.aten.promotion import cast
 from pyxc.lower.aten.registry import Out, aten, holds_for_complex, lowering
 
@@ -51,13 +53,16 @@ def _radix(length: int) -> int:
 
 def _transform_rows(rows: Value) -> Value:
     """The forward transform of each row of a matrix, by Cooley and Tukey's splitting."""
-    count, length = rows.shape[0], static(rows.shape[1])
+    count, length = rows.shape
+    if not isinstance(length, int):
+        prefer_static(length)
+        return symbolic_fourier.transform_rows(rows)
     if length == 1:
         return rows
     radix = _radix(length)
     if radix == length:
         if length > _MAX_PRIME:
-            return _transform_by_convolution(rows)
+            return _transform_by_convolution(rows, length)
         return prims.matmul(rows, _root_grid(length, length, length))
     rest = length // radix
     grid = ops.reshape(rows, (count, radix, rest))
@@ -65,9 +70,8 @@ def _transform_rows(rows: Value) -> Value:
     return ops.reshape(ops.swap_axes(_transform(grid, 2)), rows.shape)
 
 
-def _transform_by_convolution(rows: Value) -> Value:
+def _transform_by_convolution(rows: Value, length: int) -> Value:
     """Bluestein's method: between two chirps, the transform is a convolution with a third."""
-    length = static(rows.shape[1])
     padded = 1 << (2 * length - 2).bit_length()
     places = ops.iota([1, padded], 1)
     distance = ops.minimum(places, padded - places)
@@ -94,9 +98,12 @@ def _transform_all(z: Value, axes: Sequence[int], forward: bool) -> Value:
     return z
 
 
-def _normalized(out: Out, z: Value, lengths: Sequence[int], normalization: int) -> Value:
+def _normalized(out: Out, z: Value, lengths: Sequence[Dim], normalization: int) -> Value:
     """ATen's modes 0, 1 and 2 divide by nothing, by the size's square root, and by the size."""
-    return cast(complexes.divided(z, math.prod(lengths) ** (normalization / 2)), out.dtype)
+    size = ops.scalar(product(lengths), DType.f64)
+    if normalization:
+        z = complexes.divided(z, prims.sqrt(size) if normalization == 1 else size)
+    return cast(z, out.dtype)
 
 
 holds_for_complex(aten._fft_c2c.default, aten._fft_r2c.default, aten._fft_c2r.default)
@@ -107,7 +114,7 @@ def complex_to_complex(
     out: Out, z: Value, axes: Sequence[int], normalization: int, forward: bool
 ) -> Value:
     spectrum = _transform_all(cast(z, DType.c128), axes, forward)
-    return _normalized(out, spectrum, [static(z.shape[axis]) for axis in axes], normalization)
+    return _normalized(out, spectrum, [z.shape[axis] for axis in axes], normalization)
 
 
 @lowering(aten._fft_r2c.default)
@@ -117,19 +124,19 @@ def real_to_complex(
     *others, last = axes
     half = ops.narrow(_transform(cast(x, DType.c128), last), last, 0, out.shape[last])
     spectrum = _transform_all(half, others, forward=True)
-    return _normalized(out, spectrum, [static(x.shape[axis]) for axis in axes], normalization)
+    return _normalized(out, spectrum, [x.shape[axis] for axis in axes], normalization)
 
 
 @lowering(aten._fft_c2r.default)
 def complex_to_real(
-    out: Out, z: Value, axes: Sequence[int], normalization: int, length: int
+    out: Out, z: Value, axes: Sequence[int], normalization: int, length: Dim
 ) -> Value:
     *others, last = axes
     half = _transform_all(cast(z, DType.c128), others, forward=False)
     half = ops.pad_end(half, last, length // 2 + 1 - half.shape[last])
     # Each frequency but 0 and the highest stands for its mirror image too.
     places = ops.iota(half.shape, last)
-    half = ops.where((places > 0) & (2 * places < length), half + half, half)
+    half = ops.where((places > 0) & (2 * places < cast(length, DType.i64)), half + half, half)
     whole = ops.pad_end(half, last, length - half.shape[last])
     signal = complexes.real(_transform(whole, last, forward=False))
-    return _normalized(out, signal, [static(out.shape[axis]) for axis in axes], normalization)
+    return _normalized(out, signal, [out.shape[axis] for axis in axes], normalization)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pyxc.ir import ops, prims
-from pyxc.ir.dims import product
+from pyxc.ir.dims import Dim, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
-from pyxc.ir.types import Shape, TensorType, static
+from pyxc.ir.types import Shape, TensorType
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 from pyxc.lower.aten.resize import cubic_far, cubic_near
@@ -27,7 +27,7 @@ class _Neighbors(NamedTuple):
 
 
 class _Axis(NamedTuple):
-    size: int
+    size: Dim
     padding: int
     align_corners: bool
     # The CPU's kernels for images and for volumes differ at coordinates that are not finite.
@@ -35,7 +35,7 @@ class _Axis(NamedTuple):
 
     def neighbors(self, coordinate: Value, mode: int) -> _Neighbors:
         """`coordinate` runs from -1 to 1 over the axis, and ends in an axis of size 1."""
-        scale = (self.size - 1 if self.align_corners else self.size) / 2
+        scale = cast(self.size - 1 if self.align_corners else self.size, coordinate.dtype) * 0.5
         position = (coordinate + 1) * scale - (0 if self.align_corners else 0.5)
         if mode == _CUBIC:
             steps = prims.iota(size=4, dtype=position.dtype) - 1
@@ -58,11 +58,12 @@ class _Axis(NamedTuple):
 
     def _padded(self, position: Value) -> tuple[Value, Value]:
         """The position that stands for one outside the image, and its derivative."""
-        slope, last = ops.full(position.type, 1), self.size - 1
+        slope, last = ops.full(position.type, 1), cast(self.size - 1, position.dtype)
         if self.padding == _ZEROS:
             return position, slope
-        if self.padding == _REFLECTION and last:
-            edge, period = (0, 2 * last) if self.align_corners else (-0.5, 2 * self.size)
+        if self.padding == _REFLECTION and self.size != 1:
+            edge, span = (0, ops.maximum(last, 1)) if self.align_corners else (-0.5, last + 1)
+            period = 2 * span
             distance = prims.abs_(position - edge)
             phase = distance - prims.floor(distance / period) * period
             slope = ops.where((position < edge) ^ (phase > period - phase), -slope, slope)
@@ -83,15 +84,16 @@ class _Sampling:
         self.axes: list[_Neighbors] = []
         rows = ops.iota((x.shape[0], *[1] * (1 + count)), 0)
         self.inside = ops.scalar(True, DType.i1)
-        for axis, size in enumerate(map(static, x.shape[2:])):
+        for axis, size in enumerate(x.shape[2:]):
             # A grid lists its coordinates from the last axis to the first.
             coordinate = ops.narrow(points, 2, count - 1 - axis, 1)
             found = _Axis(size, padding, align_corners, count == 3).neighbors(coordinate, mode)
             shape = [*points.shape[:2], *[1] * count]
             shape[2 + axis] = found.places.shape[-1]
             found = _Neighbors(*(ops.reshape(each, shape) for each in found))
-            inside = (found.places >= 0) & (found.places < size)
-            rows = rows * size + cast(ops.where(inside, found.places, 0), DType.i64)
+            inside = (found.places >= 0) & (found.places < cast(size, points.dtype))
+            rows *= cast(size, DType.i64)
+            rows += cast(ops.where(inside, found.places, 0), DType.i64)
             self.inside = self.inside & inside
             self.axes.append(found)
         self.rows = ops.where(self.inside, rows, -1)

@@ -13,7 +13,7 @@ from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
 from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import TensorType
-from pyxc.lower.aten.axes import at_least_1d
+from pyxc.lower.aten.axes import at_least_1d, conformed
 from pyxc.lower.aten.promotion import TORCH_DTYPES, Operand, cast, math_dtype
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -138,7 +138,7 @@ def scatter_add(out: Out, x: Value, dim: int, index: Value, source: Value) -> Va
 
 
 def put_rows(table: Value, rows: Value, updates: Value, accumulate: bool) -> Value:
-    dtype = table.dtype
+    dtype, updates = table.dtype, conformed(updates, (*rows.shape, *table.shape[1:]))
     if accumulate:
         wide = DType.i32 if dtype is DType.i1 else math_dtype(dtype)
         table, updates = cast(table, wide), cast(updates, wide)
@@ -153,6 +153,7 @@ def put_along(x: Value, axis: int, rows: Value, updates: Value, accumulate: bool
             put_rows(ops.move_axis(x, axis, 0), rows, updates, accumulate), 0, axis
         )
     # A write of a few rows, such as the KV-cache append, must not transpose the whole tensor.
+    updates = conformed(updates, (rows.size, *x.shape[:axis], *x.shape[axis + 1 :]))
     starts = prims.iota(size=outer, dtype=DType.i64) * cast(length, DType.i64)
     rows = ops.flatten(ops.unsqueeze(rows, 1) + starts)
     table = ops.flatten(x, 0, axis + 1)
@@ -207,6 +208,8 @@ def index_put(
     at = _AdvancedIndex(x, indices)
     gathered = TensorType(x.dtype, at.rows.shape + at.table.shape[1:])
     seen = [gathered.shape[axis] for axis in at.result_order]
+    aligned = zip(values.shape, seen[len(seen) - values.rank :], strict=False)
+    values = conformed(values, [1 if own == 1 else size for own, size in aligned])
     updates = ops.broadcast_to(cast(values, x.dtype), seen)
     updates = ops.transpose(updates, ops.inverse_order(at.result_order))
     rows, updates = ops.flatten(at.rows), ops.flatten(updates, 0, at.rows.rank)

@@ -6,7 +6,7 @@ from typing import Any
 from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, product
 from pyxc.ir.graph import Value
-from pyxc.lower.aten.axes import along_channels
+from pyxc.lower.aten.axes import along_channels, conformed
 from pyxc.lower.aten.promotion import cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -199,9 +199,9 @@ def batch_norm_and_update(
     momentum: float,
     eps: float,
 ) -> list[Value]:
-    running = [running_mean, running_var]
+    running = [conformed(each, x.shape[1:2]) for each in (running_mean, running_var)]
     results = batch_norm(
-        Out(out.types[:3]), x, weight, bias, running_mean, running_var, training, momentum, eps
+        Out(out.types[:3]), x, weight, bias, running[0], running[1], training, momentum, eps
     )
     if training:
         x = widen(x)
@@ -210,7 +210,9 @@ def batch_norm_and_update(
         rate = cast(momentum, x.dtype)
         for index, seen in enumerate([mean, variance * (count / (count - 1))]):
             running[index] = rate * seen + (1 - rate) * cast(running[index], x.dtype)
-    return _typed(out, results + running)
+    return _typed(
+        out, results + [conformed(e, t.shape) for e, t in zip(running, out.types[3:], strict=True)]
+    )
 
 
 @lowering(aten.native_batch_norm_backward.default)

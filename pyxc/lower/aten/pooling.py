@@ -9,7 +9,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, divides, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
-from pyxc.ir.types import TensorType, static
+from pyxc.ir.types import TensorType
 from pyxc.lower.aten.axes import per_axis
 from pyxc.lower.aten.indexing import check_all, in_range
 from pyxc.lower.aten.promotion import cast, math_dtype, widen
@@ -101,19 +101,20 @@ def fractional_max_pool(
 ) -> list[Value]:
     if x.dtype is not math_dtype(x.dtype):
         raise Unsupported("the CPU rounds the windows' places to half precision")
-    count, planes, real = len(size), product(x.shape[: -len(size)]), x.dtype.numpy.type
+    count, planes = len(size), product(x.shape[: -len(size)])
     samples = ops.narrow(ops.flatten(samples, 0, 2), 0, 0, planes)
     windows = []
     for axis, width in enumerate(window):
         # In two dimensions, the first sample is for the width.
         sample = ops.narrow(samples, 1, 1 - axis if count == 2 else axis, 1)
-        last = static(x.shape[axis - count]) - width
-        rate = float(real(last) / real(max(size[axis] - 1, 1)))
+        room = x.shape[axis - count] - width
+        last, gaps = cast(room, DType.i64), cast(size[axis] - 1, DType.i64)
+        rate = cast(last, x.dtype) / cast(ops.maximum(gaps, 1), x.dtype)
         steps = ops.iota([1, size[axis]], 1)
         starts = cast((cast(steps, x.dtype) + sample) * rate, DType.i64)
-        starts = ops.where(steps < size[axis] - 1, starts - cast(sample * rate, DType.i64), last)
+        starts = ops.where(steps < gaps, starts - cast(sample * rate, DType.i64), last)
         message = "fractional_max_pool: a random sample puts a window outside the input"
-        check_all(in_range(starts, last + 1), "RuntimeError", message)
+        check_all(in_range(starts, room + 1), "RuntimeError", message)
         windows.append(ops.unsqueeze(starts, -1) + ops.iota([width], 0))
     return _peaks(out, x, windows)
 

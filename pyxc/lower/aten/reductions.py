@@ -9,7 +9,7 @@ from pyxc.ir.dims import product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
-from pyxc.ir.types import static
+from pyxc.ir.shape_env import in_order
 from pyxc.lower.aten.axes import at_least_1d, axes_of
 from pyxc.lower.aten.promotion import cast, fixed, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
@@ -81,7 +81,7 @@ def count_nonzero(out: Out, x: Value, dim: Dims) -> Value:
 
 @lowering(aten.trace.default)
 def diagonal_sum(out: Out, x: Value) -> Value:
-    return sum_all(out, main_diagonal(x, min(map(static, x.shape))), None)
+    return sum_all(out, main_diagonal(x, in_order(*x.shape)[0]), None)
 
 
 @lowering(aten.logsumexp.default)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from pyxc.errors import Unsupported
+from pyxc.ir import ops
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Value
@@ -135,6 +136,12 @@ _FOR_SYMBOLIC_SIZES: dict[Method, Callable[[symbolic_resize.Axis], LinearMap]] =
     _nearest_exact: symbolic_resize.nearest_exact,
     _linear: symbolic_resize.linear,
     _cubic: functools.partial(symbolic_resize.cubic, weights_at=_cubic_weights),
+    _smooth_linear: functools.partial(symbolic_resize.antialiased, 1, lambda x: 1 - x),
+    _smooth_cubic: functools.partial(
+        symbolic_resize.antialiased,
+        2,
+        lambda x: ops.where(x < 1, cubic_near(x, -0.5), cubic_far(x, -0.5)),
+    ),
 }
 
 
@@ -147,7 +154,9 @@ def _maps(
     real = DType.f64 if dtype is DType.f64 else DType.f32
 
     def along(size: Dim, new: Dim, scale: float | None) -> LinearMap:
-        if method in _FOR_SYMBOLIC_SIZES and not (isinstance(size, int) and isinstance(new, int)):
+        is_smooth = method in (_smooth_linear, _smooth_cubic)
+        is_served = method in _FOR_SYMBOLIC_SIZES and not (is_smooth and backward)
+        if is_served and not (isinstance(size, int) and isinstance(new, int)):
             axis = symbolic_resize.Axis(size, new, align_corners, scale, real)
             return _FOR_SYMBOLIC_SIZES[method](axis)
         numbers = real.numpy.type

@@ -4,7 +4,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Value
-from pyxc.lower.aten.axes import at_least_1d
+from pyxc.lower.aten.axes import at_least_1d, conformed
 from pyxc.lower.aten.indexing import check_all, checked, fitted, flat_updates, put_along, put_rows
 from pyxc.lower.aten.promotion import Operand, Scalar, cast, widen
 from pyxc.lower.aten.reductions import as_number, finish
@@ -103,7 +103,7 @@ def combine_rows(table: Value, rows: Value, updates: Value, how: str) -> Value:
 
 
 def _reduce_rows(table: Value, rows: Value, updates: Value, how: str, include_self: bool) -> Value:
-    table, updates = as_number(table), as_number(updates)
+    table, updates = as_number(table), as_number(conformed(updates, (rows.size, *table.shape[1:])))
     if not include_self:
         neutral = ops.full(updates.type, identity_of(how, table.dtype))
         table = put_rows(table, rows, neutral, accumulate=False)

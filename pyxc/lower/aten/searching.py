@@ -9,7 +9,8 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import threefry
 from pyxc.ir.library.counting import repeat
-from pyxc.ir.types import static
+from pyxc.ir.shape_env import prefer_static
+from pyxc.lower.aten.axes import conformed
 from pyxc.lower.aten.indexing import check_all, checked
 from pyxc.lower.aten.promotion import Operand, RuntimeScalar, cast, common_dtype
 from pyxc.lower.aten.reductions import as_number
@@ -36,11 +37,20 @@ def _bisect(table: Value, values: Value, is_after: Callable[[Value, Value], Valu
         goes_up = (low < high) & is_after(values, entries)
         return [ops.where(goes_up, middle + 1, low), ops.where(goes_up, high, middle)]
 
-    size, places = static(table.shape[-1]), values.type.with_dtype(DType.i64)
-    if not size or places.is_empty:
+    size, places = table.shape[-1], values.type.with_dtype(DType.i64)
+    if size == 0 or places.is_empty:
         return ops.full(places, 0)
     bounds = [ops.full(places, 0), ops.full(places, size)]
-    return repeat(size.bit_length(), halve, bounds, [table, values])[0]
+    prefer_static(size)
+    if table.rank > 1:
+        table = conformed(table, (*values.shape[:-1], size))
+    return repeat(_bit_length(size), halve, bounds, [table, values])[0]
+
+
+def _bit_length(size: Dim) -> int | Value:
+    if isinstance(size, int):
+        return size.bit_length()
+    return ops.sum_(cast(cast(size, DType.i64) >> ops.iota([63], 0) > 0, DType.i64), [0])
 
 
 def upper_bound(table: Value, values: Value) -> Value:

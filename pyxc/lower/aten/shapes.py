@@ -10,12 +10,14 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dims import Dim, surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
+from pyxc.ir.shape_env import assume_less, guard_at_most, prefer_static
 from pyxc.ir.types import static
 from pyxc.lower.aten import strided
-from pyxc.lower.aten.axes import axes_of
+from pyxc.lower.aten.axes import axes_of, conformed
 from pyxc.lower.aten.indexing import put_rows
-from pyxc.lower.aten.promotion import Scalar, cast, widen
+from pyxc.lower.aten.promotion import RuntimeScalar, Scalar, cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
+from pyxc.lower.aten.taps import take
 
 
 @lowering(
@@ -29,6 +31,9 @@ from pyxc.lower.aten.registry import Out, aten, lowering
     aten.detach.default,
 )
 def reshape(out: Out, x: Value, *how: object) -> Value:
+    if not isinstance(x.size - out.type.size, int):
+        # The two counts are equal by a guard of the trace.
+        x = ops.restated(ops.flatten(x), [out.type.size])
     return ops.reshape(x, out.shape)
 
 
@@ -131,8 +136,11 @@ def slice_scatter(
         return x
     new, first = cast(new, x.dtype), _slice_start(start, x.shape[dim])
     _require_inside(first, new.shape[dim], step, x.shape[dim])
+    axis = dim % x.rank
+    new = conformed(new, (*x.shape[:axis], new.shape[axis], *x.shape[axis + 1 :]))
+    guard_at_most(first + (new.shape[axis] - 1) * step + 1, x.shape[axis])
     if step == 1:
-        starts = (cast(first if axis == dim % x.rank else 0, DType.i64) for axis in range(x.rank))
+        starts = (cast(first if each == axis else 0, DType.i64) for each in range(x.rank))
         return prims.write_box(x, new, *starts)
     rows = ops.iota([new.shape[dim]], 0) * step + cast(first, DType.i64)
     table = put_rows(ops.move_axis(x, dim, 0), rows, ops.move_axis(new, dim, 0), accumulate=False)
@@ -159,6 +167,13 @@ def as_strided(
         raise Unsupported("as_strided needs to know how its operand lies in memory")
     if out.type.is_empty:
         return ops.full(out.type, 0)
+    given = (*x.shape, *out.shape, *strides, offset or 0)
+    if not all(isinstance(each, int) for each in given):
+        prefer_static(*given)
+        reach = sum((size - 1) * step for size, step in zip(out.shape, strides, strict=True))
+        guard_at_most((offset or 0) + reach + 1, x.size)
+        start = RuntimeScalar(cast(offset or 0, DType.i64))
+        return strided.gathered(x, tuple(layout), list(zip(out.shape, strides, strict=True)), start)
     shape, steps, own = (tuple(map(static, each)) for each in (out.shape, strides, layout))
     first = static(offset or 0)
     is_box = strided.is_box_at(static(x.size), shape, steps, first)
@@ -215,7 +230,10 @@ def roll(out: Out, x: Value, shifts: Sequence[Dim], dims: Sequence[int]) -> Valu
 def cat(out: Out, tensors: Sequence[Value], dim: int) -> Value:
     # An empty vector may join tensors of any shape.
     parts = [cast(part, out.dtype) for part in tensors if not part.type.is_empty]
-    return ops.concatenate(parts, dim) if parts else ops.full(out.type, 0)
+    if not parts:
+        return ops.full(out.type, 0)
+    before, after = out.shape[: dim % len(out.shape)], out.shape[dim % len(out.shape) + 1 :]
+    return ops.concatenate([conformed(x, (*before, x.shape[dim], *after)) for x in parts], dim)
 
 
 @lowering(aten.flip.default)
@@ -227,7 +245,19 @@ def flip(out: Out, x: Value, dims: Sequence[int]) -> Value:
 def constant_pad(out: Out, x: Value, pad: Sequence[Dim], value: Scalar) -> Value:
     untouched: list[Dim] = [0] * (x.rank - len(pad) // 2)
     low, high = untouched + list(pad[-2::-2]), untouched + list(pad[::-2])
-    return ops.pad(x, cast(value, x.dtype), low, high)
+    return pad_or_crop(x, cast(value, x.dtype), low, high)
+
+
+def pad_or_crop(x: Value, fill: Value, low: Sequence[Dim], high: Sequence[Dim]) -> Value:
+    """Like `ops.pad`, for amounts that may have either sign at run time."""
+    low, high = list(low), list(high)
+    for axis, size in enumerate(x.shape):
+        if not all(assume_less(-1, n) or assume_less(n, 0) for n in (low[axis], high[axis])):
+            places = ops.iota([low[axis] + size + high[axis]], 0) - cast(low[axis], DType.i64)
+            end = cast(size, DType.i64)
+            places = ops.where((places >= 0) & (places < end), places, end)
+            x, low[axis], high[axis] = take(ops.pad_end(x, axis, 1, fill), axis, places), 0, 0
+    return ops.pad(x, fill, low, high)
 
 
 def _slice_start(start: Dim | None, size: Dim) -> Dim:

@@ -155,6 +155,11 @@ def write(
     return ops.reshape(ops.transpose(in_order, ops.inverse_order(kept)), storage.shape)
 
 
+def gathered(storage: Value, layout: Sizes, steps: list[tuple[Dim, Dim]], offset: Offset) -> Value:
+    """Reads `(size, stride)` axes in a way that assumes nothing of them."""
+    return prims.gather(_in_memory(storage, layout), _places(steps, offset))
+
+
 def can_reinterpret(held: DType, seen: DType) -> bool:
     return held.part.bits == seen.part.bits and DType.i1 not in (held, seen)
 

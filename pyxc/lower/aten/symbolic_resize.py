@@ -1,5 +1,6 @@
 """The taps of `resize`, computed in the graph for an axis whose size is symbolic."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -85,3 +86,33 @@ def cubic(axis: Axis, weights_at: Callable[[Value], list[Value]]) -> LinearMap:
     before, share = axis.split(axis.positions)
     places = axis.clamped(before + ops.iota([4], 0) - 1)
     return ComputedTaps(axis.size, places, ops.concatenate(weights_at(share), 1))
+
+
+def antialiased(radius: int, kernel: Callable[[Value], Value], axis: Axis) -> LinearMap:
+    stretch = ops.maximum(axis.ratio, 1)
+    centers, reach = axis.scaled(axis.ratio, 0.5), radius * stretch
+    starts, stops = (
+        cast(cast(centers + offset, DType.f64) + 0.5, DType.i64) for offset in (-reach, reach)
+    )
+    end, steps = cast(axis.size, DType.i64), ops.iota([2 * radius * _most_stretch(axis) + 2], 0)
+    places = ops.maximum(starts, 0) + steps
+    is_inside = places < ops.minimum(stops, end)
+    distances = prims.abs_(cast(places, axis.real) - centers + 0.5) / stretch
+    weights = ops.where(is_inside & (distances < radius), kernel(distances), 0)
+    totals = ops.sum_(weights, [1], keep=True)
+    weights /= ops.where(ops.equal(totals, 0), 1, totals)
+    # The CPU leaves an axis alone if it keeps its size.
+    is_kept, is_own = axis.is_scaled_by(1), ops.equal(steps, 0)
+    own = ops.where(is_own, ops.iota(places.shape, 0), end)
+    places = ops.where(is_kept, own, ops.where(is_inside, places, end))
+    weights = ops.where(is_kept, cast(is_own, axis.real), weights)
+    return ComputedTaps(axis.size, places, weights, has_gaps=True)
+
+
+def _most_stretch(axis: Axis) -> Dim:
+    """A bound on the ratio, and at least 1."""
+    if axis.align_corners:
+        return 2 * axis.size // axis.length + 1
+    if axis.scale and axis.scale > 0:
+        return math.ceil(1 / axis.scale)
+    return axis.size // axis.length + 1

@@ -11,7 +11,6 @@ from pyxc.ir.dims import Dim, product
 from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.rewrite import Replacement, on, rewrite
-from pyxc.ir.types import static
 
 
 def convolutions_as_matmuls(graph: Graph) -> Graph:
@@ -35,13 +34,15 @@ def expand_max_pool(graph: Graph) -> Graph:
     return rewrite(graph, _max_pool_as_reduction)
 
 
-def _patches(node: Node, images: Value, window: Sequence[int], fill: Number) -> Value:
+def _patches(node: Node, images: Value, window: Sequence[Dim], fill: Number) -> Value:
     """`[batch, *positions, *window, channels]`, from channels-first images."""
     padded = ops.pad(
         ops.move_axis(images, 1, -1), fill, [0, *node["low"], 0], [0, *node["high"], 0]
     )
     steps = {"stride": node["stride"], "dilation": node["dilation"]}
-    if math.prod(window) > 1:
+    if not all(isinstance(size, int) for size in window):
+        return _gathered_patches(padded, window, **steps)
+    if product(window) != 1:
         return prims.patches(padded, window=tuple(window), **steps)
     positions = [
         (size - 1) // by + 1 for size, by in zip(padded.shape[1:-1], node["stride"], strict=True)
@@ -51,15 +52,29 @@ def _patches(node: Node, images: Value, window: Sequence[int], fill: Number) -> 
     return ops.reshape(picked, (*shape[:-1], *window, shape[-1]))
 
 
-def _patch_matrices(node: Node, window: Sequence[int]) -> Value:
+def _gathered_patches(
+    x: Value, window: Sequence[Dim], stride: Sequence[int], dilation: Sequence[int]
+) -> Value:
+    """What `prims.patches` gives, for a window whose size is symbolic."""
+    axes = list(zip(x.shape[1:-1], window, stride, dilation, strict=True))
+    positions = [(size - (taps - 1) * gap - 1) // step + 1 for size, taps, step, gap in axes]
+    shape = (x.shape[0], *positions, *window)
+    rows = ops.iota(shape, 0)
+    for axis, (size, _, step, gap) in enumerate(axes, start=1):
+        along = ops.iota(shape, axis) * step + ops.iota(shape, axis + len(axes)) * gap
+        rows = rows * ops.scalar(size, DType.i64) + along
+    return prims.gather(ops.flatten(x, 0, x.rank - 1), rows)
+
+
+def _patch_matrices(node: Node, window: Sequence[Dim]) -> Value:
     """`[groups, pixels, window * channels]`, without the first axis if there is one group."""
     images, groups = node.operands[0], node["groups"]
     patches = _patches(node, images, window, 0)
     pixels = product(patches.shape[: images.rank - 1])
-    return _per_group(patches, pixels, math.prod(window), groups)
+    return _per_group(patches, pixels, product(window), groups)
 
 
-def _per_group(x: Value, rows: Dim, inner: int, groups: int) -> Value:
+def _per_group(x: Value, rows: Dim, inner: Dim, groups: int) -> Value:
     """Splits the channels, which are last, into groups, and makes a matrix of each."""
     width = x.shape[-1] // groups
     if groups == 1:
@@ -78,7 +93,7 @@ def _depthwise_as_sum(node: Node) -> Replacement:
     images, filters = node.operands
     if not _is_depthwise(node, filters.shape[0]):
         return None
-    patches = _patches(node, images, [static(size) for size in filters.shape[2:]], 0)
+    patches = _patches(node, images, filters.shape[2:], 0)
     taps = ops.move_axis(ops.flatten(filters, 0, 2), 0, -1)
     return ops.move_axis(ops.sum_(patches * taps, range(images.rank - 1, patches.rank - 1)), -1, 1)
 
@@ -97,7 +112,7 @@ def _depthwise_gradient_as_sum(node: Node) -> Replacement:
 def _convolution_as_matmul(node: Node) -> Replacement:
     filters, groups = node.operands[1], node["groups"]
     batch, channels, *space = node.result.shape
-    patches = _patch_matrices(node, [static(size) for size in filters.shape[2:]])
+    patches = _patch_matrices(node, filters.shape[2:])
     by_output = (*patches.shape[:-2], channels // groups, patches.shape[-1])
     weights = ops.swap_axes(ops.reshape(ops.move_axis(filters, 1, -1), by_output))
     pixels = ops.move_axis(prims.matmul(patches, weights), -2, 0)

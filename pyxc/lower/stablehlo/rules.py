@@ -163,7 +163,17 @@ def reverse(e: Emitter, node: Node, x: Handle) -> Handle:
 
 @emits(prims.read_box)
 def read_box(e: Emitter, node: Node, x: Handle, *starts: Handle) -> Handle:
-    return e.op("dynamic_slice", node.result.type, x, *starts, slice_sizes=integers(node["shape"]))
+    result = node.result.type
+    if result.is_static:
+        return e.op("dynamic_slice", result, x, *starts, slice_sizes=integers(result.shape))
+    # Unlike `dynamic_slice`, `real_dynamic_slice` does not move its box inside.
+    vector, one = TensorType(DType.i64, (result.rank,)), TensorType(DType.i64, (1,))
+    parts = (e.op("reshape", one, e.op("convert", one.with_shape(()), each)) for each in starts)
+    wanted = e.op("concatenate", vector, *parts, dimension=integer(0))
+    room = [size - count for size, count in zip(node.operands[0].shape, result.shape, strict=True)]
+    start = e.op("clamp", vector, e.sizes([0] * result.rank), wanted, e.sizes(room))
+    limit = e.op("add", vector, start, e.sizes(result.shape))
+    return e.op("real_dynamic_slice", result, x, start, limit, e.sizes([1] * result.rank))
 
 
 @emits(prims.gather)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
+from pyxc.ir.dims import surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library.complexes import conjugate, divided, magnitude, real, scaled, squared_magnitude
@@ -57,10 +58,11 @@ def eigen(a: Value) -> tuple[Value, Value]:
 def singular(a: Value, full: bool) -> tuple[Value, Value, Value]:
     """`U`, a column of the singular values in falling order, and `V.H`."""
     batch, height, width = sizes(a)
-    if height < width:
+    if stacks.shorter_side(a) != width:
         right, values, left = singular(adjoint(a), full)
         return adjoint(left), values, adjoint(right)
     a, scale, peak = _normalized(a)
+    tolerance = 2 * EPSILON * prims.sqrt(ops.scalar(height, DType.f64))
 
     def rotate(partners: Value, x: Value, basis: Value) -> tuple[Value, Value, Value]:
         own = stacks.row_sums(squared_magnitude(x))
@@ -68,7 +70,7 @@ def singular(a: Value, full: bool) -> tuple[Value, Value, Value]:
         other, floor = take_rows(own, partners), _NEGLIGIBLE * peak
         # The order of a sum is not promised, and both rows must agree on the angle.
         shared = _agreed(shared, partners)
-        limit = 2 * EPSILON * math.sqrt(height) * _geometric_mean(own, other)
+        limit = tolerance * _geometric_mean(own, other)
         matters = (magnitude(shared) > limit) & (ops.minimum(own, other) > floor * floor)
         is_due, turn = _rotation(partners, own, other, shared, matters)
         return is_due, turn(x), turn(basis)
@@ -123,11 +125,12 @@ def _rotation(
 
 def _sweep(caller: str, rotate: Callable[..., Sequence[Value]], *state: Value) -> list[Value]:
     """Runs rounds until `n` in a row rotate nothing. `rotate` also returns the rows it rotated."""
-    _, count, _ = sizes(state[0])
-    if count < 2 or state[0].type.is_empty:
+    _, order, _ = sizes(state[0])
+    if order == 1 or state[0].type.is_empty:
         return list(state)
-    if count > _MAX_ORDER:
+    if surely_less(_MAX_ORDER, order):
         raise Unsupported(f"Jacobi's method is too slow beyond order {_MAX_ORDER}")
+    count = stacks.number(order)
 
     def is_unfinished(done: Value, idle: Value, *_: Value) -> Value:
         return (idle < count) & (done < _MAX_SWEEPS * count)

@@ -100,7 +100,8 @@ def ldl_solve(out: Out, a: Value, pivots: Value, b: Value, hermitian: bool) -> l
     a, pivots, b = (stacked(each, out.shape[:-2]) for each in (a, ops.unsqueeze(pivots, -1), b))
     size, rows = sizes(a)[1], row_numbers(a)
     message = f"ldl_solve: pivots must be between 1 and {size} in size, as ldl_factor returns them"
-    check_all(ops.not_equal(pivots, 0) & (prims.abs_(pivots) <= size), "RuntimeError", message)
+    is_inside = prims.abs_(pivots) <= stacks.number(size)
+    check_all(ops.not_equal(pivots, 0) & is_inside, "RuntimeError", message)
 
     def block_at(k: Value) -> tuple[Value, Value, Value, Value]:
         """Whether a block starts here, whether it is a pair, its last row, and that row's swap."""

@@ -16,18 +16,20 @@ from pyxc.lower.aten.registry import Out, aten, lowering
 def _with_full_rank(a: Value, b: Value) -> tuple[Value, Value | None]:
     """The solution and, for a tall matrix, the squared residuals."""
     _, height, width = sizes(a)
-    count = min(height, width)
-    packed, weights = qr.factor(adjoint(a, height < width))
+    count = stacks.shorter_side(a)
+    is_wide = count != width
+    packed, weights = qr.factor(adjoint(a, is_wide))
     r = ops.narrow(packed, 1, 0, count)
     # LAPACK answers a matrix of zeros with zeros.
     is_zero = ops.equal(stacks.largest(stacks.rough_size(a)), 0)
     check_info(ops.convert(ops.equal(stacks.diagonal(r), 0) & ~is_zero, DType.i32), "linalg.lstsq")
     b, r = ops.where(is_zero, 0, b), ops.where(is_zero, 1, r)
-    if height < width:
+    if is_wide:
         x = substitute(adjoint(r), b, upper=False)
         return qr.times_q(packed, weights, ops.pad_end(x, 1, width - height)), None
     b = qr.times_q(packed, weights, b, transpose=True)
-    misses = ops.where(stacks.row_numbers(b) >= width, complexes.squared_magnitude(b), 0)
+    is_miss = stacks.row_numbers(b) >= stacks.number(width)
+    misses = ops.where(is_miss, complexes.squared_magnitude(b), 0)
     return substitute(r, ops.narrow(b, 1, 0, width), upper=True), stacks.column_sums(misses)
 
 
@@ -39,17 +41,15 @@ def lstsq(out: Out, a: Value, b: Value, rcond: float | None, driver: str | None)
     if a.type.is_empty or b.type.is_empty or a.shape[:-2] != b.shape[:-2]:
         raise Unsupported("its operands are empty, or broadcast against each other")
     a, b = stacked(a), stacked(b)
-    _, height, width = sizes(a)
     if driver == "gels":
         return unstacked(out, *_with_full_rank(a, b), None, None)
-    if driver != "gelsy" and height > width:
+    if driver != "gelsy" and stacks.shorter_side(a) != a.shape[1]:
         raise Unsupported("whether it returns residuals depends on the rank")
-    if rcond is None:
-        rcond = 2.0 ** (1 - out.dtype.significand_bits) * max(height, width)
-    elif driver == "gelsy" or not 0 < rcond < 1:
+    if rcond is not None and (driver == "gelsy" or not 0 < rcond < 1):
         raise Unsupported(f"{driver} does not take this rcond as a bound on singular values")
     left, values, right = checked_singular(a)
-    is_kept = values > rcond * stacks.largest(values)
+    bound = rcond or 2.0 ** (1 - out.dtype.significand_bits) * stacks.longer_side(a)
+    is_kept = values > bound * stacks.largest(values)
     parts = ops.where(is_kept, complexes.divided(prims.matmul(adjoint(left), b), values), 0)
     rank = stacks.column_sums(ops.convert(is_kept, DType.i64))
     return unstacked(out, prims.matmul(adjoint(right), parts), None, rank, values)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
+from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
@@ -47,16 +48,16 @@ def _factor(matrices: Value) -> Factors:
         )
 
     a = stacked(matrices)
-    batch, height, width = sizes(a)
-    steps = min(height, width)
+    batch, height, _ = sizes(a)
+    steps = stacks.shorter_side(a)
     pivots, info = (stacks.filled((batch, count, 1), 0, DType.i64) for count in (steps, 1))
     return Factors(*for_each(steps, eliminate, a, pivots, info, ops.iota((batch, height, 1), 1)))
 
 
-def _order_of(pivots: Value, height: int, caller: str) -> Value:
+def _order_of(pivots: Value, height: Dim, caller: str) -> Value:
     """Where the rows stand after the swaps that a stack of pivots, as columns, describes."""
     message = f"{caller}: pivots must be between 1 and {height}, as lu_factor returns them"
-    check_all((pivots >= 1) & (pivots <= height), "RuntimeError", message)
+    check_all((pivots >= 1) & (pivots <= stacks.number(height)), "RuntimeError", message)
     batch, steps, _ = sizes(pivots)
     start = ops.iota((batch, height, 1), 1)
     return for_each(steps, lambda k, x: stacks.swap_rows(x, k, stacks.row(pivots, k) - 1), start)[0]
@@ -68,7 +69,7 @@ def _permutation(order: Value) -> Value:
 
 
 def _triangles(packed: Value) -> tuple[Value, Value]:
-    count = min(sizes(packed)[1:])
+    count = stacks.shorter_side(packed)
     left, top = ops.narrow(packed, 2, 0, count), ops.narrow(packed, 1, 0, count)
     lower = ops.where(stacks.on_diagonal(left), 1, stacks.lower_triangle(left))
     return lower, stacks.upper_triangle(top)
@@ -108,7 +109,7 @@ def lu_unpack(
     triangles = _triangles(stacked(packed)) if wants_data else (None, None)
     if not wants_pivots:
         return unstacked(out, None, *triangles)
-    if pivots.shape != (*packed.shape[:-2], min(sizes(stacked(packed))[1:])):
+    if pivots.shape != (*packed.shape[:-2], stacks.shorter_side(packed)):
         raise Unsupported("its pivots do not have the shape that lu_factor gives them")
     order = _order_of(stacked(ops.unsqueeze(pivots, -1)), sizes(stacked(packed))[1], "lu_unpack")
     return unstacked(out, _permutation(order), *triangles)

@@ -1,6 +1,7 @@
 """QR factorization by Householder reflections, with LAPACK's signs and packed form."""
 
 from pyxc.ir import ops, prims
+from pyxc.ir.dims import Dim
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
 from pyxc.ir.library.loops import for_each
@@ -31,8 +32,7 @@ def factor(a: Value) -> list[Value]:
         weights = ops.where(ops.equal(row_numbers(weights), k), weight, weights)
         return ops.where(is_clear | (columns < k), a, new), weights
 
-    batch, height, width = sizes(a)
-    steps = min(height, width)
+    batch, steps = a.shape[0], stacks.shorter_side(a)
     return for_each(steps, clear_column, a, stacks.filled((batch, steps, 1), 0, a.dtype))
 
 
@@ -55,7 +55,7 @@ def times_q(packed: Value, weights: Value, x: Value, transpose: bool = False) ->
     return for_each(sizes(weights)[1], reflect, x, backward=not transpose)[0]
 
 
-def columns_of_q(packed: Value, weights: Value, count: int) -> Value:
+def columns_of_q(packed: Value, weights: Value, count: Dim) -> Value:
     batch, height, _ = sizes(packed)
     return times_q(packed, weights, stacks.identity(batch, height, count, packed.dtype))
 
@@ -68,8 +68,7 @@ def geqrf(out: Out, a: Value) -> list[Value]:
 @lowering(aten.linalg_qr.default)
 def qr(out: Out, a: Value, mode: str) -> list[Value]:
     packed, weights = factor(stacked(a))
-    _, height, width = sizes(packed)
-    count = height if mode == "complete" else min(height, width)
+    count = packed.shape[1] if mode == "complete" else stacks.shorter_side(packed)
     q = None if mode == "r" else columns_of_q(packed, weights, count)
     return unstacked(out, q, stacks.upper_triangle(ops.narrow(packed, 1, 0, count)))
 

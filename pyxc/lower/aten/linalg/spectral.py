@@ -20,8 +20,8 @@ def _eigen(a: Value) -> tuple[Value, Value]:
     # LAPACK has closed forms for the smallest sizes, which cannot fail.
     if sizes(a)[1] == 1:
         return complexes.real(a), stacks.filled(a.shape, 1, a.dtype)
-    if sizes(a)[1] > 2:
-        _refuse_nan(a, "linalg.eigh")
+    if sizes(a)[1] != 2:
+        _refuse_nan(ops.where(stacks.number(sizes(a)[1]) > 2, a, 0), "linalg.eigh")
     return jacobi.eigen(a)
 
 
@@ -64,7 +64,7 @@ def pinv(
     else:
         left, values, right = checked_singular(a)
     absolute = per_matrix(ops.scalar(0, DType.f64) if atol is None else atol)
-    usual = stacks.filled((), 2.0 ** (1 - out.dtype.significand_bits) * max(sizes(a)[1:]))
+    usual = 2.0 ** (1 - out.dtype.significand_bits) * stacks.longer_side(a)
     relative = ops.where(absolute > 0, 0, usual) if rtol is None else per_matrix(rtol)
     size = prims.abs_(values)
     cutoff = ops.maximum(absolute, relative * stacks.largest(size))

@@ -4,17 +4,17 @@ Double precision keeps the rounding of a long loop out of a float32 result, and 
 range. A row, a column or one number per matrix keeps all three axes, so that it broadcasts.
 """
 
-import math
 from collections.abc import Sequence
 
 from pyxc.errors import Unsupported
 from pyxc.ir import ops, prims
 from pyxc.ir.builder import trace
-from pyxc.ir.dims import Dim
+from pyxc.ir.dims import Dim, product, surely_less
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
-from pyxc.ir.types import TensorType, static
+from pyxc.ir.shape_env import in_order, prefer_static
+from pyxc.ir.types import TensorType
 from pyxc.lower.aten.registry import Out
 
 EPSILON = 2.0**-52
@@ -25,11 +25,12 @@ _MAX_ORDER = 1024
 
 def stacked(x: Value, batch: Sequence[Dim] | None = None) -> Value:
     """The matrices of `x`, after its leading axes are broadcast to `batch`."""
-    shape = [static(size) for size in (*(x.shape[:-2] if batch is None else batch), *x.shape[-2:])]
-    if min(shape[-2:]) > _MAX_ORDER:
+    shape = (*(x.shape[:-2] if batch is None else batch), *x.shape[-2:])
+    prefer_static(*shape)
+    if all(surely_less(_MAX_ORDER, size) for size in shape[-2:]):
         raise Unsupported(f"compiled linear algebra is too slow beyond order {_MAX_ORDER}")
     wide = ops.convert(x, x.dtype.double if x.dtype.is_inexact else DType.i64)
-    return ops.reshape(ops.broadcast_to(wide, shape), (math.prod(shape[:-2]), *shape[-2:]))
+    return ops.reshape(ops.broadcast_to(wide, shape), (product(shape[:-2]), *shape[-2:]))
 
 
 def unstacked(out: Out, *results: Value | None) -> list[Value]:
@@ -42,13 +43,26 @@ def unstacked(out: Out, *results: Value | None) -> list[Value]:
     ]
 
 
-def sizes(x: Value) -> tuple[int, int, int]:
-    batch, height, width = map(static, x.shape)
+def sizes(x: Value) -> tuple[Dim, Dim, Dim]:
+    batch, height, width = x.shape
     return batch, height, width
 
 
-def filled(shape: Sequence[Dim], number: float, dtype: DType = DType.f64) -> Value:
-    return ops.full(TensorType(dtype, tuple(shape)), number)
+def shorter_side(x: Value) -> Dim:
+    return in_order(*x.shape[-2:])[0]
+
+
+def longer_side(x: Value) -> Value:
+    """As an `f64` number."""
+    return ops.maximum(*(ops.scalar(size, DType.f64) for size in x.shape[-2:]))
+
+
+def number(size: Dim) -> Value:
+    return ops.scalar(size, DType.i64)
+
+
+def filled(shape: Sequence[Dim], fill: float, dtype: DType = DType.f64) -> Value:
+    return ops.full(TensorType(dtype, tuple(shape)), fill)
 
 
 def row_numbers(x: Value) -> Value:
@@ -63,7 +77,7 @@ def on_diagonal(x: Value) -> Value:
     return ops.equal(row_numbers(x), column_numbers(x))
 
 
-def identity(batch: int, height: int, width: int, dtype: DType) -> Value:
+def identity(batch: Dim, height: Dim, width: Dim, dtype: DType) -> Value:
     ones = filled((batch, height, width), 1, dtype)
     return ops.where(on_diagonal(ones), ones, 0)
 
@@ -121,7 +135,7 @@ def diagonal(x: Value) -> Value:
 def take_rows(x: Value, numbers: Value) -> Value:
     """The rows that a column of numbers names, for each matrix or for all alike."""
     batch, height, _ = sizes(x)
-    places = ops.iota((batch, 1, 1), 0) * height + numbers
+    places = ops.iota((batch, 1, 1), 0) * number(height) + numbers
     return prims.gather(ops.flatten(x, 0, 2), ops.flatten(places, 1))
 
 
@@ -153,7 +167,7 @@ def product_of(x: Value) -> Value:
 
 def first_row_where(holds: Value) -> Value:
     """For a column of flags, the number of the first that is set, or else their count."""
-    numbers = ops.where(holds, row_numbers(holds), static(holds.shape[1]))
+    numbers = ops.where(holds, row_numbers(holds), number(holds.shape[1]))
     return ops.reduce(prims.reduce_min, numbers, [1], keep=True)
 
 
