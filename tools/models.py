@@ -57,6 +57,34 @@ def cnn(channels: int, classes: int) -> nn.Module:
     return nn.Sequential(*stage(3, channels), *stage(channels, 2 * channels), *head)
 
 
+class UNet(nn.Module):
+    """It pads each enlarged image to its skip connection, and so takes odd sizes too."""
+
+    def __init__(self, channels: int, width: int, levels: int) -> None:
+        super().__init__()
+
+        def stage(inputs: int, outputs: int) -> nn.Module:
+            first, second = (nn.Conv2d(n, outputs, 3, padding=1) for n in (inputs, outputs))
+            return nn.Sequential(first, nn.BatchNorm2d(outputs), nn.ReLU(), second, nn.ReLU())
+
+        widths = [width << level for level in range(levels + 1)]
+        self.down = nn.ModuleList(map(stage, [channels, *widths], widths))
+        self.enlarge = nn.ModuleList(nn.ConvTranspose2d(2 * n, n, 2, 2) for n in widths[-2::-1])
+        self.up = nn.ModuleList(stage(2 * n, n) for n in widths[-2::-1])
+        self.head = nn.Conv2d(width, channels, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skips: list[torch.Tensor] = []
+        for stage in self.down:
+            skips.append(stage(F.max_pool2d(skips[-1], 2) if skips else x))
+        x = skips.pop()
+        for enlarge, stage in zip(self.enlarge, self.up, strict=True):
+            x, skip = enlarge(x), skips.pop()
+            x = F.pad(x, [0, skip.shape[3] - x.shape[3], 0, skip.shape[2] - x.shape[2]])
+            x = stage(torch.cat([skip, x], 1))
+        return self.head(x)
+
+
 def classification_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """Cross-entropy over the last axis, for any number of leading ones."""
     return F.cross_entropy(logits.flatten(0, -2), targets.flatten())

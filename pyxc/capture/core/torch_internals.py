@@ -6,10 +6,11 @@ import ctypes
 import dataclasses
 import datetime
 import functools
+import sys
 import traceback
 import types
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -262,6 +263,61 @@ def tracing_frames(keep: Callable[[Any], Any]) -> Iterator[None]:
         tracer._filter_traceback_frames = original
 
 
+_STRIDE_QUESTIONS = {
+    "check_contiguous_sizes_strides",
+    "is_contiguous",
+    "is_channels_last_contiguous_2d",
+    "is_channels_last_contiguous_3d",
+    "are_strides_like_channels_last_or_false",
+    "_is_non_overlapping_and_dense_or_false",
+    "compute_elementwise_output_logical_to_physical_perm",
+}
+# These ask whether a size is 1. If it is not, they go on to guard that two sizes are equal.
+_BROADCASTS = {"infer_size", "_broadcast_shapes", "_maybe_broadcast", "_broadcast_in_dim_meta"}
+
+
+@interrupts.contextmanager
+def strides_unguarded() -> Iterator[None]:
+    """Has the example decide how each traced result lies in memory, and adds no guard for that.
+
+    Otherwise a trace would refuse each feature map of one pixel, and each crop that cuts nothing.
+    Whether a `reshape` is a view is asked elsewhere, and stays guarded.
+    """
+    from torch.fx.experimental import symbolic_shapes
+
+    original = symbolic_shapes._guard_or
+
+    def answer(question: Any, default: bool) -> bool:
+        frame = sys._getframe(2)
+        asker = frame.f_code.co_qualname.partition(".")[0]
+        hint = question.node.hint if isinstance(question, torch.SymBool) else None
+        is_torchs = frame.f_globals.get("__name__", "").startswith("torch._")
+        is_harmless = asker in _STRIDE_QUESTIONS or (asker in _BROADCASTS and bool(hint) == default)
+        if hint is not None and is_torchs and is_harmless:
+            return bool(hint)
+        return original(question, default)
+
+    with _replacing(symbolic_shapes, "_guard_or", answer):
+        yield
+
+
+def pooled_sizes_from(formula: Callable[..., Any]) -> Any:
+    """`formula` takes a size, a window, both paddings, a stride, a dilation and `ceil_mode`."""
+    from torch import _meta_registrations
+
+    return _replacing(_meta_registrations, "pooling_output_shape_pad_lr", formula)
+
+
+@interrupts.contextmanager
+def _replacing(owner: Any, name: str, new: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    try:
+        setattr(owner, name, new)
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
 def size_facts(program: Any, inputs: list[Any]) -> tuple[dict[str, str], list[Any]]:
     """What the user called an exported program's symbols, and what its trace assumed of them."""
     sizes = [n for each in inputs for n in getattr(each, "shape", ()) if not isinstance(n, int)]
@@ -358,6 +414,25 @@ def any_decomposition(op: Any) -> Callable[..., Any] | None:
     from torch._decomp import decomposition_table
 
     return decomposition_table.get(op)
+
+
+@interrupts.contextmanager
+def decomposing(table: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
+    """Has every tracer use these for composite ops. Each gets PyTorch's own as a first argument."""
+    from torch._decomp import decomposition_table
+
+    before = {op: (decomposition_table[op], dict(op.py_kernels)) for op in table}
+    try:
+        for op, (own, kernels) in before.items():
+            decomposition_table[op] = new = functools.partial(table[op], own)
+            op.py_kernels.update(dict.fromkeys(kernels, new))
+            op._dispatch_cache.clear()
+        yield
+    finally:
+        for op, (own, kernels) in before.items():
+            decomposition_table[op] = own
+            op.py_kernels.update(kernels)
+            op._dispatch_cache.clear()
 
 
 def is_called_by_backward_engine(caller: types.FrameType) -> bool:

@@ -1,5 +1,6 @@
 """Turns the nodes of an FX graph of ATen calls into IR nodes."""
 
+import contextlib
 import copy
 import itertools
 import operator
@@ -71,7 +72,7 @@ class Converter:
             if isinstance(value, list | tuple) and not isinstance(value, RuntimeScalar):
                 return tuple(map(describe, value))
             if isinstance(value, torch.fx.Node):
-                value = self.made[value] if value in self.made else self._scalar(value.meta["val"])
+                value = self._argument(value, may_vary)
             elif not isinstance(value, RuntimeScalar):
                 return plain_attribute(value)
             if isinstance(value, RuntimeScalar) and not may_vary:
@@ -109,6 +110,16 @@ class Converter:
         return _with_scalars_last(
             Node(ForeignOp(schemas.text_name(op)), operands, attributes, types)
         )
+
+    def _argument(self, node: torch.fx.Node, may_vary: bool) -> Any:
+        example = node.meta.get("val")
+        if node not in self.made:
+            return self._scalar(example)
+        if isinstance(self.made[node], RuntimeScalar) and not may_vary:
+            # A size may have been computed by way of floats, as `int(height * 0.5)` is.
+            with contextlib.suppress(Unsupported):
+                return self.dim(example)
+        return self.made[node]
 
     def _scan(self, node: torch.fx.Node) -> Node:
         getter, *lists = cast(Any, node.args)

@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 
 from pyxc.errors import Unsupported
-from pyxc.ir.dims import Dim, product, symbol
+from pyxc.ir.dims import Dim, product, surely_less, symbol
 
 # Picks the least (or the greatest) of some dimensions.
 Chooser = Callable[[Sequence[Dim], bool], Dim]
@@ -22,6 +22,11 @@ def as_dim(expression: Any, choose: Chooser | None = None) -> Dim:
     kind = type(expression).__name__
     if kind in ("FloorToInt", "TruncToInt", "CeilToInt"):
         top, bottom = _as_ratio(expression.args[0], choose)
+        if kind == "TruncToInt" and not surely_less(-1, top):
+            if choose is None:
+                raise Unsupported(f"the sign of the size {expression} is not known")
+            if choose([top, 0], True) == 0:
+                return -(-top // bottom)
         return (top + bottom - 1) // bottom if kind == "CeilToInt" else top // bottom
     parts = [as_dim(each, choose) for each in expression.args]
     match kind, parts:
@@ -47,6 +52,8 @@ def _as_ratio(expression: Any, choose: Chooser | None) -> tuple[Dim, Dim]:
         top, bottom = float(expression).as_integer_ratio()
         if top > 0 and bottom <= 1024:
             return top, bottom
+    elif isinstance(expression, sympy.Rational) and expression > 0:
+        return int(expression.p), int(expression.q)
     elif kind == "ToFloat":
         return as_dim(expression.args[0], choose), 1
     elif kind == "IntTrueDiv":

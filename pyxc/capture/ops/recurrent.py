@@ -49,7 +49,7 @@ def _layer_types(projected: Tensor, initial: Tensor, *_: Any) -> tuple[Tensor, .
     shapes = (
         (*projected.shape[:2], initial.shape[2]),
         initial.shape,
-        (len(projected), *initial.shape),
+        (projected.shape[0], *initial.shape),
     )
     return tuple(map(projected.new_empty, shapes))
 
@@ -105,8 +105,16 @@ class _Stack(NamedTuple):
         tensors = [x, *self.initial, *self.weights]
         # Autocast leaves a gated cell's state in `float32`, and so only its input's matmul changes.
         is_narrowed = torch.is_autocast_enabled("pyxc") and self.cell.startswith("rnn")
-        if is_narrowed or not _is_plain(tensors):
-            return False
+        is_single = all(each.dtype is torch.float32 for each in tensors)
+        return is_single and not is_narrowed and _is_plain(tensors) and self.fits(x, steps, batch)
+
+    def is_exportable(self, x: Tensor, steps: int, batch: int) -> bool:
+        dtypes = {each.dtype for each in (x, *self.initial, *self.weights)}
+        return dtypes in ({torch.float32}, {torch.float64}) and self.fits(x, steps, batch)
+
+    def fits(self, x: Tensor, steps: int, batch: int) -> bool:
+        """Whether the sizes are those of a sequence, for a layer with no projection."""
+        tensors = [x, *self.initial, *self.weights]
         if len(self.initial) != 1 + (self.cell == "lstm") or self.initial[0].dim() != 3:
             return False
         width, directions = self.initial[0].shape[2], 1 + self.is_bidirectional
@@ -122,9 +130,7 @@ class _Stack(NamedTuple):
                 *[(total,)] * 2 * self.has_biases,
             ] * directions
         is_usual = [each.shape for each in tensors[1:]] == shapes and 0 <= self.dropout <= 1
-        return (
-            is_usual and steps > 1 and all(e.dtype is torch.float32 and e.numel() for e in tensors)
-        )
+        return is_usual and steps > 1 and all(each.numel() for each in tensors)
 
     def run(
         self,
@@ -146,7 +152,7 @@ class _Stack(NamedTuple):
                     if self.has_biases
                     else (None, x.new_zeros(len(second)))
                 )
-                projected = pad(torch.nn.functional.linear(x, first, biases[0]).float())
+                projected = pad(torch.nn.functional.linear(x, first, biases[0]).to(initial.dtype))
                 output, final = _Layer.apply(  # type: ignore[no-untyped-call]
                     projected, initial[len(finals)], second, biases[1], mask, self.cell, reverse
                 )
@@ -163,10 +169,17 @@ def _stack(cell: str, initial: Any, *rest: Any) -> _Stack:
 
 
 def _padded(cell: str, op: Overload, x: Tensor, *rest: Any) -> Any:
+    unroll = torch_internals.composite_kernel(op, "CompositeImplicitAutograd")
+    return _padded_if(_Stack.is_supported, cell, unroll, x, *rest)
+
+
+def _padded_if(
+    serves: Callable[..., bool], cell: str, unroll: Callable[..., Any], x: Tensor, *rest: Any
+) -> Any:
     *shared, batch_first = rest
     stack, turned = _stack(cell, *shared), x.transpose(0, 1) if batch_first and x.dim() == 3 else x
-    if not (x.dim() == 3 and stack.is_supported(x, *turned.shape[:2])):
-        return torch_internals.composite_kernel(op, "CompositeImplicitAutograd")(x, *rest)
+    if not (x.dim() == 3 and serves(stack, x, *turned.shape[:2])):
+        return unroll(x, *rest)
     output, *finals = stack.run(turned, None, lambda x: x, lambda x: x)
     return output.transpose(0, 1) if batch_first else output, *finals
 
@@ -201,4 +214,9 @@ KERNELS = {
     op: functools.partial(kernel, cell, op)
     for cell in _GATES
     for op, kernel in ((getattr(aten, cell).input, _padded), (getattr(aten, cell).data, _packed))
+}
+# For an export. Each also takes PyTorch's decomposition, which unrolls and so fixes the length.
+DECOMPOSITIONS = {
+    getattr(aten, cell).input: functools.partial(_padded_if, _Stack.is_exportable, cell)
+    for cell in _GATES
 }

@@ -103,7 +103,7 @@ def _fault_at(
         wanted = _in_pytorch(program, point, given, store)
     try:
         with contextlib.suppress(CheckFailed):
-            got = _evaluated(point, given, found, store)
+            got = evaluated(point, given, found, store)
     except (IndexError, ValueError):
         return "the traced graph reads outside its tensors"
     if wanted is None or got is None:
@@ -112,7 +112,7 @@ def _fault_at(
     return difference and f"the model does not do what was traced: {difference}"
 
 
-def _evaluated(
+def evaluated(
     point: EntryPoint, given: Mapping[str, torch.Tensor], found: Mapping[str, int], store: Store
 ) -> dict[tuple[str, str], Array]:
     inputs = []

@@ -12,7 +12,7 @@ from pyxc.capture.fx.exporting.symbols import Symbols, expression_of
 from pyxc.capture.fx.exporting.tracing import Traced
 from pyxc.compiler.program import failures_of
 from pyxc.errors import ExportError, Unsupported
-from pyxc.ir import ops, prims
+from pyxc.ir import ops, prims, shape_env
 from pyxc.ir.builder import building
 from pyxc.ir.dims import SymbolicDim, symbol
 from pyxc.ir.dtypes import DType
@@ -70,7 +70,7 @@ class Builder:
     def build(self) -> EntryPoint | None:
         graph, refused = Graph(), len(self._refusals)
         arguments = structure.arguments_of(self._program, self._describe_argument)
-        with building(graph):
+        with building(graph), shape_env.using(self._symbols.env):
             operands = self._operands()
             if conversion.uses_rng(self._program.graph_module):
                 if any(each["name"] == "seed" for each in arguments):

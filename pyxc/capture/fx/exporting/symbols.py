@@ -1,5 +1,7 @@
 """An entry point's named sizes: their bounds, and what else its trace assumed of them."""
 
+import contextlib
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +9,14 @@ from typing import Any
 import sympy
 import torch
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from pyxc.capture.core import torch_internals
+from pyxc.capture.fx.exporting import multiples, scale_factors
 from pyxc.capture.fx.symbolic_sizes import as_dim
 from pyxc.errors import Unsupported
-from pyxc.ir.dims import Dim, Factor, resolve, surely_less
+from pyxc.ir import shape_env
+from pyxc.ir.dims import Dim, Factor, SymbolicDim, resolve, surely_less
 from pyxc.ir.text.terms import is_symbol
 from pyxc.runtime.modules import sizes
 from pyxc.runtime.modules.manifest import Bounds
@@ -25,6 +30,7 @@ class Symbols:
         names, self.assumed = torch_internals.size_facts(program, traced)
         pairs = [each for each in zip(traced, given, strict=True) if torch.is_tensor(each[0])]
         dims = [size for tensor, _ in pairs for size in tensor.shape if not isinstance(size, int)]
+        steps, values = _steps_and_values(self.assumed, pairs)
         self._renamed: dict[Any, Any] = {}
         self.bounds: dict[str, Bounds] = {}
         for root in (root for size in dims for root in size.node.expr.free_symbols):
@@ -32,11 +38,25 @@ class Symbols:
                 name = names.get(root.name, "")
                 is_named = is_symbol(name) and name not in self.bounds
                 name = name if is_named else root.name
-                self._renamed[root] = sympy.Symbol(name, integer=True)
                 is_bare = any(size.node.expr == root for size in dims)
-                self.bounds[name] = _bounds(program.range_constraints[root], is_named and is_bare)
-        self.conditions: list[Expression] = []
-        self.example = sizes.solve((self.shape_of(tensor), real.shape) for tensor, real in pairs)
+                bounds = _bounds(program.range_constraints[root], is_named and is_bare)
+                step = 1 if is_named else steps.get(root.name, 1)
+                short = -values.get(root.name, 0) % step
+                self._renamed[root] = step * sympy.Symbol(name, integer=True) - short
+                self.bounds[name] = Bounds(
+                    min=(bounds["min"] + short - 1) // step + 1,
+                    max=bounds["max"] and (bounds["max"] + short) // step,
+                )
+        self._conditions: list[Expression] = []
+        example = sizes.solve((self.shape_of(tensor), real.shape) for tensor, real in pairs)
+        typical = dict.fromkeys(example, shape_env.DEFAULT_SIZE)
+        self.env = shape_env.ShapeEnv(example, typical, is_final=True)
+        self._require_elements(program.graph_module)
+
+    @property
+    def conditions(self) -> list[Expression]:
+        """What the trace assumed, and then what the lowerings did."""
+        return [*self._conditions, *map(_as_condition, sorted(self.env.guards, key=str))]
 
     def dim(self, size: Any) -> Dim:
         if not isinstance(size, int | torch.SymInt):
@@ -54,26 +74,34 @@ class Symbols:
         """Adds a condition that every call of the module checks."""
         # Skip `size != 1`, which often guards only strides. `try_sizes_of_one` tests that case.
         is_not_one = isinstance(fact, sympy.Ne) and fact.lhs.is_Symbol and fact.rhs == 1
-        if fact is not sympy.true and not is_not_one:
-            self._require(self._condition(fact))
+        if fact is sympy.true or is_not_one:
+            return
+        condition: Any = self._condition(fact)
+        is_plain = condition[0] in ("==", "<=") and condition[1] == condition[2]
+        if not is_plain and condition not in self._conditions:
+            self._conditions.append(condition)
 
-    def _require(self, condition: Expression) -> None:
-        if condition not in self.conditions:
-            self.conditions.append(condition)
+    def _require_elements(self, module: torch.fx.GraphModule) -> None:
+        """A trace treats an empty tensor apart, so no tensor may become one at other sizes."""
+        graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+        examples = tree_leaves([node.meta.get("val") for graph in graphs for node in graph.nodes])
+        found: Any = (size for x in examples if torch.is_tensor(x) for size in x.shape)
+        for size in dict.fromkeys(n.node.expr for n in found if isinstance(n, torch.SymInt)):
+            # The call that makes such a size reports it.
+            with contextlib.suppress(Unsupported):
+                dim = self._dim(size)
+                if not surely_less(0, dim) and resolve(dim, self.env.example) > 0:
+                    self.env.guards.add(dim)
 
     def _dim(self, expression: Any) -> Dim:
         if not self.knows(expression):
             raise Unsupported("a size depends on data")
+        expression = scale_factors.with_ratios(expression, self.assume)
         return as_dim(expression.xreplace(self._renamed), self._choose)
 
     def _choose(self, dims: Sequence[Dim], greatest: bool) -> Dim:
-        """A dimension has no `min` or `max`, so the example's choice must hold at every call."""
-        chosen = (max if greatest else min)(dims, key=lambda dim: resolve(dim, self.example))
-        for other in dims:
-            low, high = (other, chosen) if greatest else (chosen, other)
-            if not surely_less(low, high + 1):
-                self._require(["<=", expression_of(low), expression_of(high)])
-        return chosen
+        with shape_env.using(self.env):
+            return functools.reduce(lambda *pair: shape_env.in_order(*pair)[greatest], dims)
 
     def _condition(self, fact: Any) -> Expression:
         if isinstance(fact, sympy.And | sympy.Or):
@@ -82,6 +110,17 @@ class Symbols:
             raise Unsupported(f"the trace assumed {fact}, which a call cannot check")
         fact = fact.reversed if fact.rel_op in (">", ">=") else fact
         return [fact.rel_op, *(expression_of(self._dim(side)) for side in fact.args)]
+
+
+def _steps_and_values(facts: list[Any], pairs: list[Any]) -> tuple[dict[str, int], dict[str, int]]:
+    """By PyTorch's name for each symbol that is the size of an axis."""
+    values = {
+        size.node.expr.name: value
+        for traced, real in pairs
+        for size, value in zip(traced.shape, real.shape, strict=True)
+        if not isinstance(size, int) and size.node.expr.is_Symbol
+    }
+    return multiples.steps_of(facts, values), values
 
 
 def expression_of(dim: Dim) -> Expression:
@@ -100,6 +139,14 @@ def expression_of(dim: Dim) -> Expression:
         for factors, scale in dim.terms
     ]
     return joined("+", terms)
+
+
+def _as_condition(guard: Dim) -> Expression:
+    """That the guard is positive, with no negative term on either side."""
+    slack = guard - 1
+    terms = slack.terms if isinstance(slack, SymbolicDim) else ()
+    low = -sum(SymbolicDim((term,)) for term in terms if term[1] < 0)
+    return ["<=", expression_of(low), expression_of(slack + low)]
 
 
 def _bounds(limits: Any, is_as_given: bool) -> Bounds:

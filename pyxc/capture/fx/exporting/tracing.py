@@ -13,7 +13,7 @@ from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyxc.capture.core import callers, torch_internals
-from pyxc.capture.fx.exporting import wrapping
+from pyxc.capture.fx.exporting import generality, wrapping
 from pyxc.capture.fx.exporting.wrapping import Tensors, Wrapper
 from pyxc.capture.fx.importer import lowering_of
 from pyxc.errors import ExportError
@@ -46,9 +46,10 @@ def trace_all(entries: Mapping[str, tuple[Any, ...]]) -> dict[str, Traced]:
     """
     plain_state: Tensors = {}
     traces, known = dict[str, Traced](), dict[str, int]()
-    while stale := [name for name in entries if known.get(name) != len(plain_state)]:
-        name = stale[0]
-        traces[name], known[name] = _trace(plain_state, *entries[name]), len(plain_state)
+    with generality.with_fewer_guards():
+        while stale := [name for name in entries if known.get(name) != len(plain_state)]:
+            name = stale[0]
+            traces[name], known[name] = _trace(plain_state, *entries[name]), len(plain_state)
     return traces
 
 
