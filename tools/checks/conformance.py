@@ -32,12 +32,14 @@ from pyxc.ir.graph import Graph
 from pyxc.lower import pipeline
 from pyxc.runtime.buffers import Buffer
 from pyxc.runtime.targets import TARGETS
-from tools.checks import opinfo, opinfo_report
+from tools.checks import opinfo, opinfo_export, opinfo_report
 from tools.checks.opinfo import Verdict
 from tools.checks.opinfo_report import Result, Results
 
 ROOT = Path(__file__).parents[2]
 ENTRY_SECONDS = 900
+SWEEPS = [*opinfo.SWEEPS, opinfo_export.SWEEP]
+STATES = ["native", "fallback", *opinfo_export.UNCOUNTED, *opinfo_export.COUNTED]
 
 
 def also_compile_for(name: str) -> None:
@@ -74,6 +76,8 @@ class _OnTheGpu(Program):
 
 def checked(name: str, sweep: str, most_samples: int | None) -> Verdict:
     """On the stand-in for CUDA, a race fails an entry even if its values are right."""
+    if sweep == opinfo_export.SWEEP:
+        return opinfo_export.check(name, most_samples)
     with tempfile.NamedTemporaryFile("r") as reports:
         os.environ["CUDA_STANDIN_REPORTS"] = reports.name
         verdict = opinfo.check(name, sweep, most_samples)
@@ -154,7 +158,7 @@ def write_docs() -> None:
     """Each sweep that has been run to its end, through IREE if it has been."""
     results: Results = {}
     for saved in map(load, ("reference", "compiled")):
-        for sweep in opinfo.SWEEPS:
+        for sweep in SWEEPS:
             tasks = [(name, sweep) for name in opinfo.entries_for(sweep)]
             if all(task in saved for task in tasks):
                 results |= {task: saved[task] for task in tasks}
@@ -191,7 +195,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--sweep", nargs="+", choices=opinfo.SWEEPS, default=opinfo.SWEEPS)
+    parser.add_argument("--sweep", nargs="+", choices=SWEEPS, default=opinfo.SWEEPS)
     parser.add_argument(
         "-k", nargs="+", default=["*"], metavar="PATTERN", help="such as 'linalg.*'"
     )
@@ -200,9 +204,7 @@ def main() -> int:
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--fresh", action="store_true", help="check entries with a verdict again")
-    parser.add_argument(
-        "--show", nargs="*", choices=["native", "fallback", "failing"], default=["failing"]
-    )
+    parser.add_argument("--show", nargs="*", choices=STATES, default=["failing"])
     parser.add_argument("--write-docs", action="store_true", help="write docs/operators.md")
     parser.add_argument(
         "--compile-for", choices=TARGETS, help="run in reference mode, and only compile for this"
@@ -234,9 +236,8 @@ def main() -> int:
             print(f"{sweep} {name}: {state} {note}")
     for sweep in options.sweep:
         states = Counter(each.state for (_, of), each in verdicts.items() if of == sweep)
-        print(
-            f"{sweep}: " + ", ".join(f"{states[s]} {s}" for s in ("native", "fallback", "failing"))
-        )
+        shown = STATES[2:] if sweep == opinfo_export.SWEEP else ["native", "fallback", "failing"]
+        print(f"{sweep}: " + ", ".join(f"{states[state]} {state}" for state in shown))
     if options.write_docs:
         write_docs()
     return any(each.state == "failing" for each in verdicts.values())

@@ -139,7 +139,7 @@ def _captured(op: Any, backend: str) -> Any:
         torch.compiler.reset()
         whole = torch.compile(lambda: op.op(*args, **kwargs), backend=backend, **_AS_ONE_GRAPH)
         # Dynamo cannot trace the wrapper that seeds a random op.
-        with mock.patch.object(common_methods_invocations, "wrapper_set_seed", _unseeded):
+        with mock.patch.object(common_methods_invocations, "wrapper_set_seed", unseeded):
             return whole()
 
     changed = copy.copy(op)
@@ -147,7 +147,7 @@ def _captured(op: Any, backend: str) -> Any:
     return changed
 
 
-def _unseeded(function: Any, *args: Any, **kwargs: Any) -> Any:
+def unseeded(function: Any, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
@@ -199,14 +199,19 @@ def _differentiable(tree: Any) -> list[torch.Tensor]:
     return [each for each in tree_leaves(tree) if torch.is_tensor(each) and each.requires_grad]
 
 
+def spread(samples: list[Any], most: int | None) -> list[Any]:
+    if most is None or len(samples) <= most:
+        return samples
+    return [samples[(2 * n + 1) * len(samples) // (2 * most)] for n in range(most)]
+
+
 def _check_values(op: Any, sweep: str, device: torch.device, most: int | None) -> str:
     theirs = ours = op
     if is_symbolic := sweep in SYMBOLIC:
         theirs, ours = _captured(op, "aot_eager"), _captured(op, "pyxc")
         sweep, device = SYMBOLIC[sweep], CPU
     samples = list(op.sample_inputs("cpu", dtype_of(sweep), requires_grad=sweep == "gradients"))
-    if most is not None and len(samples) > most:
-        samples = [samples[(2 * n + 1) * len(samples) // (2 * most)] for n in range(most)]
+    samples = spread(samples, most)
     notes, ranks, ran = set(), [], 0
     for first in range(0, len(samples), SAMPLES_PER_GRAPH):
         runs = []
@@ -227,13 +232,13 @@ def _check_values(op: Any, sweep: str, device: torch.device, most: int | None) -
             if op.full_name in exceptions.UNINITIALIZED:
                 continue
             if is_random:
-                ranks.append(_ranks_among_cpu_draws(op, sample, sweep, got))
+                ranks.append(ranks_among_cpu_draws(op, sample, sweep, got))
             else:
-                notes.add(_compare(op, sample, sweep, got, want))
+                notes.add(compare(op, sample, sweep, got, want))
     if is_symbolic and not ran:
         raise _Untraced
     if ranks:
-        _require_uniform(ranks)
+        require_uniform(ranks)
     return max(notes, default="")
 
 
@@ -259,7 +264,7 @@ def _comparable(op: Any, sample: Any, sweep: str, results: Any) -> list[Any]:
     return tree_leaves(invariant(results, sample) if invariant else results)
 
 
-def _compare(op: Any, sample: Any, sweep: str, got: Any, want: Any) -> str:
+def compare(op: Any, sample: Any, sweep: str, got: Any, want: Any) -> str:
     """Raises if the values differ. Returns "rounding" if only float64 shows that they are right."""
     comparable = functools.partial(_comparable, op, sample, sweep)
     note = ""
@@ -311,7 +316,7 @@ def _tolerance(op: Any, sweep: str, dtype: torch.dtype) -> dict[str, float]:
     return {"rtol": max(rtol for rtol, _ in pairs), "atol": max(atol for _, atol in pairs)}
 
 
-def _ranks_among_cpu_draws(op: Any, sample: Any, sweep: str, got: Any) -> torch.Tensor:
+def ranks_among_cpu_draws(op: Any, sample: Any, sweep: str, got: Any) -> torch.Tensor:
     """Where each of our values falls among the CPU's for the same element, from 0 to 1."""
 
     def flat(results: Any) -> torch.Tensor:
@@ -332,7 +337,7 @@ def _ranks_among_cpu_draws(op: Any, sample: Any, sweep: str, got: Any) -> torch.
     return (below + torch.rand(len(ours)) * (ties.sum(0) + 1)) / (RANDOM_DRAWS + 1)
 
 
-def _require_uniform(ranks: list[torch.Tensor]) -> None:
+def require_uniform(ranks: list[torch.Tensor]) -> None:
     """A Kolmogorov-Smirnov test. Elements may share a draw, so only a few of each sample count."""
     pooled = torch.cat([each[torch.randperm(len(each))[:8]] for each in ranks]).sort().values
     if len(pooled):
