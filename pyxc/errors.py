@@ -37,6 +37,10 @@ class ModuleError(PyxcError):
     """A folder is not an exported module, or it cannot be used here."""
 
 
+class BundleError(PyxcError):
+    """A module could not be bundled."""
+
+
 class ArgumentError(PyxcError, TypeError, ValueError):
     """An exported module was called with arguments that it does not take."""
 

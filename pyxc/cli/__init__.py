@@ -22,10 +22,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"pyxc {pyxc.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    inspect, running, rebuild = (
-        _add(commands, each.__name__, each) for each in (modules.inspect, run.run, modules.rebuild)
+    inspect, running, rebuild, bundle = (
+        _add(commands, each.__name__, each)
+        for each in (modules.inspect, run.run, modules.rebuild, modules.bundle)
     )
-    for command in (inspect, running, rebuild):
+    for command in (inspect, running, rebuild, bundle):
         command.add_argument("module", type=Path, help="a folder that pyxc.export wrote")
     for side in ("input", "output"):
         running.add_argument(
@@ -44,6 +45,10 @@ def _parser() -> argparse.ArgumentParser:
     rebuild.add_argument(
         "--target", action="append", default=[], help="a further target to build for"
     )
+    bundle.add_argument("--for", dest="host", required=True, choices=["c", "wasm"])
+    bundle.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    bundle.add_argument("--name", default="model", help="the prefix of its files and C symbols")
+    bundle.add_argument("--target", help="for C, cpu-x86_64 or cpu-aarch64; by default, cpu")
     _add(commands, "doctor", doctor.run)
     cache = commands.add_parser("cache", help="Shows or empties the compile cache.")
     actions = cache.add_subparsers(required=True, metavar="ACTION")

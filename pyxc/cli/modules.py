@@ -1,13 +1,12 @@
-"""`pyxc inspect` and `pyxc rebuild`."""
+"""`pyxc inspect`, `pyxc rebuild` and `pyxc bundle`."""
 
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from pyxc.errors import ModuleError
-from pyxc.runtime.modules import choosing, files, native, signatures, sizes
+from pyxc.runtime.modules import choosing, files, native, signatures
 from pyxc.runtime.modules import manifest as manifests
-from pyxc.runtime.modules.manifest import Entry
 
 
 def inspect(module: Path) -> int:
@@ -21,7 +20,7 @@ def inspect(module: Path) -> int:
     for name, type_ in manifest["state"].items():
         print(f"  state {name}: {signatures.type_text(type_)}")
     for name, entry in manifest["entries"].items():
-        print(f"\nEntry point {name}", *_signature(entry), sep="\n  ")
+        print(f"\nEntry point {name}", *signatures.description_of(entry), sep="\n  ")
     print("\nPrograms")
     for build in manifest["programs"]:
         verdict = choosing.obstacle(build) or "runs here"
@@ -36,10 +35,7 @@ def inspect(module: Path) -> int:
 
 def rebuild(module: Path, target: Sequence[str]) -> int:
     """Compiles an exported module's programs again from its IR. It needs no PyTorch."""
-    from pyxc import versions
-
-    if complaint := versions.complaint("iree-base-compiler"):
-        raise ModuleError(complaint)
+    _require_compiler()
     from pyxc.compiler import aot
 
     for build in aot.rebuild(module, target):
@@ -47,12 +43,18 @@ def rebuild(module: Path, target: Sequence[str]) -> int:
     return 0
 
 
-def _signature(entry: Entry) -> list[str]:
-    lines = [
-        f"{verb} {'state ' * (slot['kind'] == 'state')}{slot['name']}: {signatures.type_text(slot)}"
-        for verb, side in (("takes", entry["inputs"]), ("gives", entry["outputs"]))
-        for slot in side
-        if slot["kind"] not in ("size", "check")
-    ]
-    lines += [f"{name} is {signatures.bounds_text(each)}" for name, each in entry["sizes"].items()]
-    return lines + [f"needs {sizes.text_of(each)}" for each in entry["conditions"]]
+def bundle(module: Path, host: str, output: Path, name: str, target: str | None) -> int:
+    """Writes an exported module as a C library or as WebAssembly. It needs no PyTorch."""
+    _require_compiler()
+    from pyxc.bundle import write_bundle
+
+    for path in write_bundle(module, host, output, name, target):
+        print(f"{path.stat().st_size:>15,} bytes  {path}")
+    return 0
+
+
+def _require_compiler() -> None:
+    from pyxc import versions
+
+    if complaint := versions.complaint("iree-base-compiler"):
+        raise ModuleError(complaint)

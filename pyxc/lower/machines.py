@@ -58,6 +58,7 @@ class Machine(NamedTuple):
     # The heights of the strips into which a matmul's left operand may be packed, the best first.
     strip_rows: tuple[int, ...]
     has_fma: bool = True
+    is_32_bit: bool = False
     max_unroll: int = 4
     cache_line_bytes: int = 64
     # A task's panels stay in the L2 cache, while its rows stream through the L1 cache.
@@ -128,7 +129,7 @@ NEON = SSE4._replace(
     name="neon", tile_rows=6, tile_columns=16, short_tile_rows=6, strip_rows=(6,), has_fma=True
 )
 # Engines map its vectors onto SSE's or NEON's, so it assumes the smaller register file.
-WASM_SIMD = SSE4._replace(name="wasm-simd")
+WASM_SIMD = SSE4._replace(name="wasm-simd", is_32_bit=True)
 
 _MATMUL_TILES = (
     Tile(128, 128, 8, 16, 16),

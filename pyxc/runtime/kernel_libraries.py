@@ -8,8 +8,10 @@ time as the real ones, which then take their place.
 import contextlib
 import json
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from pyxc.errors import CompileError
@@ -93,6 +95,20 @@ def compile_to_vm(
     return host
 
 
+def compile_to_object(
+    name: str, executables: Sequence[str], flags: Sequence[str], toolchain: Toolchain
+) -> bytes:
+    """An object file for a CPU, whose one symbol, `NAME_library_query`, lists the kernels."""
+    library = _Library([_Kernel(*_only(_KERNEL, each).groups()) for each in executables])
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernels.o")
+        static = ["link-embedded=false", "link-static", f"static-library-output-path={path}"]
+        (command,) = _commands([*flags, *(f"--iree-llvmcpu-{each}" for each in static)], toolchain)
+        with tool_runs.started(command, _source(name, library, toolchain)) as finished:
+            finished()
+        return path.read_bytes()
+
+
 def _commands(flags: Sequence[str], toolchain: Toolchain) -> list[list[str]]:
     start = [bundled("iree-opt"), *(each for each in flags if each.startswith(_TARGET_FLAGS))]
     pipelines = toolchain.pipelines()
@@ -166,7 +182,7 @@ def _host_code(module: str, libraries: Mapping[str, _Library], toolchain: Toolch
     return _HEADER.sub(lambda header: "".join([header[0], *stand_ins]), rest)
 
 
-def _only(pattern: str, text: str) -> re.Match[str]:
+def _only(pattern: str | re.Pattern[str], text: str) -> re.Match[str]:
     found = list(re.finditer(pattern, text))
     if len(found) != 1:
         raise CompileError(f"its output has {len(found)} places for a library's code, not 1")

@@ -112,6 +112,15 @@ _CPU = Target(
     toolchain=toolchains.CPU,
 )
 
+_AVX512 = _cpu("avx512", "avx512", _X86, "cpu=x86-64-v4")
+_WASM = ("triple=wasm32-unknown-unknown", "cpu=generic", "cpu-features=+simd128,+bulk-memory")
+# What `pyxc bundle` builds for each of its targets. The fastest comes first.
+BUNDLED = {
+    **_CPU.exports,
+    "cpu-x86_64": (_AVX512, *_CPU.exports["cpu-x86_64"]),
+    "wasm": (_cpu("simd", "wasm-simd", *_WASM),),
+}
+
 # A reused command buffer would keep copying between the buffers of its first call.
 _RECORD_AFRESH = "--iree-hal-indirect-command-buffers=false"
 

@@ -77,6 +77,8 @@ CPU = Toolchain(
     "func.func(iree-codegen-math-transform,iree-llvmcpu-check-ir-before-llvm-conversion,"
     "convert-scf-to-cf),iree-convert-to-llvm,reconcile-unrealized-casts",
 )
+# WebAssembly has no fused multiply-add, so each in IREE's `exp` and `log` would be a call.
+WASM = CPU._replace(passes=f"{CPU.passes},llvm.func(iree-llvmcpu-unfuse-fma-pass)")
 CUDA = Toolchain(
     '#hal.device.alias<"cuda">',
     "func.func(convert-scf-to-cf),iree-convert-to-nvvm,reconcile-unrealized-casts",

@@ -3,7 +3,7 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from pyxc.ir.dims import Dim, ceil_divide
 from pyxc.ir.graph import Value
@@ -24,10 +24,9 @@ class Command(Protocol):
 AnyCommand = TypeVar("AnyCommand", bound=Command)
 
 
-class Assignment(NamedTuple, Generic[AnyCommand]):
-    """A barrier follows each wave of commands. The temporaries take `size` bytes in all."""
+class Assignment(NamedTuple):
+    """The temporaries take `size` bytes in all."""
 
-    waves: list[list[AnyCommand]]
     offsets: dict[Value, Dim]
     size: Dim
 
@@ -40,11 +39,8 @@ def aligned_bytes_of(value: Value) -> Dim:
     return ceil_divide(bytes_of(value), ALIGNMENT) * ALIGNMENT
 
 
-def assign_buffers(
-    commands: Iterable[AnyCommand], placed: Container[Value]
-) -> Assignment[AnyCommand]:
-    """Keeps the commands' order. What is written and not `placed` elsewhere is a temporary."""
-    waves = _in_waves(commands)
+def assign_buffers(waves: Sequence[Sequence[Command]], placed: Container[Value]) -> Assignment:
+    """What is written and not `placed` elsewhere is a temporary."""
     last_use = {x: at for at, wave in enumerate(waves) for c in wave for x in (*c.reads, *c.writes)}
     ending = defaultdict[int, list[Value]](list)
     fixed, symbolic = _Heap(), _Slots()
@@ -57,10 +53,11 @@ def assign_buffers(
         for value in ending.pop(at, ()):
             (fixed if value.type.is_static else symbolic).free(value)
     offsets = {value: fixed.size + offset for value, offset in symbolic.offsets.items()}
-    return Assignment(waves, {**fixed.offsets, **offsets}, fixed.size + symbolic.size)
+    return Assignment({**fixed.offsets, **offsets}, fixed.size + symbolic.size)
 
 
-def _in_waves(commands: Iterable[AnyCommand]) -> list[list[AnyCommand]]:
+def in_waves(commands: Iterable[AnyCommand]) -> list[list[AnyCommand]]:
+    """Groups neighbours that do not conflict. A barrier must follow each wave."""
     waves: list[list[AnyCommand]] = []
     read, written = set[Value](), set[Value]()
     for command in commands:

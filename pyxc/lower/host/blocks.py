@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pyxc.ir.dims import Dim, Factor, surely_less, symbol
 from pyxc.ir.graph import Value
-from pyxc.lower.bufferization.assignment import ALIGNMENT, assign_buffers, bytes_of
+from pyxc.lower.bufferization.assignment import ALIGNMENT, assign_buffers, bytes_of, in_waves
 from pyxc.lower.codegen import mlir
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.host.commands import Command, Copy, Fill
@@ -135,7 +135,8 @@ class Block:
         self, commands: Sequence[Command], places: dict[Value, Place], workspace: str | None = None
     ) -> Dim:
         """Returns the size of the temporaries, which it allocates unless there is a `workspace`."""
-        waves, offsets, size = assign_buffers(commands, places)
+        waves = in_waves(commands)
+        offsets, size = assign_buffers(waves, places)
         if offsets:
             # A temporary may be empty, and IREE refuses to allocate or to bind nothing.
             size += ALIGNMENT * (not workspace or not isinstance(size, int))

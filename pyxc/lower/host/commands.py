@@ -1,6 +1,6 @@
 """A bufferized graph as a list of dispatches, fills and copies."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from pyxc.ir import prims
@@ -39,11 +39,16 @@ def is_straight_line(graph: Graph) -> bool:
     def is_supported(node: Node) -> bool:
         if node.op is prims.call:
             return node is graph.nodes[0] and _is_on_parameters(graph, node)
-        if node.op is prims.broadcast:
-            return fill_pattern(node.result) is not None
-        return is_dispatch(node) or node.op in VIEWS or node.op is prims.constant
+        return has_commands(node)
 
     return all(map(is_supported, graph.nodes))
+
+
+def has_commands(node: Node) -> bool:
+    """Whether `commands_for` takes it."""
+    if node.op is prims.broadcast:
+        return fill_pattern(node.result) is not None
+    return is_dispatch(node) or node.op in VIEWS or node.op is prims.constant
 
 
 def _is_on_parameters(graph: Graph, call: Node) -> bool:
@@ -59,7 +64,7 @@ def commands_of(
 
     An output that no command makes, or that is returned twice, is copied.
     """
-    commands = list(_computing(graph, templates))
+    commands = list[Command](x for node in graph.nodes for x in commands_for(node, templates))
     made = {value for each in commands for value in each.writes}
     placed: dict[Value, Value] = {}
     for output, result in zip(graph.outputs, results, strict=True):
@@ -70,12 +75,13 @@ def commands_of(
     return commands, placed
 
 
-def _computing(graph: Graph, templates: Templates) -> Iterator[Command]:
-    for node in graph.nodes:
-        if is_dispatch(node):
-            yield from (_dispatch(node, x) for x in launches_of(node, templates.loops_for(node)))
-        elif node.op is prims.broadcast and not node.result.type.is_empty:
-            yield Fill(fill_pattern(node.result) or b"", [node.result])
+def commands_for(node: Node, templates: Templates) -> list[Dispatch | Fill]:
+    """There are none for a view or a constant."""
+    if is_dispatch(node):
+        return [_dispatch(node, each) for each in launches_of(node, templates.loops_for(node))]
+    if node.op is prims.broadcast and not node.result.type.is_empty:
+        return [Fill(fill_pattern(node.result) or b"", [node.result])]
+    return []
 
 
 def _dispatch(node: Node, launch: Launch) -> Dispatch:

@@ -1,7 +1,7 @@
 """Emits graphs as StableHLO, through the MLIR bindings."""
 
 from pyxc.ir.graph import Graph
-from pyxc.lower.bufferization import bufferize
+from pyxc.lower.bufferization.globals import Functions, share_globals
 from pyxc.lower.machines import Machine
 from pyxc.lower.stablehlo import (  # noqa: F401  (registering)
     functions,
@@ -11,7 +11,6 @@ from pyxc.lower.stablehlo import (  # noqa: F401  (registering)
 )
 from pyxc.lower.stablehlo.dispatches import KernelEmitter
 from pyxc.lower.stablehlo.emitter import Emitter
-from pyxc.lower.stablehlo.globals import Functions, share_globals
 from pyxc.lower.stablehlo.iree_form import IreeEmitter
 
 
@@ -32,11 +31,5 @@ def emit_for_iree(graph: Graph, machine: Machine | None = None) -> str:
 
 def emit_functions_for_iree(graphs: Functions, machine: Machine | None) -> str:
     emitter = KernelEmitter(machine) if machine else IreeEmitter()
-    layout = share_globals(graphs)
-    if machine and len(graphs) > 1:
-        # Merging the functions' work at load may have given a buffer more readers.
-        bufferized = bufferize(layout.at_load, machine)
-        names = map(layout.names.__getitem__, layout.at_load.outputs)
-        layout.names.update(list(zip(bufferized.outputs, names, strict=True)))
-        layout = layout._replace(at_load=bufferized)
+    layout = share_globals(graphs, machine)
     return emitter.module_text(lambda: emitter.program(layout))

@@ -8,10 +8,10 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType
 from pyxc.lower.bufferization import donations_of
+from pyxc.lower.bufferization.globals import ModuleLayout
 from pyxc.lower.codegen.mlir import Kernel
 from pyxc.lower.stablehlo import mlir
 from pyxc.lower.stablehlo.emitter import Emitter, Rules
-from pyxc.lower.stablehlo.globals import ModuleLayout
 from pyxc.lower.stablehlo.mlir import Handle, attribute, ir
 
 # `iree_rules` fills this in. A rule there may return None, to leave a node to the portable rule.

@@ -5,6 +5,7 @@ import mmap
 from pathlib import Path
 
 from pyxc.errors import ModuleError
+from pyxc.runtime.bindings import rt
 from pyxc.runtime.modules.manifest import Manifest
 
 
@@ -29,3 +30,10 @@ def mapped(folder: Path, manifest: Manifest, name: str) -> mmap.mmap:
 def contents(folder: Path, manifest: Manifest, name: str) -> bytes:
     with mapped(folder, manifest, name) as memory:
         return memory[:]
+
+
+def stored_tensors(folder: Path, manifest: Manifest) -> dict[str, memoryview]:
+    """The bytes of each tensor in the archive, mapped."""
+    memory, index = memoryview(mapped(folder, manifest, manifest["weights"])), rt.ParameterIndex()
+    index.load_from_file_handle(rt.FileHandle.wrap_memory(memory), "irpa")
+    return {name: memory[x.file_storage[1] :][: x.length] for name, x in index.items()}

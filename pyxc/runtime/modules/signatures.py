@@ -89,6 +89,18 @@ def seed_from(given: Any) -> int:
     return (seed + 2**63) % 2**64 - 2**63
 
 
+def description_of(entry: Entry) -> list[str]:
+    """What it takes, gives and needs, a line for each."""
+    lines = [
+        f"{verb} {'state ' * (slot['kind'] == 'state')}{slot['name']}: {type_text(slot)}"
+        for verb, side in (("takes", entry["inputs"]), ("gives", entry["outputs"]))
+        for slot in side
+        if slot["kind"] not in ("size", "check")
+    ]
+    lines += [f"{name} is {bounds_text(each)}" for name, each in entry["sizes"].items()]
+    return lines + [f"needs {sizes.text_of(each)}" for each in entry["conditions"]]
+
+
 def type_text(type_: Type) -> str:
     return f"{type_['dtype']}[{', '.join(map(sizes.text_of, type_['shape']))}]"
 

@@ -10,7 +10,7 @@ from pyxc.ir.dims import resolve
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.types import TensorType
-from pyxc.lower.bufferization.assignment import ALIGNMENT, assign_buffers, bytes_of
+from pyxc.lower.bufferization.assignment import ALIGNMENT, assign_buffers, bytes_of, in_waves
 from tests.ir.random_graphs import N
 
 
@@ -37,7 +37,8 @@ def random_commands(seed, given):
 @pytest.mark.parametrize("seed", range(20))
 def test_random_commands(seed):
     commands, sizes = random_commands(seed, given := vector(5)), {"n": 1 + 7 * seed}
-    waves, offsets, size = assign_buffers(commands, {given})
+    waves = in_waves(commands)
+    offsets, size = assign_buffers(waves, {given})
     assert list(itertools.chain(*waves)) == commands
     lives = {}
     for at, wave in enumerate(waves):
@@ -61,4 +62,4 @@ def test_random_commands(seed):
 def test_a_chain_needs_two_buffers(size):
     values = [vector(size) for _ in range(9)]
     commands = [Command([x], [y]) for x, y in itertools.pairwise(values)]
-    assert assign_buffers(commands, values[:1]).size == 2 * 4 * size
+    assert assign_buffers(in_waves(commands), values[:1]).size == 2 * 4 * size

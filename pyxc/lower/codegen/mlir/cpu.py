@@ -6,7 +6,7 @@ from pyxc.lower.codegen.mlir.registers import stored_element_of, vector_of
 from pyxc.lower.codegen.mlir.renderer import Renderer
 
 # A thread claims this many workgroups at once. Only the first of them works, which keeps it fair.
-_WORKGROUPS_IN_TASK = 8
+WORKGROUPS_IN_TASK = 8
 
 
 class CpuRenderer(Renderer):
@@ -17,14 +17,14 @@ class CpuRenderer(Renderer):
 
     @property
     def workgroups(self) -> Dim:
-        return 1 if self.function.tasks == 1 else self.function.tasks * _WORKGROUPS_IN_TASK
+        return 1 if self.function.tasks == 1 else self.function.tasks * WORKGROUPS_IN_TASK
 
     def launch(self) -> str:
         return "hal.return %count, %one, %one : index, index, index }"
 
     def start(self) -> str:
         group = self.value("hal.interface.workgroup.id[0] : index")
-        per_task, one = self.name(_WORKGROUPS_IN_TASK), self.name(1)
+        per_task, one = self.name(WORKGROUPS_IN_TASK), self.name(1)
         self.lines.append(f"%task = arith.divui {group}, {per_task} : index")
         first = self.value(f"arith.remui {group}, {per_task} : index")
         return f"scf.for %once = {first} to {one} step {one}"

@@ -218,13 +218,10 @@ class Renderer(abc.ABC):
         words = [self.next_word() for _ in range(count)]
         if self.index_type == "i32":
             return words[0]
-        cast = "index_castui" if self.index_type == "index" else "extui"
-        low, *others = (self.value(f"arith.{cast} {x} : i32 to {self.index_type}") for x in words)
-        if not others:
-            return low
-        (high,) = others
-        high = self.value(f"arith.shli {high}, {self.name(32)} : {self.index_type}")
-        return self.value(f"arith.ori {low}, {high} : {self.index_type}")
+        # They are joined in 64 bits, since WebAssembly's `index` has only 32.
+        low, high = (self.value(f"arith.extui {x} : i32 to i64") for x in words)
+        high = self.value(f"arith.shli {high}, {self.value('arith.constant 32 : i64')} : i64")
+        return self.resized(self.value(f"arith.ori {low}, {high} : i64"), "i64", self.index_type)
 
     def resized(self, name: str, old: str, new: str) -> str:
         """A signed integer of type `index`, `i32` or `i64`, as another of them."""

@@ -7,6 +7,8 @@ from pyxc.ir import passes, prims
 from pyxc.ir.builder import building
 from pyxc.ir.graph import Graph, Value
 from pyxc.ir.passes.editing import splice
+from pyxc.lower.bufferization.in_place import bufferize
+from pyxc.lower.machines import Machine
 
 # Each function's graph, and the names of its parameters.
 Functions = Mapping[str, tuple[Graph, Sequence[str]]]
@@ -21,8 +23,11 @@ class ModuleLayout(NamedTuple):
     names: dict[Value, str]
 
 
-def share_globals(functions: Functions) -> ModuleLayout:
-    """So a prompt's pass and a token's hold one packed copy of each weight between them."""
+def share_globals(functions: Functions, machine: Machine | None) -> ModuleLayout:
+    """So a prompt's pass and a token's hold one packed copy of each weight between them.
+
+    With a `machine`, the functions are bufferized for it.
+    """
     parameters: dict[str, Value] = {}
     names: dict[Value, str] = {}
     at_load, bodies, hoisted = Graph(), {}, list[Value]()
@@ -45,6 +50,8 @@ def share_globals(functions: Functions) -> ModuleLayout:
     at_load.inputs = list(parameters.values())
     if len(functions) > 1:
         at_load = passes.eliminate_common_subexpressions(at_load)
+        # Merging the functions' work may have given a buffer more readers.
+        at_load = bufferize(at_load, machine) if machine else at_load
     for value, stored in zip(hoisted, at_load.outputs, strict=True):
         names[value] = names.setdefault(stored, f"_fixed{len(names)}")
     at_load.outputs = [each for each in dict.fromkeys(at_load.outputs) if each.node]
