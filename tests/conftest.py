@@ -21,6 +21,7 @@ def pytest_addoption(parser):
     parser.addoption("--target", default="cpu", help="the target of the device in these tests")
     parser.addoption("--require-vulkan", action="store_true", help="fail, not skip, without it")
     parser.addoption("--validate-vulkan", action="store_true", help="under Khronos's layer")
+    parser.addoption("--require-tools", action="store_true", help="fail without gcc, Node, ...")
     parser.addoption("--slim-python", help="the interpreter of a slim install, to run apps in")
 
 

@@ -116,8 +116,8 @@ class CModel:
 class WasmModel:
     """A model in a Node process, which `bundles.mjs` serves."""
 
-    def __init__(self, module: Path, folder: Path) -> None:
-        self._entries = manifests.read(module)["entries"]
+    def __init__(self, folder: Path, entries: dict[str, manifests.Entry]) -> None:
+        self._entries = entries
         command = ["node", Path(__file__).with_suffix(".mjs"), folder / "model.mjs"]
         pipe = subprocess.PIPE
         self._node = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
@@ -125,7 +125,7 @@ class WasmModel:
     @classmethod
     def of(cls, module: Path, folder: Path) -> "WasmModel":
         write_bundle(module, "wasm", folder)
-        return cls(module, folder)
+        return cls(folder, manifests.read(module)["entries"])
 
     def _ask(self, method: str, *arguments: object) -> Any:
         print(json.dumps([method, arguments], default=_encoded), file=self._node.stdin, flush=True)

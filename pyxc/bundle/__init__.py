@@ -8,11 +8,12 @@ import re
 from pathlib import Path
 
 from pyxc.bundle import c, folders, wasm
-from pyxc.bundle.plan import plan_of
+from pyxc.bundle.plan import Plan, plan_of
 from pyxc.errors import SettingError
+from pyxc.ir.text import parse
+from pyxc.runtime.modules import files
+from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.targets import BUNDLED, full_name
-
-_FILES = {"c": c.files_of, "wasm": wasm.files_of}
 
 
 def write_bundle(
@@ -26,5 +27,16 @@ def write_bundle(
     target = "wasm" if host == "wasm" else full_name(target or "cpu")
     if target not in BUNDLED:
         raise SettingError(f"a bundle runs on a CPU, not on {target}")
-    plan = plan_of(module, name, target)
-    return folders.write(folder, {**_FILES[host](plan), f"{name}.weights": plan.weights.chunks()})
+    manifest = manifests.read(module)
+    graphs = {
+        title: parse(files.contents(module, manifest, entry["ir"]).decode())
+        for title, entry in manifest["entries"].items()
+    }
+    return write_plan(
+        plan_of(manifest, graphs, files.stored_tensors(module, manifest), name, target), folder
+    )
+
+
+def write_plan(plan: Plan, folder: Path) -> list[Path]:
+    code = (wasm if plan.target == "wasm" else c).files_of(plan)
+    return folders.write(folder, {**code, f"{plan.name}.weights": plan.weights.chunks()})

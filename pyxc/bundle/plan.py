@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from pyxc.bundle.programs import AnyStep, Check, Kernels, Place, Program, program_of
@@ -12,7 +11,6 @@ from pyxc.bundle.signatures import Signature, signature_of, value_of
 from pyxc.bundle.weights import Weights
 from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Value
-from pyxc.ir.text import parse
 from pyxc.ir.types import static
 from pyxc.lower import pipeline
 from pyxc.lower.bufferization.assignment import aligned_bytes_of
@@ -21,7 +19,6 @@ from pyxc.lower.codegen.templates import Templates
 from pyxc.lower.host.commands import Copy, Fill
 from pyxc.lower.host.control import steps_of
 from pyxc.lower.machines import MACHINES
-from pyxc.runtime.modules import files
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.modules.manifest import Manifest
 from pyxc.runtime.targets import BUNDLED, Variant
@@ -53,13 +50,15 @@ class Plan(NamedTuple):
     state_header: bytes
 
 
-def plan_of(folder: Path, name: str, target: str) -> Plan:
-    manifest = manifests.read(folder)
-    graphs = {
-        title: parse(files.contents(folder, manifest, entry["ir"]).decode())
-        for title, entry in manifest["entries"].items()
-    }
-    module = _Module(manifest, files.stored_tensors(folder, manifest), graphs)
+def plan_of(
+    manifest: Manifest,
+    graphs: Mapping[str, Graph],
+    stored: Mapping[str, memoryview],
+    name: str,
+    target: str,
+) -> Plan:
+    """`graphs` is by entry point. `stored` has the bytes of the weights and the first state."""
+    module = _Module(manifest, stored, graphs)
     schedules = [_Schedule(module, variant) for variant in BUNDLED[target]]
     for each in schedules:
         each.store_what_is_read_by([*module.reset, *itertools.chain(*each.entries.values())])

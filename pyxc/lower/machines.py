@@ -58,6 +58,8 @@ class Machine(NamedTuple):
     # The heights of the strips into which a matmul's left operand may be packed, the best first.
     strip_rows: tuple[int, ...]
     has_fma: bool = True
+    # Whether an instruction converts to and from `f16`.
+    has_f16: bool = True
     is_32_bit: bool = False
     max_unroll: int = 4
     cache_line_bytes: int = 64
@@ -103,6 +105,7 @@ SSE4 = Machine(
     narrow_tile_columns=8,
     strip_rows=(4,),
     has_fma=False,
+    has_f16=False,
 )
 AVX2 = Machine(
     "avx2",
@@ -126,7 +129,13 @@ AVX512 = AVX2._replace(
 )
 # It has SSE's vectors, and twice as many registers.
 NEON = SSE4._replace(
-    name="neon", tile_rows=6, tile_columns=16, short_tile_rows=6, strip_rows=(6,), has_fma=True
+    name="neon",
+    tile_rows=6,
+    tile_columns=16,
+    short_tile_rows=6,
+    strip_rows=(6,),
+    has_fma=True,
+    has_f16=True,
 )
 # Engines map its vectors onto SSE's or NEON's, so it assumes the smaller register file.
 WASM_SIMD = SSE4._replace(name="wasm-simd", is_32_bit=True)

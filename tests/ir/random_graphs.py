@@ -145,7 +145,7 @@ class Strand:
 
     def region(self, input_types, output_types):
         def body(*inputs):
-            inner = Strand(self.rng, self.sizes, self.moves, None, inputs, self.depth + 1)
+            inner = type(self)(self.rng, self.sizes, self.moves, None, inputs, self.depth + 1)
             inner.grow(self.rng.randint(0, 3))
             return [inner.of_type(each) for each in output_types]
 

@@ -310,8 +310,9 @@ async function readChecked(source, title, size, checksum) {
 }
 
 // What kernels take from a C library.
-const remainder = (x, y) => x % y;
-const env = { sin: Math.sin, cos: Math.cos, tanh: Math.tanh, atan2: Math.atan2, fmod: remainder, fmodf: remainder };
+const { sin, cos, tanh, atan2, exp, expm1, log, log1p } = Math;
+const fmod = (x, y) => x % y;
+const env = { sin, cos, tanh, atan2, exp, expm1, log, log1p, fmod, fmodf: fmod };
 
 /** Each file may be given as a URL, a path in Node, or its bytes. By default it is beside this one. */
 export async function load({

@@ -13,6 +13,7 @@ from pyxc.ir import prims
 from pyxc.ir.dtypes import Array, DType, Kind, Number
 from pyxc.ir.graph import Graph, Node
 from pyxc.ir.primitive import Primitive
+from pyxc.lower.codegen.loops import halves
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Register
 
@@ -173,25 +174,18 @@ class Arithmetic:
         if DType.f32 not in (x.dtype, dtype) and (x.dtype.is_half or dtype.is_half):
             # PyTorch goes through `float` too.
             return self.convert(self.convert(x, DType.f32), dtype)
-        # IREE would cancel a conversion to bf16 against the one back, so these work on the bits.
-        if x.dtype is DType.bf16:
-            bits = self.convert(self.bitcast(x, DType.i16), DType.i32)
-            return self.bitcast(self._shift(prims.shift_left, bits), DType.f32)
-        if dtype is DType.bf16:
-            return self._round_to_bf16(x)
+        # IREE would cancel a conversion to bf16 against the one back. Without an instruction for
+        # f16 it calls a function for each lane, and on WebAssembly with the wrong type.
+        on_bits = (DType.bf16,) if self._b.machine.has_f16 else (DType.bf16, DType.f16)
+        if x.dtype in on_bits:
+            return halves.widen(self, x)
+        if dtype in on_bits:
+            return halves.narrow(self, x, dtype)
         if dtype is DType.i1:
             return self.apply(prims.not_equal, x, 0)
         return self._op("convert", dtype, x)
 
-    def _round_to_bf16(self, x: Register) -> Register:
-        """Rounds to nearest even: adds just under half of the last kept place, and that bit."""
-        bits = self.bitcast(x, DType.i32)
-        last = self.apply(prims.and_, self._shift(prims.shift_right, bits), 1)
-        raised = self.apply(prims.add, bits, self.apply(prims.add, last, 0x7FFF))
-        rounded = self._shift(prims.shift_right, raised)
-        kept = self.apply(prims.select, self.apply(prims.not_equal, x, x), 0x7FC0, rounded)
-        return self.bitcast(self.convert(kept, DType.i16), DType.bf16)
-
-    def _shift(self, op: Primitive, bits: Register) -> Register:
-        """By the width of a bf16."""
-        return self._op(op.name, DType.i32, bits, self.constant(DType.bf16.bits, DType.i32))
+    def shift(self, bits: Register, places: int) -> Register:
+        """To the left, or with zeros to the right if `places` is negative."""
+        name = "shift_left" if places > 0 else "shift_right"
+        return self._op(name, bits.dtype, bits, self.constant(abs(places), bits.dtype))

@@ -2,7 +2,7 @@
 
 from pyxc.ir.dims import Dim
 from pyxc.lower.codegen.loops.ir import Buffer, Op, Operand, Register, Space
-from pyxc.lower.codegen.mlir.registers import stored_element_of, vector_of
+from pyxc.lower.codegen.mlir.registers import stored_element_of, type_of, vector_of
 from pyxc.lower.codegen.mlir.renderer import Renderer
 
 # A thread claims this many workgroups at once. Only the first of them works, which keeps it fair.
@@ -53,6 +53,12 @@ class CpuRenderer(Renderer):
         return self.lines.append(f"memref.prefetch {place}, read, locality<2>, data : {memory}")
 
     def register(self, op: Op, result: Register) -> str:
+        if op.name == "round":
+            # This is one instruction. IREE would expand `math.roundeven` into a dozen, or a call.
+            type_ = type_of(result)
+            return self.value(
+                f"llvm.intr.roundeven({self.names(op.operands)}) : ({type_}) -> {type_}"
+            )
         if op.name != "is_same_memory":
             return super().register(op, result)
         address = "memref.extract_aligned_pointer_as_index {} : {} -> index"
