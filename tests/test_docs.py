@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sysconfig
 
+import numpy as np
 import pytest
 
 from pyxc.ir.passes.checks import checks_in
@@ -28,6 +29,11 @@ COMMANDS = {
     "pyxc-opt step.pxir -O --target=cpu": ("", "kernel"),
     "pyxc-opt step.pxir --emit=loops": ("", r"loops \w+\(tasks="),
     "pyxc-opt": ("", r"graph\("),
+    "pyxc bundle": ("", "model.weights"),
+    "make -C": ("CFLAGS=-O0", "libmodel.so"),
+    "model_c/run": ("", r"float32\[3, 2\]"),
+    "python -m tools.benchmarks.bundles": ("--help", "distilgpt2"),
+    "python -m tools.benchmarks.wasm": ("--help", "onnxruntime-web"),
     "pyxc profile": ("", "Kernel"),
     "python -m tools.benchmarks.fixed_shapes ": (
         "--rounds=2 --sides lazy -- mlp_training",
@@ -86,7 +92,7 @@ def shell_snippets(on_gpu):
 def clone(dev, tmp_path, monkeypatch):
     """A folder to run commands in, with the `step.pxir` that several pages use."""
     for name in ("docs", "examples", "pyxc", "tools"):
-        shutil.copytree(ROOT / name, tmp_path / name)
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("node_modules"))
     for name in ("Makefile", "README.md", "constraints.txt", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -112,6 +118,9 @@ def test_each_command_in_the_manual_has_a_way_to_run():
 @pytest.mark.slow
 @pytest.mark.parametrize("snippet", shell_snippets(on_gpu=False))
 def test_a_shell_snippet_runs(snippet, clone):
+    if "model.pyxc" in snippet:
+        run_python_snippets("export.md")
+        np.save("x.npy", np.ones((3, 8), np.float32))
     assert_commands_run(snippet)
 
 

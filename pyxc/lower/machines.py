@@ -137,8 +137,9 @@ NEON = SSE4._replace(
     has_fma=True,
     has_f16=True,
 )
-# Engines map its vectors onto SSE's or NEON's, so it assumes the smaller register file.
-WASM_SIMD = SSE4._replace(name="wasm-simd", is_32_bit=True)
+# Engines map its vectors onto SSE's or NEON's, so it assumes the smaller register file. V8 spills
+# registers in a loop that is unrolled.
+WASM_SIMD = SSE4._replace(name="wasm-simd", max_unroll=1, is_32_bit=True)
 
 _MATMUL_TILES = (
     Tile(128, 128, 8, 16, 16),

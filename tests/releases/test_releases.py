@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils import _pytree as pytree
 
 import pyxc
 from pyxc import cli
@@ -21,6 +22,7 @@ from pyxc.runtime.modules import manifest as manifests
 from tests.helpers import as_tensors, assert_same
 from tests.opt.commands import pyxc_opt
 from tests.releases import record, surface
+from tools.bundles import CModel
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/surface.txt"))
 STAGES = ["aten", *record.STAGES]
@@ -88,6 +90,18 @@ def test_a_module_runs_as_it_was_stored(release, expected):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+def test_a_module_can_be_bundled(release, tmp_path):
+    bundle, module = (
+        CModel.of(release / "module.pyxc", tmp_path),
+        pyxc.load(release / "module.pyxc"),
+    )
+    for rows, scale, _ in torch.load(release / "expected.pt")["module"]:
+        wanted = pytree.tree_leaves(as_tensors(module(rows, scale=scale)))
+        got = bundle.call("forward", rows.numpy(), scale.numpy())
+        torch.testing.assert_close(as_tensors(got), wanted)
+
+
 def test_a_module_can_be_rebuilt(release, expected, tmp_path):
     folder = shutil.copytree(release / "module.pyxc", tmp_path / "module.pyxc")
     assert cli.main(["rebuild", str(folder), "--target", "cpu"]) == 0
