@@ -352,6 +352,7 @@ def editable_copy(program: Any) -> Any:
     """An exported program with a graph and tables of its own, over the same tensors."""
     clone = copy.copy(program)
     clone._graph_module = copy.deepcopy(program.graph_module)
+    clone._graph_signature = copy.deepcopy(program.graph_signature)
     clone._state_dict, clone._constants = dict(program.state_dict), dict(program.constants)
     return clone
 

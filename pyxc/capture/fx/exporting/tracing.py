@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyxc.capture.core import callers, torch_internals
 from pyxc.capture.fx.exporting import generality, wrapping
+from pyxc.capture.fx.exporting.unwrapping import unwrapped
 from pyxc.capture.fx.exporting.wrapping import Tensors, Wrapper
 from pyxc.capture.fx.importer import lowering_of
 from pyxc.errors import ExportError
@@ -75,7 +76,8 @@ def _trace(
     # Copy the examples, since a trace would bake in any aliasing with each other or a weight.
     args, kwargs = tree_map_only(torch.Tensor, _plain_copy, (args, kwargs))
     if wrapper is None:
-        return Traced(model, _decomposed(model), args, kwargs, lambda *_: model)
+        plain = unwrapped(model)
+        return Traced(plain, _decomposed(plain), args, kwargs, lambda *_: plain)
     program = _export(wrapper, plain_state, args, kwargs, dynamic_shapes)
     if wrapper.found.ignored:
         callers.warn(
@@ -124,7 +126,7 @@ def _export(
         if not (has_new_state or (may_adopt and found.outside_modules)):
             if isinstance(outcome, Exception):
                 raise outcome
-            return outcome
+            return unwrapped(outcome)
         plain_state |= found.new_state
         for module in found.outside_modules:
             wrapper.adopt(type(module).__name__.lower(), module)

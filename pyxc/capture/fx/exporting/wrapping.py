@@ -32,7 +32,8 @@ Tensors = dict[int, torch.Tensor]
 def plain_name(target: str) -> str:
     """A weight's name in the user's own module."""
     if target.startswith(_PLAIN_STATE):
-        return bytes.fromhex(target.removeprefix(_PLAIN_STATE)).decode()
+        path, dot, inner = target.removeprefix(_PLAIN_STATE).partition(".")
+        return bytes.fromhex(path).decode() + dot + inner
     return target.removeprefix(f"{_OWNER}.")
 
 
