@@ -29,6 +29,8 @@ from pyxc.lower.aten.registry import Lowering
 # Gives the seed and the offset for the next call that uses the RNG.
 Counter = Callable[[], tuple[Value, Value | int]]
 
+_NOT_HELD = "as_strided may reach memory that the graph does not hold"
+
 
 class Converter:
     """`made` holds what each FX node has become. `sizes`, if given, holds every known symbol."""
@@ -105,6 +107,8 @@ class Converter:
             and allows_tf32()
         ):
             attributes["tf32"] = True
+        if op is torch.ops.aten.as_strided_scatter.default:
+            attributes["layout"] = self._whole_layout(given[0].meta["val"])
         results = [example] if isinstance(example, torch.Tensor) else example or []
         types = [self.type_of(each) for each in results if each is not None]
         return _with_scalars_last(
@@ -173,20 +177,23 @@ class Converter:
             and each.meta["val"].untyped_storage() is view.untyped_storage()
         )
         base = owner.meta["val"]
-        is_held = owner in self.made and base.dtype is view.dtype
-        if not (
-            is_held and layouts.fills(layouts.layout_of(base), base.untyped_storage().nbytes())
-        ):
-            raise Unsupported("as_strided may read memory that the graph does not hold")
+        if owner not in self.made or base.dtype is not view.dtype:
+            raise Unsupported(_NOT_HELD)
         attributes = {
             "self": OperandRef(0),
             "size": tuple(map(self.dim, view.shape)),
             "stride": tuple(map(self.dim, view.stride())),
             "storage_offset": self.dim(view.storage_offset()),
-            "layout": tuple(map(self.dim, base.stride())),
+            "layout": self._whole_layout(base),
         }
         op = ForeignOp("aten.as_strided")
         return Node(op, [self.made[owner]], attributes, [self.type_of(view)])
+
+    def _whole_layout(self, example: torch.Tensor) -> tuple[Dim, ...]:
+        """The strides with which a tensor fills its memory."""
+        if not layouts.fills(layouts.layout_of(example), example.untyped_storage().nbytes()):
+            raise Unsupported(_NOT_HELD)
+        return tuple(map(self.dim, example.stride()))
 
     def type_of(self, example: Any) -> TensorType:
         is_plain = isinstance(example, torch.Tensor) and example.layout is torch.strided

@@ -180,6 +180,26 @@ def as_strided(
     return strided.read(out, x, own, steps, first, is_box)
 
 
+@lowering(aten.as_strided_scatter.default)
+def as_strided_scatter(
+    out: Out,
+    x: Value,
+    new: Value,
+    size: Sequence[Dim],
+    strides: Sequence[Dim],
+    offset: Dim | None,
+    layout: Sequence[Dim] | None = None,
+) -> Value:
+    if layout is None:
+        raise Unsupported("as_strided_scatter needs to know how its operand lies in memory")
+    if new.type.is_empty:
+        return x
+    shape, steps, own = (tuple(map(static, each)) for each in (new.shape, strides, layout))
+    first = static(offset or 0)
+    is_box = strided.is_box_at(static(x.size), shape, steps, first)
+    return strided.write(out, x, own, cast(new, x.dtype), steps, first, is_box)
+
+
 def _window_places(count: Dim, size: int, step: int) -> Value:
     return ops.iota([count, size], 0) * step + ops.iota([count, size], 1)
 
@@ -199,6 +219,10 @@ def unfold_backward(out: Out, grad: Value, sizes: object, dim: int, size: int, s
     if not out.shape:
         return cast(ops.sum_(widen(grad), range(grad.rank)), out.dtype)
     axis = dim % len(out.shape)
+    # `istft` passes one window for a whole batch.
+    grad = ops.broadcast_to(
+        grad, (*out.shape[:axis], grad.shape[axis], *out.shape[axis + 1 :], size)
+    )
     updates = ops.flatten(ops.move_axis(ops.move_axis(grad, axis, 0), -1, 1), 0, 2)
     rows = ops.flatten(_window_places(grad.shape[axis], size, step))
     zeros = ops.move_axis(ops.full(out.type, 0), axis, 0)

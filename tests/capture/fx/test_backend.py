@@ -376,3 +376,18 @@ def test_the_gradient_of_a_write_to_a_complex_view_is_compiled(dev, monkeypatch)
     x = randn(2, 3).requires_grad_()
     ours(clear_a_row)(x).backward()
     assert x.grad.tolist() == [[0.0] * 3, [1.0] * 3]
+
+
+def test_bit_views_and_strided_writes_compile(place):
+    def loss(x):
+        y = torch.zeros_like(x)
+        y[:, 1] += x[:, 0].square()
+        y[:, 1] += x[:, 0].square()
+        return y.sin().sum()
+
+    def function(x):
+        exponents = (x * 2).view(torch.int16)[:, 1::2] >> 7
+        return torch.func.grad(loss)(x), exponents, torch._neg_view(x * 2) + 1
+
+    assert_like_eager(function, place, (randn(4, 3),), fullgraph=True)
+    assert [name for name in pyxc.metrics.counters() if "::" in name] == []

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 
 from pyxc.capture.core import torch_internals
+from pyxc.capture.fx import foreach
 from pyxc.capture.fx.dynamo.compiled_graph import CompiledGraph
 from pyxc.capture.fx.dynamo.flex_attention import inline_flex_attention
 from pyxc.capture.ops import determinants
 from pyxc.compiler import emission
-from pyxc.lower.aten import lowering_for, schemas
+from pyxc.lower.aten import lowering_for
 from pyxc.lower.aten.schemas import Overload
 from pyxc.settings import config, values_of
 
@@ -33,12 +34,6 @@ def compile_module(
 
 @functools.cache
 def _decompositions() -> dict[Overload, Callable[..., Any]]:
-    table = torch_internals.core_decompositions()
-    for name in torch_internals.all_op_names():
-        if name.startswith("aten::_foreach_"):
-            op = schemas.overload_named(name.replace("::", "."))
-            is_pure = op is not None and schemas.functional_form(op) is op
-            if is_pure and torch_internals.has_kernel(name, "CompositeExplicitAutograd"):
-                table[op] = torch_internals.composite_kernel(op)
+    table = torch_internals.core_decompositions() | foreach.decompositions()
     unserved = {op: each for op, each in table.items() if not lowering_for(op)}
     return unserved | {op: determinants.decomposition(op) for op in determinants.OPS}

@@ -21,10 +21,12 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType, static
 from pyxc.lower.aten.registry import aten
 
-_COPIES_BACK = (
+# Each result lies in memory as its first operand does.
+_SCATTERS = (
     *(aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default),
-    *(aten.as_strided_scatter.default, aten.copy.default, aten.copy_.default),
+    *(aten.as_strided_scatter.default, aten.copy.default),
 )
+_COPIES_BACK = (*_SCATTERS, aten.copy_.default)
 # A model's layers repeat their calls.
 _has_checks = functools.lru_cache(maxsize=8192)(trial_lowering_has_checks)
 
@@ -47,8 +49,10 @@ def is_view(node: fx.Node) -> bool:
 
 def refusal_of(node: fx.Node, dims: Mapping[str, Dim], sizes: Mapping[str, int]) -> str | None:
     """Why a call cannot be compiled, if it cannot."""
-    if node.target is aten.as_strided.default:
+    if node.target is aten.as_strided.default or _scatters_into_input(node):
         return "Dynamo does not check where in its memory an input starts"
+    if node.target is aten.view.dtype and node.meta["val"].dtype is torch.bool:
+        return "PyTorch lets a bool hold any byte"
     try:
         segment_of([node], [], (), dims, sizes)
         for example in [] if is_view(node) else tensors_in(node.meta.get("val")):
@@ -59,6 +63,19 @@ def refusal_of(node: fx.Node, dims: Mapping[str, Dim], sizes: Mapping[str, int])
     except (Unsupported, IRError) as refusal:
         return str(refusal)
     return None
+
+
+def _scatters_into_input(node: fx.Node) -> bool:
+    if node.target is not aten.as_strided_scatter.default:
+        return False
+    base = node.all_input_nodes[0]
+    while is_view(base) or base.target in _SCATTERS or _is_part_of_view(base):
+        base = base.all_input_nodes[0]
+    return base.op == "placeholder"
+
+
+def _is_part_of_view(node: fx.Node) -> bool:
+    return node.target is operator.getitem and is_view(node.all_input_nodes[0])
 
 
 def _is_only_copied(node: fx.Node) -> bool:

@@ -18,7 +18,7 @@ _MOVEMENT = """
     transpose.int t slice.Tensor narrow_copy select.int split.Tensor split_with_sizes unbind.int
     diagonal diagonal_scatter slice_scatter select_scatter as_strided unfold unfold_backward repeat
     roll cat flip constant_pad_nd tril triu im2col col2im pixel_shuffle pixel_unshuffle
-    channel_shuffle native_channel_shuffle nonzero_static
+    channel_shuffle native_channel_shuffle nonzero_static as_strided_scatter
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
     replication_pad3d reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
     replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
