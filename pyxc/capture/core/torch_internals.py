@@ -6,6 +6,8 @@ import ctypes
 import dataclasses
 import datetime
 import functools
+import inspect
+import logging
 import sys
 import traceback
 import types
@@ -470,3 +472,84 @@ def override(library: torch.library.Library, op: Any, kernel: Any, key: str) -> 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         library.impl(op, kernel, key)
+
+
+def overload(function: Any, args: Any, kwargs: Any) -> Any:
+    """The overload that a call of `torch.ops.namespace.name` chooses. Other functions stay."""
+    if not isinstance(function, torch._ops.OpOverloadPacket):
+        return function
+    return getattr(function, _C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs))
+
+
+def python_kernel(op: Any) -> Callable[..., Any] | None:
+    """What a library's custom op runs on the CPU, if that is a Python function."""
+    if not isinstance(op, torch._ops.OpOverload) or op.namespace in ("aten", "prims", "pyxc"):
+        return None
+    for key in ("CPU", "CompositeExplicitAutograd"):
+        if has_kernel(op.name(), key):
+            is_python = f"{op.name().replace('::', '/')}/{key}" in torch.library._impls
+            return cpu_kernel(op) if is_python else None
+    return None
+
+
+def keeping_new_constants(program: Any) -> Any:
+    """`run_decompositions` would lose the constants that it is the first to meet."""
+    from torch._export.passes import lift_constants_pass
+
+    original = lift_constants_pass.lift_constants_pass
+
+    def lift(*args: Any) -> Any:
+        program.constants.update(constants := original(*args))
+        return constants
+
+    return _replacing(lift_constants_pass, "lift_constants_pass", lift)
+
+
+def exporting_below_autograd() -> Any:
+    """Has `torch.export` trace the ops that autograd calls, and so those of a backward pass."""
+    from torch.export import _trace
+
+    original = vars(_trace)["make_fx"]
+
+    def make_fx(*args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs | {"pre_dispatch": False})
+
+    return _replacing(_trace, "make_fx", make_fx)
+
+
+def around_backward(context: Callable[[], Any]) -> Any:
+    """Has each `backward` and `autograd.grad` run inside a `context()`."""
+    original = vars(torch.autograd)["_engine_run_backward"]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return original(*args, **kwargs)
+
+    return _replacing(torch.autograd, "_engine_run_backward", run)
+
+
+@interrupts.contextmanager
+def failing_quietly() -> Iterator[None]:
+    """A failed trace only raises. PyTorch would also log a traceback, and print a graph."""
+    from torch.export import _trace
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR and "Unable to find user code" not in str(record.msg)
+
+    names = "_subclasses.fake_tensor fx.experimental.recording fx.experimental.symbolic_shapes"
+    loggers = [logging.getLogger(f"torch.{name}") for name in names.split()]
+    try:
+        vars(_trace)["print"] = lambda *_, **__: None
+        for logger in loggers:
+            logger.addFilter(is_kept)
+        yield
+    finally:
+        vars(_trace).pop("print", None)
+        for logger in loggers:
+            logger.removeFilter(is_kept)
+
+
+def start_state(optimizer: Any, group: dict[str, Any]) -> None:
+    """Has one of PyTorch's optimizers make the state for a group, as its first step would."""
+    if start := getattr(optimizer, "_init_group", None):
+        start(group, *([] for _ in range(len(inspect.signature(start).parameters) - 1)))

@@ -2,7 +2,8 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,26 @@ from pyxc.ir.text.terms import is_symbol
 from pyxc.ir.types import UNKNOWN, TensorType
 
 
-def to_text(graph: Graph, *, positions: bool = False) -> str:
-    """With `positions`, an op that has no source location gets its place in the parsed text."""
+def to_text(graph: Graph, *, positions: bool = False, names: Sequence[str] = ()) -> str:
+    """With `positions`, an op that has no source location gets its place in the parsed text.
+
+    `names` are for the inputs, and are respelled where the grammar needs it.
+    """
     for name in {name for t in graph.input_types for dim in t.shape for name in symbols_in(dim)}:
         if not is_symbol(name):
             raise IRError(f"the symbol {name!r} needs another name to be written as text")
-    return "\n".join(_Printer(positions).graph(graph, "graph", "")) + "\n"
+    return "\n".join(_Printer(positions).graph(graph, "graph", "", _spelled(names))) + "\n"
+
+
+def _spelled(names: Sequence[str]) -> list[str]:
+    """Such as `%layers.0.keys` for `layers[0].keys`. No two are alike, and none is a number."""
+    spelled: dict[str, None] = {}
+    for name in names:
+        text = ".".join(re.findall(r"\w+", name, re.ASCII))
+        while text in spelled or not text or text.isdigit():
+            text += "_"
+        spelled[text] = None
+    return [f"%{text}" for text in spelled]
 
 
 def arguments_text(node: Node, name_of: Callable[[Value], str]) -> list[str]:
@@ -53,14 +68,17 @@ class _Printer:
         self._names: dict[Value, str] = {}
         self._numbers = itertools.count()
 
-    def graph(self, graph: Graph, heading: str, indent: str) -> Iterator[str]:
+    def graph(
+        self, graph: Graph, heading: str, indent: str, names: Sequence[str] = ()
+    ) -> Iterator[str]:
         # A region may share values with the graph around it, under names of its own.
         outer, self._names = self._names, {}
-        inputs = ", ".join(
-            f"{'parameter ' * (position in graph.parameters)}{self._define(value)}: {value.type}"
-            for position, value in enumerate(graph.inputs)
-        )
-        yield f"{indent}{heading}({inputs}) {{"
+        inputs = [
+            f"{'parameter ' * (at in graph.parameters)}{self._define(value, name)}: {value.type}"
+            for at, (value, name) in enumerate(itertools.zip_longest(graph.inputs, names))
+        ]
+        listed = "\n  " + ",\n  ".join(inputs) + "\n" if names else ", ".join(inputs)
+        yield f"{indent}{heading}({listed}) {{"
         for node in graph.nodes:
             yield f"{indent}  {self._node(node)}"
             for name, region in node.regions.items():
@@ -86,8 +104,8 @@ class _Printer:
         column = f":{location.column}" if location.column else ""
         return f" loc({json.dumps(location.file)}:{location.line}{column})"
 
-    def _define(self, value: Value) -> str:
-        self._names[value] = f"%{next(self._numbers)}"
+    def _define(self, value: Value, name: str | None = None) -> str:
+        self._names[value] = name or f"%{next(self._numbers)}"
         return self._names[value]
 
     def _name(self, value: Value) -> str:

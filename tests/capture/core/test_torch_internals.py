@@ -8,6 +8,7 @@ import torch._dynamo.backends.common
 import torch._inductor.inductor_prims
 import torch._tensor_str
 import torch.export._remove_effect_tokens_pass
+import torch.export._trace
 import torch.utils.backend_registration
 
 from pyxc.capture.core import torch_internals
@@ -54,6 +55,11 @@ from pyxc.capture.core import torch_internals
         "autograd._engine_run_backward",
         "autograd.graph._engine_run_backward",
         "export._remove_effect_tokens_pass._remove_effect_tokens",
+        "export._trace.make_fx",
+        "_export.passes.lift_constants_pass.lift_constants_pass",
+        "library._impls",
+        "optim.Adam._init_group",
+        "_C._jit_resolve_packet",
         "ops.aten.add.Tensor._op",
         "ops.aten.add.Tensor._op_dk",
         "ops.aten.add.Tensor._schema",

@@ -10,8 +10,8 @@ import numpy as np
 
 from pyxc import versions
 from pyxc.capture.fx.exporting import comparison, tensors, tracing
-from pyxc.capture.fx.exporting.conversion import Refusal
 from pyxc.capture.fx.exporting.entry_points import Builder, EntryPoint
+from pyxc.capture.fx.exporting.refusals import Refusal, require_none
 from pyxc.compiler import aot
 from pyxc.errors import ExportError
 from pyxc.ir.text import to_text
@@ -58,9 +58,7 @@ def lower(
     traces = tracing.trace_all(_by_name(model, args, kwargs, shapes))
     store, refusals = tensors.Store(traces.values()), list[Refusal]()
     points = {name: Builder(each, store, refusals).build() for name, each in traces.items()}
-    if refusals:
-        lines = (f"\n  {op} at {line}: {reason}" for op, reason, line in dict.fromkeys(refusals))
-        raise ExportError(f"pyxc cannot compile these calls:{''.join(lines)}")
+    require_none(refusals)
     return {name: point for name, point in points.items() if point}, store
 
 
@@ -88,7 +86,8 @@ def _write(
 ) -> Manifest:
     entries = {name: point.entry for name, point in points.items()}
     for name, point in points.items():
-        point.entry["ir"] = draft.add(name, "pxir", to_text(point.graph).encode())
+        inputs = [slot["name"] for slot in [*point.entry["weights"], *point.entry["inputs"]]]
+        point.entry["ir"] = draft.add(name, "pxir", to_text(point.graph, names=inputs).encode())
         portable = pipeline.portable_stablehlo(point.graph)
         point.entry["stablehlo"] = draft.add(name, "mlir", portable.encode())
     state = [name for name, stored in store.by_name.items() if stored.is_state]

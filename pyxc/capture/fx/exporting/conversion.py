@@ -2,22 +2,21 @@
 
 import functools
 import operator
-import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from pyxc.capture.fx.exporting import numbers
+from pyxc.capture.fx.exporting import numbers, sources
+from pyxc.capture.fx.exporting.padding import DEPENDS_ON_DATA, Padder
+from pyxc.capture.fx.exporting.refusals import Refusal
 from pyxc.capture.fx.exporting.symbols import Symbols
-from pyxc.capture.fx.exporting.tracing import is_the_users
-from pyxc.capture.fx.exporting.wrapping import plain_name
 from pyxc.capture.fx.importer import Converter, lowering_of
 from pyxc.errors import IRError, Unsupported
 from pyxc.ir import ops
-from pyxc.ir.builder import emit
+from pyxc.ir.builder import building, emit
 from pyxc.ir.dims import Dim, SymbolicDim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
@@ -33,12 +32,6 @@ _HINTS = (
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range_for_size.default,
 )
-
-
-class Refusal(NamedTuple):
-    op: str
-    reason: str
-    line: str
 
 
 class _Tainted(Exception):
@@ -61,6 +54,7 @@ class Lowerer(Converter):
         self._symbols, self._refusals, self._depth = symbols, refusals, depth
         self.random = list(random)
         self._lost: set[fx.Node] = set()
+        self._padder = Padder(self)
 
     def run(self, module: fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
         """Each argument and result is a `Value`, a `RuntimeScalar`, a dimension or a constant."""
@@ -70,7 +64,16 @@ class Lowerer(Converter):
             if node.op == "get_attr":
                 self.made[node] = operator.attrgetter(node.target)(module)
             elif node.op == "call_function":
-                self._try(node)
+                with building(built := Graph()):
+                    self._try(node)
+                location = sources.location_of(node)
+                for each in built.nodes:
+                    each.location = location
+                    emit(each)
+        for node in module.graph.output_node().all_input_nodes:
+            if node not in self._lost and self._padder.is_padded(node):
+                self._refuse(self._padder.origin(node), f"{DEPENDS_ON_DATA}, and is a result's")
+                self._lost.add(node)
         results = module.graph.output_node().args[0]
         results = results if isinstance(results, list | tuple) else [results]
         return [self.made.get(each) if isinstance(each, fx.Node) else each for each in results]
@@ -114,14 +117,11 @@ class Lowerer(Converter):
         raise Unsupported("a number is not known")
 
     def _refuse(self, node: fx.Node, reason: str) -> None:
-        frames = re.findall(r'File "(.+?)", line (\d+)', node.meta.get("stack_trace") or "")
-        lines = [f"{file}:{line}" for file, line in frames if is_the_users(file)]
         name = str(node.target) if hasattr(node.target, "overloadpacket") else _name_of(node.target)
         reason = reason.replace(str(node.target), "it")
-        # In a `Sequential` of PyTorch's own layers, no line is the user's.
-        layers = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-        layer = f"the layer {plain_name(layers[-1])}" if layers else "an unknown line"
-        self._refusals.append(Refusal(name, reason, lines[-1] if lines else layer))
+        if reason == DEPENDS_ON_DATA and (origin := self._padder.origin(node)) is not node:
+            reason += f", from {origin.target} at {sources.line_of(origin)}"
+        self._refusals.append(Refusal(name, reason, sources.line_of(node)))
 
     def _convert(self, node: fx.Node) -> None:
         op, example = node.target, node.meta.get("val")
@@ -133,6 +133,8 @@ class Lowerer(Converter):
         arguments: Any = fx.node.map_arg(node.args, self.made.__getitem__)
         if op is operator.getitem:
             self.add_call(node)
+        elif op not in _HINTS and self._padder.takes(node):
+            self._padder.lower(node)
         elif op is torch.ops.higher_order.cond:
             self.made[node] = self._cond(node, *arguments)
         elif op is torch.ops.higher_order.while_loop:

@@ -7,7 +7,8 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
 from pyxc.capture.fx.exporting import conversion, structure, tensors
-from pyxc.capture.fx.exporting.conversion import Lowerer, Refusal
+from pyxc.capture.fx.exporting.conversion import Lowerer
+from pyxc.capture.fx.exporting.refusals import Refusal
 from pyxc.capture.fx.exporting.symbols import Symbols, expression_of
 from pyxc.capture.fx.exporting.tracing import Traced
 from pyxc.compiler.program import failures_of

@@ -29,23 +29,26 @@ class Pair(NamedTuple):
 
 
 class Snapshot:
-    """Each object is known by its shortest path from the roots."""
+    """Each object is known by its shortest path that avoids optimizers, if any does."""
 
     def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
         # By identity, as are the objects.
         self.tensors: dict[int, tuple[str, torch.Tensor]] = {}
         self._objects: dict[int, tuple[Any, list[tuple[Table, Entries]]]] = {}
         self._roots = list(roots)
-        left = deque(self._roots)
-        while left:
-            path, value = left.popleft()
-            if issubclass(type(value), torch.Tensor):
+        left, optimizers = deque(self._roots), deque[tuple[str, Any]]()
+        while left or optimizers:
+            is_last = not left
+            path, value = (left or optimizers).popleft()
+            if issubclass(type(value), torch.optim.Optimizer) and not is_last:
+                optimizers.append((path, value))
+            elif issubclass(type(value), torch.Tensor):
                 self.tensors.setdefault(id(value), (path, value))
             elif id(value) not in self._objects:
                 held = [(table, table.read()) for table in self._tables_of(value)]
                 self._objects[id(value)] = value, held
                 left += (
-                    (_path_to(path, table, key), each)
+                    (self._path_to(path, table, key), each)
                     for table, entries in held
                     for key, each in entries.items()
                     if not issubclass(type(each), _PLAIN)
@@ -66,7 +69,9 @@ class Snapshot:
         for _, held in self._objects.values():
             for table, entries in held:
                 if table.write:
-                    now, wanted = table.read(), {k: replaced(x) for k, x in entries.items()}
+                    # An optimizer keys its state by the weights.
+                    wanted = {stand_ins.get(id(k), k): replaced(x) for k, x in entries.items()}
+                    now = table.read()
                     if not (_are_same(now, wanted) and _are_same(now.values(), wanted.values())):
                         table.write(wanted)
 
@@ -97,24 +102,24 @@ class Snapshot:
                     if isinstance(old, list | tuple | deque | set) and len(parts) != len(entries):
                         yield pair._replace(old=list(entries.values()), new=list(parts.values()))
                     else:
-                        left += _parts(pair, table, entries, parts)
+                        left += self._parts(pair, table, entries, parts)
 
     def _tables_of(self, value: Any) -> list[Table]:
         return tables_of(value, any(value is root for _, root in self._roots))
 
+    def _parts(self, whole: Pair, table: Table, old: Entries, new: Entries) -> Iterator[Pair]:
+        may_hide = table.style == tables.ATTRIBUTE and not is_users_class(type(whole.old))
+        for key in old | new:
+            is_internal = whole.is_internal or (may_hide and str(key).startswith("_"))
+            path = self._path_to(whole.path, table, key)
+            yield Pair(path, old.get(key, ABSENT), new.get(key, ABSENT), is_internal)
 
-def _parts(whole: Pair, table: Table, old: Entries, new: Entries) -> Iterator[Pair]:
-    may_hide = table.style == tables.ATTRIBUTE and not is_users_class(type(whole.old))
-    for key in old | new:
-        is_internal = whole.is_internal or (may_hide and str(key).startswith("_"))
-        path = _path_to(whole.path, table, key)
-        yield Pair(path, old.get(key, ABSENT), new.get(key, ABSENT), is_internal)
-
-
-def _path_to(path: str, table: Table, key: Any) -> str:
-    if table.style == tables.ITEM:
-        key = repr(key) if isinstance(key, _PLAIN) else f"<{type(key).__name__}>"
-    return table.style.format(path=path, key=key).removeprefix(".")
+    def _path_to(self, path: str, table: Table, key: Any) -> str:
+        if table.style == tables.ITEM and isinstance(key, torch.Tensor):
+            key = self.tensors.get(id(key), ["<Tensor>"])[0]
+        elif table.style == tables.ITEM:
+            key = repr(key) if isinstance(key, _PLAIN) else f"<{type(key).__name__}>"
+        return table.style.format(path=path, key=key).removeprefix(".")
 
 
 def _are_same(some: Iterable[Any], others: Iterable[Any]) -> bool:

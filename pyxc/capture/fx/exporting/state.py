@@ -90,6 +90,8 @@ def _about_python(pair: Pair) -> str:
         return f"{change}, but {_FIXED}; {_PREALLOCATE}"
     if _holds_tensors(new):
         return f"{_change(pair)}, but {_FIXED}; {_PREALLOCATE}. {_SET_UP}"
+    if path.rpartition(".")[2] == "training":
+        return f"the model changes {path}; after `train()` or `eval()`, put the mode back"
     kind = "number" if isinstance(new, _NUMBERS) and not isinstance(new, bool) else "value"
     return (
         f"the model changes {path}, a Python {kind}, which a module would keep as it was at the "

@@ -19,7 +19,10 @@ Entries = dict[Any, Any]
 # Their objects, such as loggers, queues and data loaders, hold no model's state, and other threads
 # may be using them.
 _OPAQUE = (sys.stdlib_module_names - {"builtins"}) | {"numpy", "pyxc", "sympy", "torch"}
-_HOLDERS = (torch.nn.Module, SimpleNamespace, argparse.Namespace, UserDict, UserList)
+_HOLDERS = (
+    *(torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler),
+    *(SimpleNamespace, argparse.Namespace, UserDict, UserList),
+)
 # A larger array is taken to be data, which would cost too much to copy.
 _MAX_ARRAY_BYTES = 1 << 24
 

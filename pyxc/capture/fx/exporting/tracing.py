@@ -1,9 +1,7 @@
 """Gets a `torch.export` program for whatever is to be exported."""
 
 import itertools
-import sysconfig
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from traceback import FrameSummary
 from typing import Any, NamedTuple
 
@@ -13,20 +11,14 @@ from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyxc.capture.core import callers, torch_internals
-from pyxc.capture.fx.exporting import generality, wrapping
+from pyxc.capture.fx import foreach
+from pyxc.capture.fx.exporting import custom_ops, generality, refusals, ties, training, wrapping
+from pyxc.capture.fx.exporting.sources import is_the_users
 from pyxc.capture.fx.exporting.unwrapping import unwrapped
-from pyxc.capture.fx.exporting.wrapping import Tensors, Wrapper
+from pyxc.capture.fx.exporting.wrapping import Known, Wrapper
 from pyxc.capture.fx.importer import lowering_of
 from pyxc.errors import ExportError
 from pyxc.lower.aten import lowering_for
-
-_NOT_THE_USERS = (
-    f"{Path(torch.__file__).parent}/",
-    f"{Path(__file__).parents[3]}/",
-    f"{sysconfig.get_path('stdlib')}/contextlib",
-    "torch/",
-    "<",
-)
 
 
 class Traced(NamedTuple):
@@ -45,17 +37,16 @@ def trace_all(entries: Mapping[str, tuple[Any, ...]]) -> dict[str, Traced]:
 
     A tensor that any entry point writes is state in all of them.
     """
-    plain_state: Tensors = {}
-    traces, known = dict[str, Traced](), dict[str, int]()
+    known, traces, sizes = Known(), dict[str, Traced](), dict[str, int]()
     with generality.with_fewer_guards():
-        while stale := [name for name in entries if known.get(name) != len(plain_state)]:
+        while stale := [name for name in entries if sizes.get(name) != known.size]:
             name = stale[0]
-            traces[name], known[name] = _trace(plain_state, *entries[name]), len(plain_state)
+            traces[name], sizes[name] = _trace(known, *entries[name]), known.size
     return traces
 
 
 def _trace(
-    plain_state: Tensors,
+    known: Known,
     model: Any,
     args: Any,
     kwargs: Mapping[str, Any] | None,
@@ -78,7 +69,7 @@ def _trace(
     if wrapper is None:
         plain = unwrapped(model)
         return Traced(plain, _decomposed(plain), args, kwargs, lambda *_: plain)
-    program = _export(wrapper, plain_state, args, kwargs, dynamic_shapes)
+    program = _export(wrapper, known, args, kwargs, dynamic_shapes)
     if wrapper.found.ignored:
         callers.warn(
             f"the model changes {wrapper.found.ignored[0]}, which the module will keep as it was "
@@ -87,16 +78,12 @@ def _trace(
     written = wrapper.found.written
 
     def retrace(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
-        program = _export(wrapper, dict(plain_state), args, kwargs)
+        program = _export(wrapper, Known(dict(known.plain_state), known.training), args, kwargs)
         if further := [path for key, path in wrapper.found.written.items() if key not in written]:
             raise ExportError(f"it changes {further[0]}, which it does not for the example")
         return program
 
     return Traced(program, _decomposed(program), args, kwargs, retrace)
-
-
-def is_the_users(file: str) -> bool:
-    return not file.startswith(_NOT_THE_USERS)
 
 
 def _frames_of_the_model(frames: list[FrameSummary]) -> list[FrameSummary]:
@@ -110,27 +97,28 @@ def _plain_copy(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _export(
-    wrapper: Wrapper, plain_state: Tensors, args: Any, kwargs: Any, shapes: Any = None
+    wrapper: Wrapper, known: Known, args: Any, kwargs: Any, shapes: Any = None
 ) -> ExportedProgram:
-    """It traces again if the model turns out to use further modules, or to have further state."""
+    """It traces again if the model turns out to use further modules, state or autograd."""
     may_adopt = True
     while True:
         outcome: ExportedProgram | Exception
-        with wrapper.tracing(plain_state) as found:
+        size = known.size
+        with wrapper.tracing(known) as found, torch_internals.failing_quietly():
             try:
                 with torch.no_grad(), torch_internals.tracing_frames(_frames_of_the_model):
                     outcome = torch.export.export(wrapper, args, kwargs, dynamic_shapes=shapes)
             except Exception as error:
                 outcome = error
-        has_new_state = not found.new_state.keys() <= plain_state.keys()
-        if not (has_new_state or (may_adopt and found.outside_modules)):
+        knows_more = known.size > size or found.step.needs_autograd
+        if not (knows_more or (may_adopt and found.outside_modules)):
             if isinstance(outcome, Exception):
+                refusals.explain(outcome)
                 raise outcome
             return unwrapped(outcome)
-        plain_state |= found.new_state
         for module in found.outside_modules:
             wrapper.adopt(type(module).__name__.lower(), module)
-        may_adopt = has_new_state
+        may_adopt = knows_more
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
@@ -141,16 +129,18 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions()
     for op in [op for op in table if lowering_for(op)]:
         del table[op]
+    table.update(foreach.decompositions())
     for op in _unserved(program, table):
         if decomposition := torch_internals.any_decomposition(op):
             table[op] = decomposition
     try:
-        with torch.no_grad():
-            pure = program.run_decompositions(table)
+        with torch.no_grad(), torch_internals.failing_quietly():
+            pure = custom_ops.decomposed(ties.untied(program), table)
     except AssertionError as error:
         if "expected compiled_fn to be GraphModule" not in str(error):
             raise
         raise ExportError("the model writes to a tensor that shares memory with another") from None
+    training.drop_earlier_gradients(pure.graph)
     return torch_internals.without_effect_tokens(pure)  # type: ignore[no-any-return]
 
 

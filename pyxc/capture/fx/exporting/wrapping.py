@@ -17,8 +17,10 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from pyxc.capture.core import torch_internals
+from pyxc.capture.fx.exporting import training
 from pyxc.capture.fx.exporting.snapshots import Pair, Snapshot
 from pyxc.capture.fx.exporting.state import changes_in, is_dense
+from pyxc.capture.fx.exporting.training import Step, Training
 from pyxc.errors import ExportError
 
 _OWNER = "pyxc_owner"
@@ -38,6 +40,19 @@ def plain_name(target: str) -> str:
 
 
 @dataclass
+class Known:
+    """What the traces of all entry points have shown so far. It only grows."""
+
+    # The tensors that some entry point writes, or trains, and that are no buffers.
+    plain_state: Tensors = field(default_factory=dict)
+    training: Training = field(default_factory=Training)
+
+    @property
+    def size(self) -> int:
+        return len(self.plain_state) + self.training.size
+
+
+@dataclass
 class Findings:
     """What a trace found. Kept separately, since export undoes changes to module attributes."""
 
@@ -50,6 +65,7 @@ class Findings:
     # Tensors that it wrote or replaced, and that are no buffers yet.
     new_state: Tensors = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
+    step: Step = field(default_factory=Step)
 
 
 class Wrapper(nn.Module):
@@ -65,7 +81,7 @@ class Wrapper(nn.Module):
             raise ExportError(
                 f"the model must be a module, function or ExportedProgram, not {kind}"
             )
-        self.found = Findings()
+        self.found, self._known = Findings(), Known()
         for name, module in _modules_named_by(model).items():
             self.adopt(name, module)
 
@@ -86,23 +102,33 @@ class Wrapper(nn.Module):
             self.add_module(name, module)
 
     @contextlib.contextmanager
-    def tracing(self, plain_state: Tensors) -> Iterator[Findings]:
-        """Makes buffers of `plain_state`. However the trace ends, the model is then as it was."""
-        snapshot = self._snapshot()
+    def tracing(self, known: Known) -> Iterator[Findings]:
+        """Adds to what is `known`. However the trace ends, the model is then as it was."""
+        step = Step(has_autograd=self.found.step.has_autograd or self.found.step.needs_autograd)
+        with known.training.started(), contextlib.ExitStack() as stack:
+            snapshot = self._snapshot()
+            self._make_buffers(snapshot, known.plain_state)
+            found = self.found = Findings(self._own_tensors(), step=step)
+            self._known, held = known, set(map(id, found.originals.values()))
+            plain = {key: x for key, (_, x) in snapshot.tensors.items() if key not in held}
+            trained = {key: x for key, x in plain.items() if training.is_trained(x)}
+            stack.callback(snapshot.restore)
+            gradients = stack.enter_context(training.keeping_gradients(trained.values()))
+            stack.enter_context(_keeping_values(plain | {id(each): each for each in gradients}))
+            if step.has_autograd:
+                stack.enter_context(torch_internals.exporting_below_autograd())
+            yield found
+        known.plain_state |= found.new_state | (trained if step.needs_autograd else {})
+        for optimizer, weight in step.unstarted:
+            known.plain_state |= {id(x): x for x in known.training.start(optimizer, weight)}
+
+    def _make_buffers(self, snapshot: Snapshot, plain_state: Tensors) -> None:
         held = set(map(id, self._own_tensors().values()))
         for key, (path, tensor) in snapshot.tensors.items():
             if key in plain_state and key not in held:
                 while hasattr(self, name := _PLAIN_STATE + path.encode().hex()):
                     path += "'"
                 self.register_buffer(name, tensor)
-        found = self.found = Findings(self._own_tensors())
-        held = set(map(id, found.originals.values()))
-        plain = {key: x for key, (_, x) in snapshot.tensors.items() if key not in held}
-        try:
-            with _keeping_values(plain):
-                yield found
-        finally:
-            snapshot.restore()
 
     def _snapshot(self) -> Snapshot:
         children = [(plain_name(f"{name}.").rstrip("."), x) for name, x in self.named_children()]
@@ -129,8 +155,14 @@ class Wrapper(nn.Module):
                 id(each) for m in self.modules() for each in torch_internals.recomputed_tensors(m)
             }
             marks = {key: _Marks.of(x) for key, (_, x) in given.tensors.items() if is_dense(x)}
+            weights = {
+                fake: (given.tensors[id(fake)][0], found.originals[place])
+                for place, fake in fakes.items()
+                if training.is_trained(fake) and id(fake) in given.tensors
+            }
+            watching = found.step.watching(weights, self._known.training)
             try:
-                with self._noting_outside_modules(), _tracing_data(given):
+                with watching, self._noting_outside_modules(), _tracing_data(given):
                     results = call()
             finally:
                 # The trace may have failed for want of a buffer.

@@ -235,7 +235,9 @@ def test_every_unsupported_call_is_reported_with_its_line(tmp_path):
     with pytest.raises(pyxc.PyxcError) as caught:
         pyxc.export(function, (randn(3, 3),), tmp_path / "module")
     lines = [f"{__file__}:{each.__code__.co_firstlineno + 1}" for each in (helper, function)]
-    first, second = str(caught.value).splitlines()[1:]
+    second, other_ops, first, fixed_size = str(caught.value).splitlines()[1:]
+    assert "other ops" in other_ops
+    assert "`torch.where` or `nonzero_static`" in fixed_size
     assert f"aten.nonzero.default at {lines[0]}" in first
     assert "eig" in second
     assert lines[1] in second

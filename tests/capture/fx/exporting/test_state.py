@@ -16,8 +16,7 @@ from torch.nn.utils import prune
 
 import pyxc
 from pyxc.capture.fx.exporting import lower
-from pyxc.capture.fx.exporting.tensors import array_of
-from pyxc.ir.evaluator import evaluate
+from tests.capture.fx.exporting.evaluation import evaluated
 from tests.helpers import as_tensors, assert_same, randint, randn
 
 INPUTS = [randn(2, seed=seed) for seed in range(3)]
@@ -48,22 +47,6 @@ def holder(held, statement, result="x"):
     names = {"torch": torch, "Box": Box, "Both": Both}
     exec(f"def step(m, x):\n    {statement}\n    return ({result}) * 1", names)
     return Holder(held, names["step"])
-
-
-def evaluated(models, args):
-    """Calls an entry point as a module would, and needs no compiler."""
-    points, store = lower(models, args)
-    held = {name: array_of(each.tensor).copy() for name, each in store.by_name.items()}
-
-    def call(name, *tensors):
-        entry, given = points[name].entry, map(array_of, tensors)
-        slots = [*entry["weights"], *entry["inputs"]]
-        inputs = [next(given) if s["kind"] == "argument" else held[s["name"]] for s in slots]
-        outputs = list(zip(entry["outputs"], evaluate(points[name].graph, inputs), strict=False))
-        held.update((slot["name"], x) for slot, x in outputs if slot["kind"] == "state")
-        return as_tensors(np.asarray(outputs[0][1]))
-
-    return call, [name for name, each in store.by_name.items() if each.is_state]
 
 
 def assert_follows_eager(model, state):

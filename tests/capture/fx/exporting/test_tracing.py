@@ -1,5 +1,9 @@
 """What `torch.export` alone would lose or get wrong."""
 
+import logging
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +12,11 @@ from torch.export import Dim
 
 import pyxc
 from pyxc.capture.fx.exporting import conversion
+from pyxc.errors import Unsupported
+from pyxc.ir.builder import trace
+from pyxc.ir.dtypes import DType
+from pyxc.ir.text import parse, to_text
+from pyxc.ir.types import TensorType
 from tests.helpers import as_tensors, assert_same, randn
 
 ONES = torch.ones(2)
@@ -116,10 +125,14 @@ def test_ops_that_only_decompositions_serve(exported):
     assert_same(as_tensors(exported(function, randn(2, 3))(randn(2, 3))), function(randn(2, 3)))
 
 
-def test_a_refused_layer_is_named(tmp_path):
-    model = nn.Sequential(nn.Identity(), nn.FractionalMaxPool2d(1, (1, 3)))
+def test_a_refused_layer_is_named(tmp_path, monkeypatch):
+    def lower_aten(graph):
+        raise Unsupported("it has no lowering")
+
+    monkeypatch.setattr(conversion, "lower_aten", lower_aten)
+    model = nn.Sequential(nn.Identity(), nn.Tanh())
     with pytest.raises(pyxc.PyxcError, match="at the layer 1: "):
-        pyxc.export(model, (randn(2, 2, 7),), tmp_path, dynamic_shapes=({2: Dim.DYNAMIC},))
+        pyxc.export(model, (ONES,), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -140,3 +153,49 @@ def test_a_type_error_is_blamed_only_on_symbolic_sizes(
     monkeypatch.setattr(conversion, "lower_aten", lower_aten)
     with pytest.raises(error, match=message):
         pyxc.export(function, (randn(3),), tmp_path, dynamic_shapes=({0: size},))
+
+
+def test_a_failed_trace_names_its_line_and_a_remedy_and_prints_nothing(tmp_path, capfd):
+    def function(x):
+        return x if x.sum() > 0 else -x
+
+    line = function.__code__.co_firstlineno + 1
+    with pytest.raises(RuntimeError, match=rf"test_tracing.py:{line}\. .* Use `torch.cond`"):
+        pyxc.export(function, (ONES,), tmp_path)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_trace_that_the_export_only_tries_logs_no_traceback(exported, monkeypatch):
+    records = []
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    monkeypatch.setattr(logger, "callHandlers", records.append)
+    with pytest.warns(UserWarning, match="refuse inputs where n is 1"):
+        exported(
+            lambda x: x.narrow_copy(0, 0, 2),
+            randn(4),
+            dynamic_shapes=({0: Dim("n")},),
+        )
+    assert [each for each in records if each.exc_info] == []
+
+
+def test_the_ir_has_names_and_lines_but_no_folders(tmp_path, one_build):
+    def step(model, x):
+        return model.layers[0](x + model.total.add_(1)).sin()
+
+    model = Stateful(step)
+    model.layers = nn.ModuleList([nn.Linear(2, 2)])
+    pyxc.export(model, (ONES,), tmp_path)
+    text = next(tmp_path.glob("*.pxir")).read_text()
+    assert re.search(r"parameter %layers.0.weight: f32\[2, 2\],\n.*\n  %x: .*\n  %total: ", text)
+    line = step.__code__.co_firstlineno + 1
+    assert re.search(rf'= sin .* loc\("test_tracing.py":{line}\)', text)
+    assert len(parse(text).inputs) == 4
+    folder = str(Path(__file__).parent).encode()
+    assert [each for each in tmp_path.iterdir() if folder in each.read_bytes()] == []
+
+
+def test_names_that_the_grammar_lacks_stay_apart():
+    graph = trace(lambda *inputs: inputs[0] + inputs[3], *[TensorType(DType.f32, ())] * 4)
+    text = to_text(graph, names=["a['b']", "a.b", "0", "größe"])
+    assert re.findall(r"%\S+(?=:)", text) == ["%a.b", "%a.b_", "%0_", "%gr.e"]
+    assert to_text(parse(text)) == to_text(graph)
