@@ -45,6 +45,9 @@ def check_program(name: str, point: EntryPoint, engine: Engine, store: Store, ti
     by_kind = {"result": results, "argument": arguments, "state": engine.state()}
     got = {(kind, key): x for kind, each in by_kind.items() for key, x in each.items()}
     if difference := _difference(point, got, wanted):
+        noise = _noise(point.traced.original, point, point.example, store, wanted)
+        difference = _difference(point, got, wanted, noise)
+    if difference:
         raise ExportError(
             f"{name} on {title} differs from PyTorch on the example inputs: {difference}. "
             "If the model magnifies rounding that much, pass check=False"
@@ -108,7 +111,8 @@ def _fault_at(
         return "the traced graph reads outside its tensors"
     if wanted is None or got is None:
         return None if wanted is got else "only one of the model and its trace raises an error"
-    difference = _difference(point, got, wanted)
+    if difference := _difference(point, got, wanted):
+        difference = _difference(point, got, wanted, _noise(program, point, given, store, wanted))
     return difference and f"the model does not do what was traced: {difference}"
 
 
@@ -128,7 +132,10 @@ def evaluated(
 
 
 def _difference(
-    point: EntryPoint, got: Mapping[tuple[str, str], Array], wanted: Outputs
+    point: EntryPoint,
+    got: Mapping[tuple[str, str], Array],
+    wanted: Outputs,
+    noise: Outputs | None = None,
 ) -> str | None:
     random = _random_outputs(point)
     for key, expected in wanted.items():
@@ -136,9 +143,38 @@ def _difference(
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             ours, theirs = (f"{x.dtype}{list(x.shape)}" for x in (actual, expected))
             return f"{key[1]} is {ours}, not {theirs}"
+        if noise and key in noise and ((actual - expected).abs() <= _SLACK * noise[key]).all():
+            continue
         if key not in random and (gap := checking.gap(actual, expected, _SLACK)):
             return f"{key[1]} {gap}"
     return None
+
+
+def _noise(
+    program: ExportedProgram,
+    point: EntryPoint,
+    given: Mapping[str, torch.Tensor],
+    store: Store,
+    wanted: Outputs,
+) -> Outputs:
+    """For a training step, how far PyTorch's own state moves when the weights' last bits change.
+
+    A gradient that should be zero, as that of attention's key bias, is nothing but rounding.
+    """
+    if not any(
+        x.requires_grad and store.state_name(x) for x in tensors.held_by(program, program).values()
+    ):
+        return {}
+    other = _in_pytorch(program, point, given, store, nudges=True)
+    state = {key: x for key, x in wanted.items() if key[0] == "state" and x.is_floating_point()}
+    return {key: (other[key] - x).abs().max() for key, x in state.items() if x.numel()}
+
+
+def _nudged(weight: torch.Tensor) -> torch.Tensor:
+    signs = torch.randn(
+        weight.shape, generator=torch.Generator().manual_seed(0), device="cpu"
+    ).sign()
+    return weight + weight * (signs * torch.finfo(weight.dtype).eps).to(weight.dtype)
 
 
 def _random_outputs(point: EntryPoint) -> set[tuple[str, str]]:
@@ -153,7 +189,11 @@ def _random_outputs(point: EntryPoint) -> set[tuple[str, str]]:
 
 
 def _in_pytorch(
-    program: ExportedProgram, point: EntryPoint, given: Mapping[str, torch.Tensor], store: Store
+    program: ExportedProgram,
+    point: EntryPoint,
+    given: Mapping[str, torch.Tensor],
+    store: Store,
+    nudges: bool = False,
 ) -> Outputs:
     """Runs on copies of whatever the model may write."""
     held, signature = tensors.held_by(program, program), program.graph_signature
@@ -169,7 +209,9 @@ def _in_pytorch(
             key, value = ("argument", names[id(value)]), given[names[id(value)]]
         else:
             key = None
-        value = tensors.on_cpu(value) if torch.is_tensor(value) else value
+        if torch.is_tensor(value):
+            is_nudged = nudges and value.requires_grad
+            value = _nudged(tensors.on_cpu(value)) if is_nudged else tensors.on_cpu(value)
         if key:
             keys[spec.target or spec.arg.name] = key
             value = wanted.setdefault(key, value.clone())

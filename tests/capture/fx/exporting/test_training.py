@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import pyxc
 from pyxc.capture.fx.exporting import lower
+from pyxc.runtime.modules.engine import Engine
 from tests.capture.fx.exporting.evaluation import evaluated
 from tests.helpers import as_tensors, assert_same, randint, randn
 
@@ -167,3 +168,28 @@ def test_a_compiled_step_trains_the_weights_that_another_entry_point_reads(expor
         loss = module.train(x[:count], y[:count])
         assert loss == pytest.approx(eager.train(x[:count], y[:count]), rel=1e-4)
     torch.testing.assert_close(as_tensors(module.predict(x)), eager.predict(x), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_the_check_tells_a_gradient_of_pure_rounding_from_a_wrong_one(
+    exported, monkeypatch, is_wrong
+):
+    """A batch norm undoes the bias before it, so Adam's state for that bias is noise."""
+    model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8))
+    model.load_state_dict({"0.weight": randn(8, 4), "0.bias": randn(8)}, strict=False)
+    step, state = trainer(optim.Adam, model=model)[0], Engine.state
+
+    def slightly_off(engine):
+        return {
+            name: x * (1 + 0.01 * ("[0.weight]['exp_avg']" in name)) if x.ndim else x
+            for name, x in state(engine).items()
+        }
+
+    if is_wrong:
+        monkeypatch.setattr(Engine, "state", slightly_off)
+        with pytest.raises(pyxc.PyxcError, match=r"differs from PyTorch.*0.weight"):
+            exported(step, *BATCHES[0])
+    else:
+        assert_same(
+            as_tensors(exported(step, *BATCHES[0])(*BATCHES[1])), step(*BATCHES[1]).detach()
+        )
