@@ -18,6 +18,7 @@ from pyxc.capture.ops import (
     foreach,
     fused_adam,
     lapack,
+    quantized,
     recurrent,
     sync_batch_norm,
 )
@@ -25,7 +26,7 @@ from pyxc.capture.recording import allocation, fallback, transfers
 from pyxc.capture.recording.recorder import Recorder
 from pyxc.errors import Unsupported
 from pyxc.lower.aten import lowering_for, schemas
-from pyxc.lower.aten.registry import aten, library
+from pyxc.lower.aten.registry import aten
 from pyxc.lower.aten.schemas import Overload
 
 Kernel = Callable[..., Any]
@@ -66,6 +67,7 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     **data_dependent.KERNELS,
     **factories.KERNELS,
     **fused_adam.KERNELS,
+    **quantized.KERNELS,
     **sync_batch_norm.KERNELS,
     aten.empty.memory_format: allocation.empty,
     aten.empty_strided.default: allocation.empty_strided,
@@ -110,8 +112,9 @@ _libraries: list[torch.library.Library] = []
 
 
 def install() -> None:
-    everything, ours = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
-    _libraries.extend([everything, ours])
+    everything = torch.library.Library("_", "IMPL")
+    by_namespace = {name: torch.library.Library(name, "IMPL") for name in schemas.NAMESPACES}
+    _libraries.extend([everything, *by_namespace.values()])
     torch_internals.hide_from_dynamo(fallback.kernel)
     everything.fallback(fallback.kernel, "PrivateUse1")
     for key in ("SparsePrivateUse1", "SparseCsrPrivateUse1"):
@@ -125,7 +128,7 @@ def install() -> None:
     for key, kernels in by_key.items():
         for op, kernel in kernels:
             torch_internals.hide_from_dynamo(kernel)
-            (ours if op.namespace == "aten" else library).impl(op, kernel, key)
+            by_namespace[op.namespace].impl(op, kernel, key)
 
 
 def _refuse_sparse(*args: Any, **kwargs: Any) -> None:

@@ -5,10 +5,16 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
+import torch.ao.quantization.fx._decomposed
 
 from pyxc.errors import IRError
 
 Overload: TypeAlias = Any
+
+# What PT2E puts into a model. The import above defines them.
+quantized_ops: Any = torch.ops.quantized_decomposed
+# Those of the ops that may have lowerings.
+NAMESPACES = ("aten", "quantized_decomposed", "pyxc")
 
 # These choose where and how a result is stored, never its value.
 _PLACEMENT = frozenset({"layout", "device", "pin_memory", "memory_format", "non_blocking"})
@@ -72,7 +78,7 @@ def overload_named(name: str) -> Overload | None:
     """The op for a name such as `aten.add.Tensor`, if there is one."""
     namespace, _, rest = name.partition(".")
     packet, _, overload = rest.partition(".")
-    if namespace not in ("aten", "pyxc"):
+    if namespace not in NAMESPACES:
         return None
     found = getattr(
         getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from pyxc.capture.core import torch_internals
 from pyxc.capture.fx.exporting.sources import line_of
 from pyxc.errors import ExportError
+from pyxc.lower.aten import lowering_for
 
 
 def decomposed(program: ExportedProgram, table: Any) -> Any:
@@ -27,7 +28,12 @@ def decomposed(program: ExportedProgram, table: Any) -> Any:
 def _custom_calls(program: ExportedProgram) -> list[Any]:
     graphs = (m.graph for m in program.graph_module.modules() if isinstance(m, fx.GraphModule))
     nodes = (node for graph in graphs for node in graph.nodes)
-    return [node for node in nodes if torch_internals.python_kernel(node.target)]
+    return [node for node in nodes if _kernel_to_inline(node.target)]
+
+
+def _kernel_to_inline(op: Any) -> Callable[..., Any] | None:
+    kernel = torch_internals.python_kernel(op)
+    return None if kernel is None or lowering_for(op) else kernel
 
 
 def _traceable(op: Any, line: str) -> Callable[..., Any]:
@@ -53,7 +59,7 @@ class _Inlining(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         op = torch_internals.overload(function, args, kwargs)
-        if kernel := torch_internals.python_kernel(op):
+        if kernel := _kernel_to_inline(op):
             with self:
                 return kernel(*args, **kwargs)
         return function(*args, **kwargs)
