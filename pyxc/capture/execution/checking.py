@@ -20,7 +20,7 @@ from pyxc.support.stats import GraphRecord
 
 # Tolerances are relative to a tensor's largest finite element, since a sum that cancels keeps the
 # rounding error of its terms.
-_TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _LOOSEST = 0.1
 
 
@@ -82,7 +82,7 @@ def gap(got: torch.Tensor, wanted: torch.Tensor, slack: float = 1) -> str | None
     """Describes the first element that differs by more than rounding."""
     if not wanted.numel():
         return None
-    tolerance = min(_TOLERANCES.get(wanted.dtype.to_real(), 0) * slack, _LOOSEST)
+    tolerance = min(TOLERANCES.get(wanted.dtype.to_real(), 0) * slack, _LOOSEST)
     peak = float(wanted.abs().nan_to_num(0, 0, 0).max()) if tolerance else 0
     agree = torch.isclose(got, wanted, 0, tolerance * peak, True) if tolerance else got == wanted
     if agree.all():

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from pyxc.capture.core import callers
 from pyxc.capture.execution import checking
-from pyxc.capture.fx.exporting import tensors
+from pyxc.capture.fx.exporting import near_ties, tensors
 from pyxc.capture.fx.exporting.entry_points import EntryPoint, flat_arguments
 from pyxc.capture.fx.exporting.tensors import Store
 from pyxc.errors import ArgumentError, ExportError
@@ -45,8 +45,8 @@ def check_program(name: str, point: EntryPoint, engine: Engine, store: Store, ti
     by_kind = {"result": results, "argument": arguments, "state": engine.state()}
     got = {(kind, key): x for kind, each in by_kind.items() for key, x in each.items()}
     if difference := _difference(point, got, wanted):
-        noise = _noise(point.traced.original, point, point.example, store, wanted)
-        difference = _difference(point, got, wanted, noise)
+        run = point.traced.original, point, point.example, store
+        difference = _difference(point, got, wanted, _noise(*run, wanted), _spread(*run))
     if difference:
         raise ExportError(
             f"{name} on {title} differs from PyTorch on the example inputs: {difference}. "
@@ -112,7 +112,8 @@ def _fault_at(
     if wanted is None or got is None:
         return None if wanted is got else "only one of the model and its trace raises an error"
     if difference := _difference(point, got, wanted):
-        difference = _difference(point, got, wanted, _noise(program, point, given, store, wanted))
+        run = program, point, given, store
+        difference = _difference(point, got, wanted, _noise(*run, wanted), _spread(*run))
     return difference and f"the model does not do what was traced: {difference}"
 
 
@@ -136,6 +137,7 @@ def _difference(
     got: Mapping[tuple[str, str], Array],
     wanted: Outputs,
     noise: Outputs | None = None,
+    spread: near_ties.Spread[tuple[str, str]] | None = None,
 ) -> str | None:
     random = _random_outputs(point)
     for key, expected in wanted.items():
@@ -145,9 +147,14 @@ def _difference(
             return f"{key[1]} is {ours}, not {theirs}"
         if noise and key in noise and ((actual - expected).abs() <= _SLACK * noise[key]).all():
             continue
-        if key not in random and (gap := checking.gap(actual, expected, _SLACK)):
+        gap = key not in random and checking.gap(actual, expected, _SLACK)
+        if gap and not (spread and spread.covers(key, actual, expected)):
             return f"{key[1]} {gap}"
     return None
+
+
+def _spread(*run: Any) -> near_ties.Spread[tuple[str, str]]:
+    return near_ties.Spread(lambda: _in_pytorch(*run))
 
 
 def _noise(
@@ -241,7 +248,8 @@ def _as_tensor(result: Any) -> torch.Tensor:
 def _leaving_no_trace() -> Iterator[None]:
     state = torch.default_generator.get_state()
     try:
-        with torch.no_grad(), torch.device("cpu"):
+        # In `inference_mode`, a dispatch mode would not see inside composite ops.
+        with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
             yield
     finally:
         torch.default_generator.set_state(state)
