@@ -30,3 +30,13 @@ def rebuilder(tensor: Any) -> Callable[[Iterator[Any]], Any]:
     return lambda plain: unflatten(
         {name: rebuild(plain) for name, rebuild in parts.items()}, context, shape, strides
     )
+
+
+def quantized_parts(held: Any) -> list[torch.Tensor]:
+    """What is a weight, yet no plain `nn.Parameter`, in a module's parameter or buffer.
+
+    That is the inner tensors of a parameter, and a buffer of 8-bit codes such as PT2E makes.
+    """
+    if is_wrapper(held):
+        return list(inner_tensors(held).values()) if isinstance(held, torch.nn.Parameter) else []
+    return [held] if type(held) is torch.Tensor and held.dtype in (torch.int8, torch.uint8) else []

@@ -28,6 +28,8 @@ _C: Any = torch._C
 
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 without_function_modes: Callable[[], Any] = _C.DisableTorchFunction
+without_subclass_functions: Callable[[], Any] = _C.DisableTorchFunctionSubclass
+with_subclass_functions: Callable[[], Any] = _C._EnableTorchFunction
 DeviceGuard: Any = _C._acc.DeviceGuard
 is_multithreaded: Callable[[], bool] = _C._is_multithreading_enabled
 set_multithreaded: Callable[[bool], None] = _C._set_multithreading_enabled
@@ -188,6 +190,17 @@ def wrap_tensor_formatter(wrap: Callable[[Callable[..., str]], Callable[..., str
     module._tensor_str = wrap(module._tensor_str)
 
 
+def wrap_module_moves(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Wraps what gives a module its tensors in `to`, and in a copy or a pickle."""
+    for name in ("_apply", "__setstate__"):
+        setattr(torch.nn.Module, name, wrap(getattr(torch.nn.Module, name)))
+
+
+def is_held_by_module(tensor: torch.Tensor) -> bool:
+    """Whether Dynamo found it as a module's parameter or buffer."""
+    return getattr(tensor, "_dynamo_static_input_type", None) is not None
+
+
 def is_profiling() -> bool:
     return bool(torch.autograd.profiler._is_profiler_enabled)
 
@@ -215,6 +228,13 @@ def core_decompositions() -> dict[Any, Callable[..., Any]]:
     return {**_core_aten_decompositions_post_autograd(), fma: lambda x, y, z: x * y + z}
 
 
+def out_dtype_decomposition() -> dict[Any, Callable[..., Any]]:
+    """`out_dtype` asks for an op with a wider result, such as int32 for a matmul of int8."""
+    from torch._higher_order_ops.out_dtype import out_dtype, out_dtype_fallback
+
+    return {out_dtype: out_dtype_fallback}
+
+
 def aot_backend(training: Any, inference: Any, decompositions: dict[Any, Any]) -> Any:
     """An AOTAutograd backend. Its graphs are functionalized, except for writes to inputs."""
     from torch._dynamo.backends.common import aot_autograd
@@ -224,6 +244,35 @@ def aot_backend(training: Any, inference: Any, decompositions: dict[Any, Any]) -
         inference_compiler=inference,
         decompositions=decompositions,
         keep_inference_input_mutations=True,
+    )
+
+
+def traced_for_any_batch(
+    function: Callable[..., Any], x: torch.Tensor, others: Iterable[torch.Tensor], table: Any
+) -> tuple[torch.fx.GraphModule, Callable[[torch.Size], bool]]:
+    """A functionalized graph of `function(x, *others)`, and a test of the shapes that it serves.
+
+    `x` is taken to be contiguous, and all its sizes but the last are symbols.
+    """
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental import symbolic_shapes as shapes
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    facts = shapes.ShapeEnv(duck_shape=False)
+    sizes = [shapes.DimDynamic.DYNAMIC] * (x.dim() - 1) + [shapes.DimDynamic.STATIC]
+    mode, blank = FakeTensorMode(shape_env=facts), x.new_empty(x.shape)
+    fakes: Any = [mode.from_tensor(blank, symbolic_context=shapes.StatelessSymbolicContext(sizes))]
+    with mode:
+        fakes += [
+            torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device=each.device)
+            for each in others
+        ]
+    # Functionalization cannot see into a subclass, so a first trace removes those.
+    plain = make_fx(function, tracing_mode="symbolic")(*fakes)
+    pure = make_fx(torch.func.functionalize(plain), table, tracing_mode="symbolic")(*fakes)
+    guards = facts.produce_guards_expression(fakes[:1], ignore_static=False) or "True"
+    return pure, lambda shape: facts.evaluate_guards_expression(
+        guards, [torch.empty(shape, device="meta")]
     )
 
 
@@ -354,6 +403,9 @@ def editable_copy(program: Any) -> Any:
     """An exported program with a graph and tables of its own, over the same tensors."""
     clone = copy.copy(program)
     clone._graph_module = copy.deepcopy(program.graph_module)
+    # A copy renames a node such as `input`, which the signature knows by name.
+    for ours, theirs in zip(clone.graph.nodes, program.graph.nodes, strict=True):
+        ours.name = theirs.name
     clone._graph_signature = copy.deepcopy(program.graph_signature)
     clone._state_dict, clone._constants = dict(program.state_dict), dict(program.constants)
     return clone

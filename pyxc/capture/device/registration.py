@@ -17,6 +17,7 @@ from pyxc.capture.device import (
     distributed,
     native_guard,
     pinning,
+    weights,
 )
 from pyxc.capture.execution import scheduler, step_boundaries
 from pyxc.capture.ops import autocast, kernels
@@ -50,6 +51,7 @@ def _register() -> torch.device:
     torch_internals.serve_accelerator_calls(device_module)
     bare_storages.install()
     pinning.install()
+    weights.install()
     distributed.install()
     register_optimizer_step_post_hook(_end_step)
     for function in (pyxc.device, pyxc.sync, pyxc.dump, device_module.synchronize, _end_step):

@@ -60,6 +60,13 @@ def treat_as_weight(tensor: Tensor) -> None:
         _note_weight(storage)
 
 
+def declare_weight(tensor: Tensor) -> None:
+    """Like `treat_as_weight`, for a module's own tensor, whose contents may still be pending."""
+    storage = getattr(tensor.untyped_storage(), "pyxc_storage", None)
+    if storage and storage.version is None:
+        _note_weight(storage)
+
+
 def _note_weight(storage: Storage) -> None:
     storage.version = Version()
     if storage.node:

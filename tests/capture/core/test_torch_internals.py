@@ -30,6 +30,8 @@ from pyxc.capture.core import torch_internals
         "_C._construct_storage_from_data_pointer",
         "_C._DisableAutocast",
         "_C._DisableFuncTorch",
+        "_C._EnableTorchFunction",
+        "nn.Module._apply",
         "_C._DisableTorchDispatch",
         "_C._are_functorch_transforms_active",
         "_C._len_torch_dispatch_stack",

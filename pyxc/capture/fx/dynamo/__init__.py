@@ -10,6 +10,7 @@ from pyxc.capture.core import torch_internals
 from pyxc.capture.fx import foreach
 from pyxc.capture.fx.dynamo.compiled_graph import CompiledGraph
 from pyxc.capture.fx.dynamo.flex_attention import inline_flex_attention
+from pyxc.capture.fx.dynamo.freezing import Freezer
 from pyxc.capture.ops import determinants
 from pyxc.compiler import emission
 from pyxc.lower.aten import lowering_for
@@ -24,16 +25,19 @@ def compile_module(
     if config.execution == "compiled":
         emission.prepare()
     inline_flex_attention(module)
+    freezer = Freezer(example_inputs) if freeze else None
     backend = torch_internals.aot_backend(
-        training=lambda graph, _: CompiledGraph(graph, freeze=False),
-        inference=lambda graph, _: CompiledGraph(graph, freeze),
-        decompositions=_decompositions(),
+        training=lambda graph, _: CompiledGraph(graph, freezer=None),
+        inference=lambda graph, _: CompiledGraph(graph, freezer),
+        decompositions=decompositions(),
     )
-    return backend(module, example_inputs)  # type: ignore[no-any-return]
+    compiled: Callable[..., Any] = backend(module, example_inputs)
+    return freezer.watching(compiled) if freezer else compiled
 
 
 @functools.cache
-def _decompositions() -> dict[Overload, Callable[..., Any]]:
+def decompositions() -> dict[Overload, Callable[..., Any]]:
     table = torch_internals.core_decompositions() | foreach.decompositions()
     unserved = {op: each for op, each in table.items() if not lowering_for(op)}
+    unserved |= torch_internals.out_dtype_decomposition()
     return unserved | {op: determinants.decomposition(op) for op in determinants.OPS}

@@ -10,6 +10,7 @@ import torch
 
 from pyxc.capture.core.storage import NAME
 from pyxc.capture.fx.dynamo import splitting
+from pyxc.capture.fx.dynamo.freezing import Freezer
 from pyxc.capture.fx.dynamo.on_device import DeviceCall
 from pyxc.capture.fx.dynamo.on_host import HostCall
 from pyxc.capture.graphs.size_patterns import LARGEST_SYMBOL
@@ -30,7 +31,7 @@ _MAX_HOST_SPECIALIZATIONS = 64
 class CompiledGraph:
     """Calling it runs the graph. It takes the arguments as a list, which it empties."""
 
-    def __init__(self, module: torch.fx.GraphModule, freeze: bool) -> None:
+    def __init__(self, module: torch.fx.GraphModule, freezer: Freezer | None) -> None:
         # Selects AOTAutograd's boxed calling convention. Its wrappers copy only instance
         # attributes.
         self._boxed_call = True
@@ -41,7 +42,7 @@ class CompiledGraph:
         if strange := places - {"cpu", "meta", NAME}:
             raise Unsupported(f"the pyxc backend takes CPU and pyxc tensors, not {min(strange)}")
         self._place = NAME if NAME in places else "cpu"
-        self._freeze = freeze
+        self._freezer = freezer
         self._frozen: set[torch.fx.Node] = set()
         self._symbols = dict(_symbol_readers(module.graph))
         # The least recently used comes first.
@@ -51,14 +52,9 @@ class CompiledGraph:
 
     def __call__(self, arguments: list[Any]) -> Any:
         sizes = {name: read(arguments) for name, read in self._symbols.items()}
-        if self._freeze:
-            pairs = zip(self._module.graph.find_nodes(op="placeholder"), arguments, strict=True)
-            self._frozen = {
-                node
-                for node, each in pairs
-                if isinstance(each, torch.nn.Parameter) and not each.is_inference()
-            }
-            self._freeze = False
+        if self._freezer:
+            self._frozen = self._freezer.frozen_inputs(self._module.graph, arguments)
+            self._freezer = None
         given = arguments.copy()
         arguments.clear()
         return self._runner(sizes)(sizes, *given)

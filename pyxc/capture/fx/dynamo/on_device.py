@@ -8,6 +8,7 @@ import torch
 from pyxc.capture.core import layouts
 from pyxc.capture.core.nodes import Call
 from pyxc.capture.core.storage import Layout
+from pyxc.capture.fx.dynamo.freezing import scales_a_weight
 from pyxc.capture.fx.dynamo.segments import Segment
 from pyxc.capture.recording import recorder
 from pyxc.capture.recording.operands import treat_as_weight
@@ -26,7 +27,7 @@ class DeviceCall:
     def __init__(self, segment: Segment) -> None:
         self._segment, self._symbols = segment, sorted(segment.graph.symbols())
         self._plan = functools.lru_cache(_MAX_PLANS)(self._plan_for)
-        self._statistics = [at for at, node in enumerate(segment.inputs) if _is_statistic(node)]
+        self._weights = [at for at, node in enumerate(segment.inputs) if _is_weight(node)]
 
     def _plan_for(self, *values: int) -> CallPlan:
         segment, sizes = self._segment, dict(zip(self._symbols, values, strict=True))
@@ -44,7 +45,7 @@ class DeviceCall:
         )
 
     def __call__(self, sizes: Mapping[str, int], *tensors: torch.Tensor) -> list[torch.Tensor]:
-        for position in self._statistics:
+        for position in self._weights:
             treat_as_weight(tensors[position])
         return recorder.record_body(self._plan(*map(sizes.get, self._symbols)), tensors)
 
@@ -56,6 +57,10 @@ def _resized(traced: Layout, type_: TensorType) -> Layout:
         return traced
     strides = layouts.contiguous_strides([shape[axis] for axis in order])
     return shape, tuple(strides[at] for at in ops.inverse_order(order)), traced[2]
+
+
+def _is_weight(node: torch.fx.Node) -> bool:
+    return _is_statistic(node) or scales_a_weight(node)
 
 
 def _is_statistic(node: torch.fx.Node) -> bool:

@@ -68,7 +68,7 @@ def _trace(
     args, kwargs = tree_map_only(torch.Tensor, _plain_copy, (args, kwargs))
     if wrapper is None:
         plain = unwrapped(model)
-        return Traced(plain, _decomposed(plain), args, kwargs, lambda *_: plain)
+        return Traced(plain, _decomposed(model), args, kwargs, lambda *_: plain)
     program = _export(wrapper, known, args, kwargs, dynamic_shapes)
     if wrapper.found.ignored:
         callers.warn(
@@ -81,9 +81,9 @@ def _trace(
         program = _export(wrapper, Known(dict(known.plain_state), known.training), args, kwargs)
         if further := [path for key, path in wrapper.found.written.items() if key not in written]:
             raise ExportError(f"it changes {further[0]}, which it does not for the example")
-        return program
+        return unwrapped(program)
 
-    return Traced(program, _decomposed(program), args, kwargs, retrace)
+    return Traced(unwrapped(program), _decomposed(program), args, kwargs, retrace)
 
 
 def _frames_of_the_model(frames: list[FrameSummary]) -> list[FrameSummary]:
@@ -115,7 +115,7 @@ def _export(
             if isinstance(outcome, Exception):
                 refusals.explain(outcome)
                 raise outcome
-            return unwrapped(outcome)
+            return outcome
         for module in found.outside_modules:
             wrapper.adopt(type(module).__name__.lower(), module)
         may_adopt = knows_more
@@ -126,10 +126,11 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     if any(torch.is_tensor(each) and not each.is_cpu for each in examples):
         # How an op decomposes depends on its device.
         program = move_to_device_pass(torch_internals.editable_copy(program), "cpu")
+    program = unwrapped(program)
     table = torch.export.default_decompositions()
     for op in [op for op in table if lowering_for(op)]:
         del table[op]
-    table.update(foreach.decompositions())
+    table.update(foreach.decompositions() | torch_internals.out_dtype_decomposition())
     for op in _unserved(program, table):
         if decomposition := torch_internals.any_decomposition(op):
             table[op] = decomposition
