@@ -60,6 +60,17 @@ def test_the_gpu_check_finds_a_wrong_result(gpu, tmp_path, capsys):
 
 
 @pytest.mark.slow
+def test_sessions_on_the_gpu_keep_their_state_apart(gpu, tmp_path):
+    total, ones = torch.zeros(3), torch.ones(3)
+    pyxc.export(lambda x: total.add_(x) * 1, (ones,), tmp_path, targets=[gpu])
+    module = pyxc.load(tmp_path)
+    module(ones)
+    session = module.session()
+    assert (session(ones)[0], module(ones)[0]) == (1, 2)
+    session.set_state(module.state())
+    assert (session(ones)[0], module.state()["total"][0]) == (3, 2)
+
+
 def test_an_exported_module_may_have_an_empty_result(gpu, tmp_path):
     def write(x, empty):
         return empty.copy_(x)

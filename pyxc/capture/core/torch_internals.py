@@ -601,6 +601,10 @@ def failing_quietly() -> Iterator[None]:
             logger.removeFilter(is_kept)
 
 
+def has_gradient_hooks(tensor: Any) -> bool:
+    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
 def start_state(optimizer: Any, group: dict[str, Any]) -> None:
     """Has one of PyTorch's optimizers make the state for a group, as its first step would."""
     if start := getattr(optimizer, "_init_group", None):

@@ -65,6 +65,8 @@ from pyxc.capture.core import torch_internals
         "ops.aten.add.Tensor._op",
         "ops.aten.add.Tensor._op_dk",
         "ops.aten.add.Tensor._schema",
+        "Tensor._backward_hooks",
+        "Tensor._post_accumulate_grad_hooks",
         "Tensor._base",
         "UntypedStorage._cdata",
         "_C._is_multithreading_enabled",

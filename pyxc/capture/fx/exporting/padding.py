@@ -31,7 +31,7 @@ DEPENDS_ON_DATA = "a size depends on data"
 # While the padded axis is in each of their results, these keep its rows apart.
 _ROW_WISE = """
     _to_copy alias detach copy fill zeros_like ones_like full_like empty_like masked_fill permute
-    transpose t mm bmm addmm linear embedding layer_norm native_layer_norm floor_divide
+    transpose t mm bmm addmm linear layer_norm native_layer_norm floor_divide
 """.split()
 # So do these, unless their `dim` names that axis.
 _ALONG_AXES = """
@@ -244,7 +244,7 @@ class Padder(Converter):
             named = dict(zip(schemas.argument_names(node.target), given, strict=True))
             dims = tree_leaves(named.get("dim", named.get("dims")))
             _require(found[0][0] not in [each % operands[0].ndim for each in dims])
-        elif name == "index":
+        elif name in ("index", "embedding"):
             _require(not self.is_padded(given[0]))
         else:
             _require(name in _ROW_WISE or _is_pointwise(node) or _is_fill(node))

@@ -126,7 +126,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     if any(torch.is_tensor(each) and not each.is_cpu for each in examples):
         # How an op decomposes depends on its device.
         program = move_to_device_pass(torch_internals.editable_copy(program), "cpu")
-    program = unwrapped(program)
+    program = custom_ops.inlined(ties.untied(unwrapped(program)))
     table = torch.export.default_decompositions()
     for op in [op for op in table if lowering_for(op)]:
         del table[op]
@@ -136,7 +136,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             table[op] = decomposition
     try:
         with torch.no_grad(), torch_internals.failing_quietly():
-            pure = custom_ops.decomposed(ties.untied(program), table)
+            pure = program.run_decompositions(table)
     except AssertionError as error:
         if "expected compiled_fn to be GraphModule" not in str(error):
             raise

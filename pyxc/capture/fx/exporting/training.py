@@ -5,6 +5,7 @@ call of `earlier_gradient`, and the export is refused if a result depends on tha
 """
 
 import contextlib
+import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -77,7 +78,7 @@ class Step:
     def watching(
         self, weights: Mapping[torch.Tensor, tuple[str, torch.Tensor]], known: Training
     ) -> Iterator[None]:
-        """`weights` has the path and the user's tensor for each stand-in that takes gradients."""
+        """`weights` has the path and the user's tensor for each stand-in."""
         tracer, undoing = threading.get_ident(), contextlib.ExitStack()
 
         def note_autograd() -> None:
@@ -125,8 +126,16 @@ class Step:
             ):
                 yield
             if self.has_autograd:
+                _require_plain(weights)
                 left = (x for stand_in, (_, x) in weights.items() if stand_in.grad is not None)
                 known.left_gradients.update(map(id, left))
+        except RuntimeError as error:
+            # A hook or `retain_grad` may come before the backward pass.
+            if not self.has_autograd and re.search(
+                r"require gradient|requires_grad=False", str(error)
+            ):
+                self.needs_autograd = True
+            raise
         finally:
             for stand_in in weights:
                 stand_in.grad = None
@@ -144,6 +153,18 @@ class _RefusingDraws(torch_internals.DispatchMode):
                 "the forward pass; turn gradient checkpointing off"
             )
         return op(*args, **(kwargs or {}))
+
+
+def _require_plain(weights: Mapping[torch.Tensor, tuple[str, torch.Tensor]]) -> None:
+    """Refuses what a weight and its stand-in do not share."""
+    for stand_in, (path, weight) in weights.items():
+        if stand_in.requires_grad != weight.requires_grad:
+            raise ExportError(f"the model changes {path}.requires_grad; put it back in the step")
+        if torch_internals.has_gradient_hooks(weight):
+            raise ExportError(
+                f"{path} has a gradient hook, which no trace sees; remove it, and change `.grad` "
+                "between `backward` and `step`"
+            )
 
 
 def is_trained(tensor: torch.Tensor) -> bool:

@@ -158,7 +158,7 @@ class Wrapper(nn.Module):
             weights = {
                 fake: (given.tensors[id(fake)][0], found.originals[place])
                 for place, fake in fakes.items()
-                if training.is_trained(fake) and id(fake) in given.tensors
+                if fake.is_leaf and found.originals[place].is_leaf and id(fake) in given.tensors
             }
             watching = found.step.watching(weights, self._known.training)
             try:

@@ -39,7 +39,7 @@ def double_in_place(x: torch.Tensor) -> None:
 def nested(x: torch.Tensor) -> torch.Tensor:
     y = x + TABLE * torch.tensor([[1.0], [2], [3], [4]])
     torch.ops.tests.double_in_place(y[1:])
-    return y
+    return y / torch.dist(x, y)
 
 
 @custom()
@@ -50,6 +50,17 @@ def by_length(x: torch.Tensor) -> torch.Tensor:
 @custom()
 def through_numpy(x: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(x.numpy() * 2)
+
+
+@custom()
+def counting(x: torch.Tensor) -> torch.Tensor:
+    return x + TABLE.add_(1)
+
+
+def test_a_custom_op_may_not_hide_a_write():
+    with pytest.raises(pyxc.PyxcError, match=r"tests.counting.* tensor that is not its argument"):
+        lower(lambda x: counting(x), (X,))
+    assert_same(TABLE, randn(6, seed=1))
 
 
 def test_a_custom_op_is_inlined():

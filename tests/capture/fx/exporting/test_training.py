@@ -53,7 +53,7 @@ def test_each_optimizer(name):
 @pytest.mark.parametrize(
     "statements",
     [
-        "loss.backward(); optimizer.step(); optimizer.zero_grad()",
+        "loss.register_hook(lambda g: g * 2); loss.backward(); optimizer.step(); model.zero_grad()",
         "model.zero_grad(set_to_none=False); loss.backward(); optimizer.step()",
         "optimizer.zero_grad(); loss.backward(); model(x)[y > 0].mean().backward(); "
         "nn.utils.clip_grad_norm_(model.parameters(), 0.1); optimizer.step()",
@@ -70,6 +70,12 @@ def test_training_goes_on_from_where_it_was():
     lower(step, BATCHES[0])
     assert model[0].bias.grad is gradient
     assert "optimizer.state[0.bias]['exp_avg']" in assert_trains_as_eager(step)
+
+
+def test_a_schedule_on_a_tensor():
+    statements = f"{USUAL}; optimizer.param_groups[0]['lr'].mul_(0.5)"
+    step, *_ = trainer(lambda weights: optim.AdamW(weights, torch.tensor(0.2)), statements)
+    assert "optimizer.defaults['lr']" in assert_trains_as_eager(step)
 
 
 def test_tied_frozen_and_unused_weights():
@@ -122,6 +128,7 @@ def test_a_gradient_as_the_result():
     [
         (OPTIMIZERS["SGD"], "loss.backward(); optimizer.step()", "gradient of 0.weight from an"),
         (OPTIMIZERS["SGD"], f"{USUAL}; schedule.step()", r"changes schedule\.last_epoch"),
+        (OPTIMIZERS["SGD"], f"{USUAL}; model.requires_grad_(False)", "0.weight.requires_grad"),
         (OPTIMIZERS["SGD"], f"{USUAL}; model.eval()", "put the mode back"),
         (lambda weights: optim.SGD(weights, 0.1, 0.9, 0.5), USUAL, "take one before the export"),
     ],
@@ -132,6 +139,14 @@ def test_what_a_module_cannot_repeat_is_refused(make, statements, message):
         lower(step, BATCHES[0])
     assert not optimizer.state
     assert model[0].weight.grad is None
+
+
+@pytest.mark.parametrize("register", ["register_hook", "register_post_accumulate_grad_hook"])
+def test_a_hook_on_a_weight_is_not_dropped(register):
+    step, model, _ = trainer()
+    getattr(model[0].bias, register)(lambda _: None)
+    with pytest.raises(pyxc.PyxcError, match=r"0\.bias has a gradient hook"):
+        lower(step, BATCHES[0])
 
 
 class Learner:
