@@ -156,9 +156,21 @@ def _lower_bound(dim: Dim) -> int | None:
     for factors, scale in dim.terms:
         bounds = [_least_factor(each) for each in factors]
         if factors and (scale < 0 or min(bounds) < 0):
-            return None
+            return _bound_without_a_quotient(dim)
         least += scale * math.prod(bounds)
     return least
+
+
+@_remember
+def _bound_without_a_quotient(dim: SymbolicDim) -> int | None:
+    """`step * (top // step)` is at most `top`, and short of it by less than `step`."""
+    for term in dim.terms:
+        match term:
+            case ((Quotient(top, int(step)),), scale) if step > 0:
+                rest = dim - SymbolicDim((term,))
+                least = _lower_bound(step * rest + scale * (top if scale < 0 else top - step + 1))
+                return None if least is None else -(-least // step)
+    return None
 
 
 def _least_factor(factor: Factor) -> int:

@@ -50,6 +50,14 @@ def test_nested_floor_divisions_fold():
     assert not surely_less(0, S // 2)
 
 
+def test_a_remainder_has_bounds():
+    for remainder in (S - S // 2 * 2, S // 2 - S // 4 * 2, (S + 1) // 2 * 2 - S):
+        assert surely_less(-1, remainder)
+        assert surely_less(remainder, 2)
+        assert not surely_less(0, remainder)
+        assert not surely_less(remainder, 1)
+
+
 def test_an_assumption_needs_an_example_and_leaves_a_guard():
     assert not shape_env.assume_less(B, S)
     env = shape_env.ShapeEnv(example={"b": 2, "s": 5}, typical={"b": 8, "s": 9})

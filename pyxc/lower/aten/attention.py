@@ -13,6 +13,7 @@ from pyxc.ir.graph import Value
 from pyxc.ir.library.attention import Attention, Dropout
 from pyxc.ir.shape_env import prefer_static
 from pyxc.ir.types import static
+from pyxc.lower.aten.axes import conformed
 from pyxc.lower.aten.promotion import RuntimeScalar, cast, widen
 from pyxc.lower.aten.registry import Out, aten, library, lowering, own_ops
 
@@ -63,6 +64,7 @@ def attention(
     mask: Value | None,
     scale: float | None,
 ) -> list[Value]:
+    value = conformed(value, (*key.shape[:-1], value.shape[-1]))
     group = _group_size(query, key, value)
     if causal:
         # The causal mask depends on a row's index, so the heads cannot be stacked.

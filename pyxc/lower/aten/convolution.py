@@ -76,6 +76,10 @@ def convolution(
         return ops.full(out.type, 0)
     prefer_static(*filters.shape[2:])
     x, filters = widen(x), widen(filters)
+    if not (is_transposed or all(isinstance(each, int) for each in padding)):
+        # The padding "same" follows the size of the window.
+        margins = [0, 0, *per_axis(padding, x.rank - 2)]
+        x, padding = ops.pad(x, 0, margins, margins), [0]
     settings = _settings(x.rank, stride, padding, dilation, groups)
     if is_transposed:
         y = _transposed(x, filters, out.shape, settings)

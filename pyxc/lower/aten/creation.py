@@ -37,8 +37,9 @@ def ones(out: Out, *how: object) -> Value:
     return ops.full(out.type, 1)
 
 
+@lowering(aten.scalar_tensor.default)
 @lowering(
-    aten.full.default, aten.full_like.default, aten.new_full.default, aten.scalar_tensor.default
+    aten.full.default, aten.full_like.default, aten.new_full.default, dynamic_scalars="fill_value"
 )
 def full(out: Out, *how: Any) -> Value:
     *_, number, _dtype = how

@@ -4,6 +4,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
+from pyxc.lower.aten.axes import conformed
 from pyxc.lower.aten.promotion import Scalar, cast, widen
 from pyxc.lower.aten.registry import Out, aten, lowering
 
@@ -40,8 +41,11 @@ def addmm(
 
 @lowering(aten.linear.default, takes_tf32=True)
 def linear(out: Out, x: Value, weight: Value, bias: Value | None, **precision: bool) -> Value:
+    weight = conformed(weight, (*weight.shape[:-1], x.shape[-1]))
     columns = ops.swap_axes(weight) if weight.rank == 2 else weight
     result = ops.reshape(_product(ops.flatten(x, 0, x.rank - 1), columns, **precision), out.shape)
+    if bias is not None and bias.rank == 1 and bias.shape != (1,):
+        bias = conformed(bias, out.shape[-1:])
     return cast(result if bias is None else result + cast(bias, result.dtype), out.dtype)
 
 

@@ -158,8 +158,9 @@ def _batch_axes(x: Value) -> tuple[int, ...]:
 def _scale_channels(
     x: Value, mean: Value, inverse_std: Value, weight: Optional, bias: Optional
 ) -> Value:
-    scale = inverse_std if weight is None else inverse_std * cast(weight, x.dtype)
-    y = _normalized(x, mean, scale, _batch_axes(x))
+    scale = conformed(inverse_std, x.shape[1:2])
+    scale = scale if weight is None else scale * cast(conformed(weight, scale.shape), x.dtype)
+    y = _normalized(x, conformed(mean, scale.shape), scale, _batch_axes(x))
     return y if bias is None else y + along_channels(cast(bias, x.dtype), x)
 
 

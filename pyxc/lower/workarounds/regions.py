@@ -14,7 +14,17 @@ def isolate_region_results(graph: Graph) -> Graph:
     Its range analysis gives up on the offset, and then trusts the other paths. A barrier's result
     is a buffer of its own, whose offset really is 0.
     """
+    if any(node.op in (prims.while_, prims.if_) for node in graph.nodes):
+        graph = rewrite(graph, _hide_sources)
     return rewrite(graph, _hide_region_results)
+
+
+@on(prims.kernel)
+def _hide_sources(node: Node) -> Replacement:
+    """IREE fails to schedule a dispatch that reads no tensor, if a loop lies between its users."""
+    if node.operands or all(each.type.is_static for each in node.results):
+        return None
+    return list(map(prims.barrier, prims.kernel.apply(**node.attributes)))
 
 
 @on(prims.while_, prims.if_)

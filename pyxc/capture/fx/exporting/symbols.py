@@ -16,7 +16,7 @@ from pyxc.capture.fx.exporting import multiples, scale_factors
 from pyxc.capture.fx.symbolic_sizes import as_dim
 from pyxc.errors import Unsupported
 from pyxc.ir import shape_env
-from pyxc.ir.dims import Dim, Factor, SymbolicDim, resolve, surely_less
+from pyxc.ir.dims import Dim, Factor, SymbolicDim, resolve, substitute, surely_less, symbol
 from pyxc.ir.text.terms import is_symbol
 from pyxc.runtime.modules import sizes
 from pyxc.runtime.modules.manifest import Bounds
@@ -55,8 +55,10 @@ class Symbols:
 
     @property
     def conditions(self) -> list[Expression]:
-        """What the trace assumed, and then what the lowerings did."""
-        return [*self._conditions, *map(_as_condition, sorted(self.env.guards, key=str))]
+        """What the trace assumed, and then what the lowerings did that the bounds leave open."""
+        from_least = {name: symbol(name) + each["min"] - 1 for name, each in self.bounds.items()}
+        guards = (e for e in self.env.guards if not surely_less(0, substitute(e, from_least)))
+        return [*self._conditions, *map(_as_condition, sorted(guards, key=str))]
 
     def dim(self, size: Any) -> Dim:
         if not isinstance(size, int | torch.SymInt):

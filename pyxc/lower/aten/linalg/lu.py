@@ -9,6 +9,7 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Value
 from pyxc.ir.library import complexes
 from pyxc.ir.library.loops import for_each
+from pyxc.lower.aten.axes import conformed
 from pyxc.lower.aten.indexing import check_all
 from pyxc.lower.aten.linalg import stacks
 from pyxc.lower.aten.linalg.failures import check_info
@@ -109,7 +110,8 @@ def lu_unpack(
     triangles = _triangles(stacked(packed)) if wants_data else (None, None)
     if not wants_pivots:
         return unstacked(out, None, *triangles)
-    if pivots.shape != (*packed.shape[:-2], stacks.shorter_side(packed)):
+    pivots = conformed(pivots, shape := (*packed.shape[:-2], stacks.shorter_side(packed)))
+    if pivots.shape != shape:
         raise Unsupported("its pivots do not have the shape that lu_factor gives them")
     order = _order_of(stacked(ops.unsqueeze(pivots, -1)), sizes(stacked(packed))[1], "lu_unpack")
     return unstacked(out, _permutation(order), *triangles)
@@ -132,7 +134,8 @@ def solve_ex(out: Out, a: Value, b: Value, left: bool, check_errors: bool) -> li
     packed, pivots, info, order = _factor(a)
     if check_errors:
         check_info(info, "torch.linalg.solve_ex")
-    is_vector = b.rank == 1 or b.shape == a.shape[:-1]
+    is_vector = len(out.shape) < a.rank
+    b = conformed(b, (*b.shape[:-1], out.shape[-1])) if is_vector else b
     batch = out.shape[:-1] if is_vector else out.shape[:-2]
 
     def spread(x: Value) -> Value:

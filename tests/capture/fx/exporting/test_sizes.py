@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops.scan import scan
 from torch.export import Dim
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
@@ -103,6 +104,38 @@ def test_a_unet_of_any_size(exported):
         assert_serves(module, model, randn(batch, 2, *space))
 
 
+def tiny_resnet(transformers):
+    return transformers.ResNetConfig(
+        embedding_size=4, hidden_sizes=[8], depths=[1], out_features=["stage1"]
+    )
+
+
+def tiny_detr(transformers):
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    halves = {f"{half}_{key}": n for half in ("encoder", "decoder") for key, n in sizes.items()}
+    return transformers.DetrConfig(backbone_config=tiny_resnet(transformers), d_model=8, **halves)
+
+
+def tiny_dinov2(transformers):
+    return transformers.Dinov2Config(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=2, image_size=12, patch_size=4
+    )
+
+
+@pytest.mark.parametrize("configure", [tiny_resnet, tiny_detr, tiny_dinov2])
+def test_a_library_model_of_any_size(configure):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(configure(transformers)).eval()
+
+    def function(x):
+        return model(x).last_hidden_state
+
+    module = evaluated(function, randn(2, 3, 21, 24), shapes=IMAGES)
+    for batch, *space in [(1, 16, 16), (3, 9, 35)]:
+        assert_serves(module, function, randn(batch, 3, *space))
+
+
 def test_sizes_that_must_be_multiples():
     def function(x):
         return torch.cat([doubled(doubled(F.max_pool2d(x, 4))), x], 1)
@@ -131,6 +164,20 @@ def test_a_recurrent_layer_of_any_length(make):
         assert_serves(module, layer, randn(*shape).to(dtype))
 
 
+def test_recurrences_of_any_length_and_batch(exported):
+    torch.manual_seed(0)
+    layer = nn.GRU(3, 4).eval()
+
+    def step(carry, x):
+        return (carry / 2 + x).tanh(), carry * x
+
+    def function(xs):
+        return scan(step, torch.zeros_like(xs[0]), xs), layer(xs)
+
+    module = exported(function, randn(5, 2, 3), dynamic_shapes=({0: ANY, 1: ANY},))
+    assert_serves(module, function, randn(19, 3, 3))
+
+
 def test_loops_over_any_size(exported):
     def function(matrices, edges):
         definite = matrices @ matrices.mT + torch.eye(matrices.shape[1])
@@ -142,6 +189,15 @@ def test_loops_over_any_size(exported):
     shapes = ({0: ANY, 1: ANY, 2: ANY}, {0: ANY})
     module = exported(function, randn(2, 3, 9), randn(6), dynamic_shapes=shapes)
     assert_serves(module, function, randn(3, 5, 20), randn(37))
+
+
+def test_a_mask_that_is_used_before_and_after_a_loop(exported):
+    def function(x):
+        values, vectors = torch.linalg.eigh(x)
+        return values, vectors.abs()
+
+    module = exported(function, randn(2, 4, 4), dynamic_shapes=({0: ANY, 1: ANY, 2: ANY},))
+    assert_serves(module, function, randn(3, 7, 7))
 
 
 def test_a_factorization_keeps_its_longer_side():
