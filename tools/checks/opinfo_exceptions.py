@@ -18,6 +18,12 @@ NOT_DENSE = {"sparse.mm.reduce", "sparse.sampled_addmm", "to_sparse"}
 # As on CUDA, these want their tensor arguments, other than the input, on the CPU.
 HOST_ARGUMENTS = {"tensor_split"}
 
+# Their CPU kernels write outside their memory if one operand's size changes alone.
+UNCHECKED_SIZES = {"lu_unpack"}
+
+# Their results mean nothing unless a matrix stays positive-definite when it is enlarged.
+DEFINITE = {"cholesky", "linalg.cholesky", "linalg.cholesky_ex"}
+
 
 def _eigh(results, sample):
     values, vectors = results

@@ -32,9 +32,9 @@ SWEEP = "export"
 FIXED = "fixed by PyTorch"
 _FURTHER_SAMPLES = 6
 # From best to worst. An entry gets the worst of its samples' states.
-COUNTED = ["dynamic", "ordered", FIXED, "refused by PyTorch", "refused", "failing"]
+COUNTED = ["dynamic", "ordered", FIXED, "unvaried", "refused by PyTorch", "refused", "failing"]
 UNCOUNTED = ["without sizes", "not exported"]
-UNVARIED = "only at the example's sizes"
+PARTLY = "PyTorch fixes some sizes"
 
 _ORDER_OF_TWO_SIZES = re.compile(r"assumed s\d+( [+-] \d+)? <=? s\d+( [+-] \d+)?, but")
 
@@ -79,7 +79,6 @@ def check(name: str, most_samples: int | None) -> Verdict:
     torch.default_generator.manual_seed(0)
     with (
         warnings.catch_warnings(action="ignore"),
-        no_compile_fallback(),
         mock.patch("torch.manual_seed", torch.default_generator.manual_seed),
         mock.patch.object(common_methods_invocations, "wrapper_set_seed", opinfo.unseeded),
         # The baseline build would never run here.
@@ -97,12 +96,13 @@ def check(name: str, most_samples: int | None) -> Verdict:
     counted = [each for each in counted if each.state != FIXED] or counted
     if not counted:
         return verdicts[0] if verdicts else Verdict("without sizes")
-    return max(counted, key=lambda each: (COUNTED.index(each.state), not each.note))
+    return max(counted, key=lambda each: (COUNTED.index(each.state), each.note))
 
 
 def _verdict_of(sample: _Sample) -> Verdict:
     try:
-        return _with_dynamic_sizes(sample)
+        with no_compile_fallback():
+            return _with_dynamic_sizes(sample)
     except Exception as error:
         is_refusal = isinstance(error, ArgumentError | ExportError) and "differs" not in str(error)
         return _unless_never_exported(sample, _fault("refused" if is_refusal else "failing", error))
@@ -134,7 +134,7 @@ def _with_dynamic_sizes(sample: _Sample) -> Verdict:
     theirs, state = program.module(), "dynamic"
     with _exported(sample) as ours:
         ranks, others = _compare(sample, ours, sample.example), 0
-        for given in _at_other_sizes(sample.example, shapes):
+        for given in _at_other_sizes(sample, shapes):
             try:
                 sample(_copies(given)), theirs(_copies(given))
             except Exception:
@@ -147,9 +147,8 @@ def _with_dynamic_sizes(sample: _Sample) -> Verdict:
                 state = "ordered"
     if ranks:
         opinfo.require_uniform(ranks)
-    if state == "ordered" and not others:
-        return Verdict("refused", "it takes none of the other sizes")
-    return Verdict(state, "" if others else UNVARIED)
+    is_partly_fixed = any(size.is_Integer and size > 1 for shape in shapes for size in shape)
+    return Verdict(state if others else "unvaried", PARTLY if is_partly_fixed else "")
 
 
 def _expression(size: Any) -> Any:
@@ -182,11 +181,11 @@ def _evaluate(point: Any, store: tensors.Store, arrays: list[Any]) -> Any:
     return trees.put_together(point.entry["results"], results)
 
 
-def _at_other_sizes(example: list[Tensor], shapes: list[list[Any]]) -> Iterator[list[Tensor]]:
+def _at_other_sizes(sample: _Sample, shapes: list[list[Any]]) -> Iterator[list[Tensor]]:
     """All sizes smaller, all larger, all doubled, and each larger by itself."""
     sizes = {
         size: n
-        for x, shape in zip(example, shapes, strict=True)
+        for x, shape in zip(sample.example, shapes, strict=True)
         for size, n in zip(shape, x.shape, strict=True)
         if size.is_Symbol
     }
@@ -196,11 +195,13 @@ def _at_other_sizes(example: list[Tensor], shapes: list[list[Any]]) -> Iterator[
         lambda n: 2 * n,
     ]
     trials = [{size: change(n) for size, n in sizes.items()} for change in changes]
-    trials += [sizes | {size: n + 1} for size, n in sizes.items()]
+    if sample.op.full_name not in exceptions.UNCHECKED_SIZES:
+        trials += [sizes | {size: n + 1} for size, n in sizes.items()]
+    resize = _beside_identity if sample.op.full_name in exceptions.DEFINITE else _resized
     for trial in trials:
         if trial != sizes:
             resized = ([int(size.subs(trial)) for size in shape] for shape in shapes)
-            yield list(map(_resized, example, resized))
+            yield list(map(resize, sample.example, resized))
 
 
 def _resized(x: Tensor, shape: list[int]) -> Tensor:
@@ -210,8 +211,17 @@ def _resized(x: Tensor, shape: list[int]) -> Tensor:
         new = new.index_select(axis, torch.arange(size).clamp(max=x.shape[axis] - 1))
     if x.is_floating_point() and x.numel() and (finite := x[x.isfinite()]).numel():
         new = torch.lerp(finite.min(), finite.max(), torch.rand(shape, dtype=x.dtype))
-        shared = tuple(map(slice, map(min, shape, x.shape)))
-        new[shared] = x[shared]
+        _copy_corner(new, x)
+    return new
+
+
+def _beside_identity(x: Tensor, shape: list[int]) -> Tensor:
+    return _copy_corner(torch.eye(*shape[-2:]).expand(shape).clone(), x)
+
+
+def _copy_corner(new: Tensor, old: Tensor) -> Tensor:
+    shared = tuple(map(slice, map(min, new.shape, old.shape)))
+    new[shared] = old[shared]
     return new
 
 

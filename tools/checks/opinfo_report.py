@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from tools.checks import opinfo_exceptions
+from tools.checks import opinfo_exceptions, opinfo_export
 from tools.checks.opinfo import SWEEPS
 
 
@@ -48,10 +48,62 @@ and are compared with its `aot_eager` backend. An entry that PyTorch cannot capt
 counts as a fallback. One that pyxc compiles only for fixed sizes counts as native.
 """
 
+_EXPORT_METHOD = """\
+## Exports with dynamic sizes
+
+Of the {counted} float32 entries that [export](export.md) with fixed sizes and have a size to vary,
+{passed} ({share:.1%}) also export with dynamic sizes and agree with the CPU at other sizes. This is
+the sweep `export`, in {execution} mode with `--samples {samples}`.
+
+Each axis of each tensor is `Dim.AUTO`, except those of size 0 or 1, which PyTorch cannot vary. The
+module is loaded, and called at the example's sizes, with all sizes smaller, larger and doubled, and
+with each larger alone. It must serve every such call that both the op and PyTorch's own trace of it
+accept, so an entry whose size pyxc fixed is refused. If PyTorch fixes all of a sample's sizes, up
+to six further samples are tried. In {partly} of the entries that pass, PyTorch fixes some sizes, as
+a constant shape among the arguments does.
+
+| Verdict | Meaning | Entries |
+|---|---|---|"""
+
+_EXPORT_STATES = {
+    "dynamic": "Passes",
+    "ordered": "Passes, but refuses calls that change the example's order of two sizes",
+    "fixed by PyTorch": "Does not pass: PyTorch's trace leaves no size dynamic",
+    "unvaried": "Does not pass: the op or PyTorch's trace took none of the other sizes",
+    "refused by PyTorch": "Does not pass: `torch.export` raises",
+    "refused": "Does not pass: pyxc refuses the export, or sizes that PyTorch's trace accepts",
+    "failing": "Does not pass: a wrong result, or any other error",
+    "without sizes": "Not counted: no sample has a tensor with a size above 1",
+    "not exported": "Not counted: it does not export with fixed sizes either",
+}
+
 
 def _listed(names: list[str]) -> str:
     text = ", ".join(f"`{name}`" for name in sorted(names))
     return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
+
+
+def export_section(verdicts: Results) -> list[str]:
+    results = {name: each for (name, of), each in verdicts.items() if of == opinfo_export.SWEEP}
+    if not results:
+        return []
+    counted = [each for each in results.values() if each.state in opinfo_export.COUNTED]
+    passed = [each for each in counted if each.state in ("dynamic", "ordered")]
+    method = _EXPORT_METHOD.format(
+        counted=len(counted),
+        passed=len(passed),
+        share=len(passed) / len(counted),
+        execution=counted[0].execution,
+        samples=min(each.samples for each in counted),
+        partly=sum(each.note == opinfo_export.PARTLY for each in passed),
+    )
+    names = {of: [n for n, each in results.items() if each.state == of] for of in _EXPORT_STATES}
+    lines = ["", method]
+    lines += [f"| {of} | {meaning} | {len(names[of])} |" for of, meaning in _EXPORT_STATES.items()]
+    for state in list(_EXPORT_STATES)[1:]:
+        if names[state]:
+            lines += ["", f"**{state}:**", _listed(names[state])]
+    return lines
 
 
 def page(verdicts: Results) -> str:
@@ -67,7 +119,9 @@ def page(verdicts: Results) -> str:
 
     def section(title: str, state: str, note: str | None = None, preface: str = "") -> None:
         chosen = [
-            task for task, v in verdicts.items() if v.state == state and note in (None, v.note)
+            task
+            for task, v in verdicts.items()
+            if task[1] in sweeps and v.state == state and note in (None, v.note)
         ]
         if chosen:
             lines.extend(["", f"## {title}", *(["", preface] if preface else [])])
@@ -94,4 +148,4 @@ def page(verdicts: Results) -> str:
         ]
         for (name, sweep), (tolerance, reason) in opinfo_exceptions.WIDER.items():
             lines.append(f"| `{name}` | {sweep} | {tolerance:g} | {reason} |")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *export_section(verdicts)]) + "\n"
