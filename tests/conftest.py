@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import pyxc
 from pyxc.errors import DeviceError
+from pyxc.runtime import targets
 from pyxc.runtime.targets import TARGETS
 from tests.gpus import checkers
 from tests.gpus.standin import building
@@ -110,3 +111,11 @@ def each_mode(request):
 @pytest.fixture
 def allow_fallback(dev, monkeypatch):
     monkeypatch.setenv("PYXC_FALLBACK", "allow")
+
+
+@pytest.fixture
+def one_build(monkeypatch):
+    """Only the fastest build for this machine, which halves the compiler's work."""
+    name = targets.full_name("cpu")
+    exports = targets.EXPORTED[name].exports
+    monkeypatch.setitem(exports, name, exports[name][:1])

@@ -1,9 +1,9 @@
 /* Continues each prompt on a thread of its own, over one copy of a language model's weights.
 
-     python examples/generation/export.py writer.pyxc
+     python examples/chat/export.py writer.pyxc
      pyxc bundle writer.pyxc --for c --name writer -o writer
      cc -O2 -Iwriter examples/c/generate.c writer/writer.c writer/writer_kernels.o -lm -pthread
-     ./a.out writer/writer.weights 464,3139,286,4881,318 15496,11
+     ./a.out writer/writer.weights 504,3575,282,4649,314 19556,28
 
    A prompt is a list of token numbers, and so is what it prints. */
 
@@ -34,14 +34,14 @@ static int64_t find_best(const float *scores, int64_t count) {
 /* The session's state is the model's key-value cache. */
 static writer_status generate(writer_session *session, job_t *job) {
   int64_t shape[2] = {1, job->length}, one[2] = {1, 1}, vocabulary;
-  writer_status status = writer_prefill_shapes(shape, &vocabulary, &job->error);
+  writer_status status = writer_forward_shapes(shape, &vocabulary, &job->error);
   if (status) return status;
   size_t count = (size_t)vocabulary;
   float *scores = malloc(count * sizeof *scores);
-  status = writer_prefill(session, job->prompt, shape, scores, count, &job->error);
+  status = writer_forward(session, job->prompt, shape, scores, count, &job->error);
   for (int at = 0; !status && at < NEW_TOKENS; at++) {
     job->tokens[at] = find_best(scores, vocabulary);
-    status = writer_decode(session, &job->tokens[at], one, scores, count, &job->error);
+    status = writer_forward(session, &job->tokens[at], one, scores, count, &job->error);
   }
   free(scores);
   return status;

@@ -1,6 +1,8 @@
 """The examples in C, C++, Rust and a browser, on tiny models with random weights."""
 
+import io
 import os
+import random
 import shutil
 import subprocess
 
@@ -8,9 +10,11 @@ import numpy as np
 import pytest
 
 import pyxc
-from examples.generation import export as export_writer
+from examples.chat import app as chat
+from examples.chat import export as export_assistant
 from examples.search import export as export_encoder
 from pyxc.bundle import write_bundle
+from pyxc.integrations.transformers import export
 from tests.helpers import ROOT
 from tests.models import apps
 from tools import browsers
@@ -20,9 +24,11 @@ pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 
 
-def run(*command, check=True, **variables):
+def run(*command, check=True, typed="", **variables):
     command = list(map(str, command))
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+    done = subprocess.run(
+        command, input=typed, capture_output=True, text=True, env=os.environ | variables
+    )
     assert not (check and done.returncode), done.stdout + done.stderr
     return done
 
@@ -31,8 +37,7 @@ def run(*command, check=True, **variables):
 def writer(tmp_path_factory, one_build):
     """The model, and the folder of its bundle."""
     folder = tmp_path_factory.mktemp("writer")
-    model, _ = apps.save_writer(folder)
-    export_writer.main(str(folder / "module"), str(folder))
+    export(model := apps.writer(), folder / "module", context=128)
     write_bundle(folder / "module", "c", folder, "writer")
     return model, folder
 
@@ -59,16 +64,62 @@ def test_c(writer, needs, tmp_path, sanitizers):
         return run("setarch", "--addr-no-randomize", program, weights, *texts, check=False)
 
     good = [[2, 3, 4], [7], [5, 6] * 40]
-    done = generate(folder / "writer.weights", *good, [], [1] * 128, [3, 10], [-1], [1] * 120)
+    done = generate(folder / "writer.weights", *good, [], [1] * 129, [3, 10], [-1], [1] * 120)
     assert (done.returncode, done.stderr) == (1, "")
     lines = done.stdout.splitlines()
     assert lines[:3] == [",".join(map(str, apps.continuation(model, x, 16))) for x in good]
-    assert [each.split(":")[0] for each in lines[3:]] == [f"error {n}" for n in (1, 1, 2, 2, 2)]
+    assert [each.split(":")[0] for each in lines[3:]] == [f"error {n}" for n in (1, 1, 2, 2, 3)]
 
     (tmp_path / "cut").write_bytes((folder / "writer.weights").read_bytes()[:-4096])
     done = generate(tmp_path / "cut", [2])
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert "is damaged" in done.stderr
+
+
+def built(program, *arguments):
+    """The command that runs a C program, with sanitizers."""
+    flags = (
+        "-std=c99",
+        "-Wall",
+        "-Werror",
+        "-fsanitize=address,undefined",
+        "-fno-sanitize-recover=all",
+    )
+    run("cc", *flags, f"-I{EXAMPLES / 'chat'}", *arguments, "-lm", "-pthread", "-o", program)
+    return "setarch", "--addr-no-randomize", program
+
+
+def test_the_chat_in_c_says_what_the_app_does(needs, one_build, tmp_path, monkeypatch, capsys):
+    needs("cc", "setarch")
+    apps.save_assistant(tmp_path, chat.OPENING + chat.TURN)
+    export_assistant.main(str(module := tmp_path / "module"), str(tmp_path))
+    write_bundle(module, "c", bundle := tmp_path / "bundle", "model")
+    sources = *EXAMPLES.glob("chat/*.c"), bundle / "model.c", bundle / "model_kernels.o"
+    program = *built(tmp_path / "chat", f"-I{bundle}", *sources), bundle / "model.weights"
+    typed = f"cats sleep\na compiler runs\n{'cats ' * 350}\ncats sleep"
+    monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+    chat.main(str(module))
+    assert run(*program, module / "tokenizer.txt", typed=typed).stdout == capsys.readouterr().out
+    (tmp_path / "cut").write_text((module / "tokenizer.txt").read_text()[:200])
+    assert "is not the tokenizer.txt" in run(*program, tmp_path / "cut", check=False).stderr
+
+
+def test_the_tokenizer_in_c_agrees_with_the_library(needs, tmp_path):
+    needs("cc", "setarch")
+    parts = [*"ast'  \n\t.<17é²猫😀\u00a0\u0301\u2003", *"'ll 're 'S the <|im_end|> <|im_".split()]
+    choose = random.Random(0).choices
+    texts = ["".join(choose(parts, k=length % 30)) for length in range(3000)]
+    # The tokenizer lacks the byte of "z".
+    words, texts = apps.byte_level_tokenizer(texts, 2000), [*texts, "azs z"]
+    (tmp_path / "tables").write_text(export_assistant.tables_for_c(words))
+    program = built(
+        tmp_path / "encode", EXAMPLES / "chat/tokenizer.c", ROOT / "tests/bundle/encode.c"
+    )
+    printed = run(
+        *program, tmp_path / "tables", typed="".join(f"{text}\0" for text in texts)
+    ).stdout
+    got = [list(map(int, line.split())) for line in printed.splitlines()]
+    assert got == [each.ids for each in words.encode_batch(texts)]
 
 
 def test_cpp(encoder, needs, tmp_path):

@@ -18,8 +18,8 @@ import transformers as hf
 from torch.export import Dim
 
 import pyxc
-from examples.generation import export as export_writer
 from examples.search import export as export_encoder
+from pyxc.integrations import transformers as language_models
 from tools import benchmark_options
 from tools.benchmarks.report import print_table
 from tools.bundles import CModel
@@ -39,6 +39,11 @@ def _export_resnet(folder: str) -> None:
     sizes = dict.fromkeys([0, 2, 3], Dim.DYNAMIC)
     example = (torch.randn(2, 3, 224, 256),)
     pyxc.export(lambda x: model(x).logits, example, folder, dynamic_shapes=(sizes,))
+
+
+def _export_distilgpt2(folder: str) -> None:
+    model = hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    language_models.export(model, folder, context=128)
 
 
 def _tokens(*shape: int) -> np.ndarray:
@@ -62,10 +67,10 @@ MODELS = {
         _export_resnet, {f"ResNet-50, {m}x{n}": _image(m, n) for m, n in [(224, 224), (301, 417)]}
     ),
     "distilgpt2": Model(
-        export_writer.main,
+        _export_distilgpt2,
         {
-            "distilgpt2, a prompt of 64": [("prefill", _tokens(1, 64))],
-            "distilgpt2, decoding 16": [("decode", each) for each in _tokens(16, 1, 1)],
+            "distilgpt2, a prompt of 64": [("forward", _tokens(1, 64))],
+            "distilgpt2, decoding 16": [("forward", each) for each in _tokens(16, 1, 1)],
         },
     ),
 }

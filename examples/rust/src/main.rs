@@ -1,10 +1,10 @@
 //! Continues a prompt from each of its three best next tokens. It reads the prompt once, saves the
 //! model's cache, and restores that for each branch.
 //!
-//!     python examples/generation/export.py writer.pyxc
+//!     python examples/chat/export.py writer.pyxc
 //!     pyxc bundle writer.pyxc --for c --name writer -o writer && make -C writer
 //!     BUNDLE=$PWD/writer cargo run --manifest-path examples/rust/Cargo.toml -- \
-//!         writer/writer.weights 464 3139 286 4881 318
+//!         writer/writer.weights 504 3575 282 4649 314
 //!
 //! The prompt is a list of token numbers, and so is what it prints.
 
@@ -30,13 +30,13 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let weights = Weights::load(&path)?;
     let mut session = Session::open(&weights)?;
-    let choices = ranked(&session.prefill(&prompt)?);
+    let choices = ranked(&session.forward(&prompt)?);
     let saved = session.save()?;
     for &first in choices.iter().take(BRANCHES) {
         session.restore(&saved)?;
         let mut tokens = vec![first];
         for at in 1..NEW_TOKENS {
-            tokens.push(ranked(&session.prefill(&[tokens[at - 1]])?)[0]);
+            tokens.push(ranked(&session.forward(&[tokens[at - 1]])?)[0]);
         }
         println!("{tokens:?}");
     }

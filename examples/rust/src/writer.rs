@@ -16,8 +16,8 @@ extern "C" {
     fn writer_state_size() -> usize;
     fn writer_save(session: Handle, data: *mut u8, size: usize, error: Message) -> c_int;
     fn writer_restore(session: Handle, data: *const u8, size: usize, error: Message) -> c_int;
-    fn writer_prefill_shapes(ids_shape: &[i64; 2], result_shape: &mut [i64; 1], error: Message) -> c_int;
-    fn writer_prefill(
+    fn writer_forward_shapes(ids_shape: &[i64; 2], result_shape: &mut [i64; 1], error: Message) -> c_int;
+    fn writer_forward(
         session: Handle, ids: *const i64, ids_shape: &[i64; 2],
         result: *mut f32, result_capacity: usize, error: Message,
     ) -> c_int;
@@ -59,12 +59,12 @@ impl<'a> Session<'a> {
     }
 
     /// Appends the tokens to the cache, and scores each token that could come next.
-    pub fn prefill(&mut self, ids: &[i64]) -> Result<Vec<f32>, String> {
+    pub fn forward(&mut self, ids: &[i64]) -> Result<Vec<f32>, String> {
         let (shape, mut result_shape) = ([1, ids.len() as i64], [0]);
-        check(|error| unsafe { writer_prefill_shapes(&shape, &mut result_shape, error) })?;
+        check(|error| unsafe { writer_forward_shapes(&shape, &mut result_shape, error) })?;
         let mut scores = vec![0.0; result_shape[0] as usize];
         let (result, capacity) = (scores.as_mut_ptr(), scores.len());
-        check(|error| unsafe { writer_prefill(self.0, ids.as_ptr(), &shape, result, capacity, error) })?;
+        check(|error| unsafe { writer_forward(self.0, ids.as_ptr(), &shape, result, capacity, error) })?;
         Ok(scores)
     }
 

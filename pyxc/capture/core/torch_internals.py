@@ -352,6 +352,36 @@ def strides_unguarded() -> Iterator[None]:
         yield
 
 
+@interrupts.contextmanager
+def size_arithmetic_cached() -> Iterator[None]:
+    """Computes each sum or product of symbolic sizes once for a trace, and not for each tensor."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+    from torch.fx.experimental.sym_node import SymNode
+
+    def cached(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        results: dict[Any, Any] = {}
+
+        def method(x: Any, y: Any) -> Any:
+            # A size with no hint comes from data, and may be known in only a part of the graph.
+            if not all(type(each) is SymNode and type(each._hint) is int for each in (x, y)):
+                return compute(x, y)
+            key = get_proxy_mode(), x.shape_env, x._expr, y._expr
+            if key not in results:
+                results[key] = compute(x, y)
+            return results[key]
+
+        return method
+
+    with contextlib.ExitStack() as stack:
+        for name in ("_add", "_sub", "_mul", "_eq", "_ne", "_lt", "_le", "_gt", "_ge"):
+            stack.enter_context(_replacing(SymNode, name, cached(getattr(SymNode, name))))
+        yield
+
+
+def without_tracing_frames() -> Any:
+    return _replacing(torch.fx.config, "do_not_emit_stack_traces", True)
+
+
 def pooled_sizes_from(formula: Callable[..., Any]) -> Any:
     """`formula` takes a size, a window, both paddings, a stride, a dilation and `ceil_mode`."""
     from torch import _meta_registrations

@@ -1,23 +1,30 @@
 """A causal language model as a module that keeps its own cache."""
 
-import torch
 from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
 
-from pyxc.integrations.transformers.caches import KeyValueCache
+from pyxc.integrations.transformers import trials
+from pyxc.integrations.transformers.caches import KeyValueCache, require_only_attention
+from pyxc.integrations.transformers.models import EntryPoint, next_logits
 
 
 class CausalModel(nn.Module):
     def __init__(self, model: PreTrainedModel, context: int) -> None:
         super().__init__()
-        self.model, sample = model, DynamicCache(config=model.config)
-        model(torch.arange(2)[None], past_key_values=sample, use_cache=True)
-        self.cache = KeyValueCache(sample, context)
+        self.model, own = model, DynamicCache(config=model.config)
+        require_only_attention(own)
+        steps = trials.steps_of(trials.some_tokens(model, context))
+        wanted = [next_logits(model, own, input_ids=ids) for ids in steps]
+        self.cache = KeyValueCache(own, context)
+        trials.reach_the_end(self, self.cache)
+        trials.require_same(list(map(self, steps)), wanted, model.dtype)
+        self.cache.clear()
+
+    def entry_points(self) -> dict[str, EntryPoint]:
+        context = self.cache.capacity
+        return {
+            "forward": EntryPoint(self, trials.some_tokens(self.model, context), "tokens", context)
+        }
 
     def forward(self, ids: Tensor) -> Tensor:
-        """Appends `ids` to the text, and scores each token that could come next."""
-        cache = self.cache.appending(ids.shape[1])
-        logits: Tensor = self.model(
-            ids, past_key_values=cache, use_cache=True, logits_to_keep=1
-        ).logits
-        return logits[0, -1]
+        return next_logits(self.model, self.cache.appending(ids.shape[1]), input_ids=ids)

@@ -40,15 +40,16 @@ def export(
         # PyTorch warns of its own use of a deprecated class.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         points, store = lower(model, args, kwargs, shapes)
+    starts = comparison.starting_states(points, store)
     for name, point in points.items():
-        comparison.try_sizes_of_one(name, point, store)
+        comparison.try_sizes_of_one(name, point, starts[name])
     with writing.drafting(folder) as draft:
         manifest = _write(draft, points, store, names)
         for build in manifest["programs"] if check else ():
             if choosing.obstacle(build) is None:
-                engine = Engine(folder, manifest, build)
+                engine, title = Engine(folder, manifest, build), choosing.title_of(build)
                 for name, point in points.items():
-                    comparison.check_program(name, point, engine, store, choosing.title_of(build))
+                    comparison.check_program(name, point, engine, starts[name], title)
         draft.commit(manifest)
 
 

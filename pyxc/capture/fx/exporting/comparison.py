@@ -1,6 +1,7 @@
 """Compares an entry point with what PyTorch's own kernels give."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,11 +10,11 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 from pyxc.capture.core import callers
 from pyxc.capture.execution import checking
-from pyxc.capture.fx.exporting import near_ties, tensors
+from pyxc.capture.fx.exporting import half_precision, near_ties, tensors
 from pyxc.capture.fx.exporting.entry_points import EntryPoint, flat_arguments
 from pyxc.capture.fx.exporting.tensors import Store
 from pyxc.errors import ArgumentError, ExportError
@@ -38,6 +39,7 @@ def check_program(name: str, point: EntryPoint, engine: Engine, store: Store, ti
     except (ArgumentError, IndexError, RuntimeError) as error:
         raise ExportError(f"{name} fails on its example inputs: {error}") from None
     engine.reset()
+    engine.set_state({key: tensors.array_of(x) for key, x in store.changed.items()})
     try:
         results = engine.run(name, arguments, found, 0)
     except (IndexError, RuntimeError) as error:
@@ -46,12 +48,31 @@ def check_program(name: str, point: EntryPoint, engine: Engine, store: Store, ti
     got = {(kind, key): x for kind, each in by_kind.items() for key, x in each.items()}
     if difference := _difference(point, got, wanted):
         run = point.traced.original, point, point.example, store
-        difference = _difference(point, got, wanted, _noise(*run, wanted), _spread(*run))
+        difference = _difference(
+            point, got, wanted, _noise(*run, wanted), _spread(*run), _wide(*run)
+        )
     if difference:
         raise ExportError(
             f"{name} on {title} differs from PyTorch on the example inputs: {difference}. "
             "If the model magnifies rounding that much, pass check=False"
         )
+
+
+def starting_states(points: Mapping[str, EntryPoint], store: Store) -> dict[str, Store]:
+    """Each entry point is tried on the first state, or else on what those before it leave.
+
+    So `decode` may refuse to run before `encode`.
+    """
+    starts, latest = dict.fromkeys(points, store), store
+    has_state = any(each.is_state for each in store.by_name.values())
+    for name, point in points.items() if len(points) > 1 and has_state else ():
+        for start in dict.fromkeys([store, latest]):
+            with contextlib.suppress(IndexError, RuntimeError):
+                outputs = _in_pytorch(point.traced.original, point, point.example, start)
+                written = {key: x for (kind, key), x in outputs.items() if kind == "state"}
+                starts[name], latest = start, latest.with_state(written)
+                break
+    return starts
 
 
 def try_sizes_of_one(name: str, point: EntryPoint, store: Store) -> None:
@@ -113,7 +134,9 @@ def _fault_at(
         return None if wanted is got else "only one of the model and its trace raises an error"
     if difference := _difference(point, got, wanted):
         run = program, point, given, store
-        difference = _difference(point, got, wanted, _noise(*run, wanted), _spread(*run))
+        difference = _difference(
+            point, got, wanted, _noise(*run, wanted), _spread(*run), _wide(*run)
+        )
     return difference and f"the model does not do what was traced: {difference}"
 
 
@@ -138,6 +161,7 @@ def _difference(
     wanted: Outputs,
     noise: Outputs | None = None,
     spread: near_ties.Spread[tuple[str, str]] | None = None,
+    wide: Outputs | None = None,
 ) -> str | None:
     random = _random_outputs(point)
     for key, expected in wanted.items():
@@ -148,6 +172,8 @@ def _difference(
         if noise and key in noise and ((actual - expected).abs() <= _SLACK * noise[key]).all():
             continue
         gap = key not in random and checking.gap(actual, expected, _SLACK)
+        if gap and wide and half_precision.covers(actual, expected, wide[key]):
+            continue
         if gap and not (spread and spread.covers(key, actual, expected)):
             return f"{key[1]} {gap}"
     return None
@@ -155,6 +181,16 @@ def _difference(
 
 def _spread(*run: Any) -> near_ties.Spread[tuple[str, str]]:
     return near_ties.Spread(lambda: _in_pytorch(*run))
+
+
+def _wide(program: ExportedProgram, *run: Any) -> Outputs:
+    """PyTorch's outputs with `float32` for half precision, if the model has any and can run so."""
+    if half_precision.is_used_by(program.graph_module):
+        # Autocast warns that it has nothing to do.
+        with contextlib.suppress(IndexError, RuntimeError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return _in_pytorch(program, *run, widens=True)
+    return {}
 
 
 def _noise(
@@ -200,7 +236,9 @@ def _in_pytorch(
     point: EntryPoint,
     given: Mapping[str, torch.Tensor],
     store: Store,
+    *,
     nudges: bool = False,
+    widens: bool = False,
 ) -> Outputs:
     """Runs on copies of whatever the model may write."""
     held, signature = tensors.held_by(program, program), program.graph_signature
@@ -212,6 +250,8 @@ def _in_pytorch(
         if spec.kind is not InputKind.USER_INPUT:
             value = held[spec.target or ""]
             key = ("state", name) if (name := store.state_name(value)) else None
+            if name in store.changed:
+                value = store.changed[name].detach().requires_grad_(value.requires_grad)
         elif (value := next(flat)) is not None and id(value) in names:
             key, value = ("argument", names[id(value)]), given[names[id(value)]]
         else:
@@ -221,10 +261,12 @@ def _in_pytorch(
             value = _nudged(tensors.on_cpu(value)) if is_nudged else tensors.on_cpu(value)
         if key:
             keys[spec.target or spec.arg.name] = key
-            value = wanted.setdefault(key, value.clone())
+            value = wanted.setdefault(
+                key, (half_precision.widened(value) if widens else value).clone()
+            )
         inputs.append(value)
     with _leaving_no_trace():
-        results = _OnCpu(program.graph_module).run(*inputs)
+        results = (_Widened if widens else _OnCpu)(program.graph_module).run(*inputs)
     returned = []
     for spec, result in zip(signature.output_specs, results, strict=True):
         if spec.kind is OutputKind.USER_OUTPUT:
@@ -261,7 +303,7 @@ class _OnCpu(fx.Interpreter):
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         found = super().get_attr(target, args, kwargs)
         is_graph = isinstance(found, fx.GraphModule)
-        return (lambda *inputs: _OnCpu(found).run(*inputs)) if is_graph else found
+        return (lambda *inputs: type(self)(found).run(*inputs)) if is_graph else found
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         args, kwargs = tree_map_only(
@@ -271,4 +313,14 @@ class _OnCpu(fx.Interpreter):
         # pyxc's uninitialized tensors hold zeros.
         return (
             result.zero_() if str(target).startswith(("aten.empty", "aten.new_empty")) else result
+        )
+
+
+class _Widened(_OnCpu):
+    """Widens a weight only while a call reads it."""
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        half_precision.require_widenable(target)
+        return super().call_function(
+            target, *tree_map(half_precision.widened, (args, dict(kwargs)))
         )

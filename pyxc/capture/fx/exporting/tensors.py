@@ -1,7 +1,8 @@
 """The weights and state of a module's entry points, each stored once under one name."""
 
+import copy
 import hashlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,8 @@ class Store:
             written |= {_place(tensors[s.target or ""]) for s in specs if s.kind in WRITES_TO_STATE}
         self._by_place: dict[Hashable, Stored] = {}
         self.by_name: dict[str, Stored] = {}
+        # The state that is no longer as it was at the export.
+        self.changed: dict[str, torch.Tensor] = {}
         by_contents: dict[Hashable, Stored] = {}
         for target, tensor in held:
             if (place := _place(tensor)) not in self._by_place:
@@ -61,6 +64,12 @@ class Store:
     def state_name(self, tensor: torch.Tensor) -> str | None:
         stored = self._by_place.get(_place(tensor))
         return stored.name if stored and stored.is_state else None
+
+    def with_state(self, state: Mapping[str, torch.Tensor]) -> "Store":
+        other = copy.copy(self)
+        other.by_name = self.by_name | {name: Stored(name, True, x) for name, x in state.items()}
+        other.changed = {**self.changed, **state}
+        return other
 
     def _free_name(self, name: str) -> str:
         while name in self.by_name:

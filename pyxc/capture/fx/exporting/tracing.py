@@ -18,6 +18,7 @@ from pyxc.capture.fx.exporting.unwrapping import unwrapped
 from pyxc.capture.fx.exporting.wrapping import Known, Wrapper
 from pyxc.capture.fx.importer import lowering_of
 from pyxc.errors import ExportError
+from pyxc.ir.collector import collector_paused
 from pyxc.lower.aten import lowering_for
 
 
@@ -38,7 +39,7 @@ def trace_all(entries: Mapping[str, tuple[Any, ...]]) -> dict[str, Traced]:
     A tensor that any entry point writes is state in all of them.
     """
     known, traces, sizes = Known(), dict[str, Traced](), dict[str, int]()
-    with generality.with_fewer_guards():
+    with generality.with_fewer_guards(), torch_internals.size_arithmetic_cached():
         while stale := [name for name in entries if sizes.get(name) != known.size]:
             name = stale[0]
             traces[name], sizes[name] = _trace(known, *entries[name]), known.size
@@ -78,7 +79,9 @@ def _trace(
     written = wrapper.found.written
 
     def retrace(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
-        program = _export(wrapper, Known(dict(known.plain_state), known.training), args, kwargs)
+        # Nothing reports the lines of this trace, and they are slow to find.
+        with torch_internals.without_tracing_frames():
+            program = _export(wrapper, Known(dict(known.plain_state), known.training), args, kwargs)
         if further := [path for key, path in wrapper.found.written.items() if key not in written]:
             raise ExportError(f"it changes {further[0]}, which it does not for the example")
         return unwrapped(program)
@@ -96,6 +99,7 @@ def _plain_copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().clone(memory_format=layout)
 
 
+@collector_paused()
 def _export(
     wrapper: Wrapper, known: Known, args: Any, kwargs: Any, shapes: Any = None
 ) -> ExportedProgram:
@@ -121,6 +125,7 @@ def _export(
         may_adopt = knows_more
 
 
+@collector_paused()
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     examples = tree_leaves([node.meta.get("val") for node in program.graph.nodes])
     if any(torch.is_tensor(each) and not each.is_cpu for each in examples):

@@ -3,15 +3,6 @@ import itertools
 import pytest
 
 import pyxc
-from pyxc.runtime import targets
-
-
-@pytest.fixture
-def one_build(monkeypatch):
-    """Only the fastest build for this machine, which halves the compiler's work."""
-    name = targets.full_name("cpu")
-    exports = targets.EXPORTED[name].exports
-    monkeypatch.setitem(exports, name, exports[name][:1])
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from torch.export import Dim
 from torch.nn import functional as F
 
 import pyxc
+from pyxc.capture.fx.exporting import tensors
 from tests.helpers import as_tensors, assert_same, randint, randn
 from tools import models
 
@@ -258,6 +259,34 @@ def test_a_wrong_program_is_not_written(tmp_path, monkeypatch, one_build):
     with pytest.raises(pyxc.PyxcError, match=r"differs from PyTorch .* result is .* at \[0\]"):
         pyxc.export(torch.exp, (randn(3),), tmp_path / "module")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_is_judged_against_float32(dtype, exported, monkeypatch):
+    from pyxc.ir import prims
+    from pyxc.ir.rewrite import on, rewrite
+    from pyxc.lower import targets
+
+    def model(x):
+        # The difference magnifies how each side has rounded.
+        attended = F.scaled_dot_product_attention(x, x.flip(2), x + 8)
+        return (attended - 8).float().exp()
+
+    x = randn(1, 2, 32, 8).to(dtype)
+    result = as_tensors(exported(model, x)(tensors.array_of(x)))
+    exact, own = model(x.float()), model(x)
+    assert (result - own).abs().max() > 1e-3 * own.max()
+    assert (result - exact).abs().max() <= 3 * (own - exact).abs().max()
+
+    def miscompile(graph):
+        return rewrite(graph, on(prims.exp)(lambda node: prims.tanh(*node.operands) + 1))
+
+    kernels = targets.KERNELS["cpu"]
+    monkeypatch.setitem(
+        targets.KERNELS, "cpu", kernels._replace(legalize=(miscompile, *kernels.legalize))
+    )
+    with pytest.raises(pyxc.PyxcError, match="differs from PyTorch"):
+        exported(model, x)
 
 
 def test_buffers_that_overlap_are_refused(tmp_path):

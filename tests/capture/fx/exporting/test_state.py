@@ -287,3 +287,23 @@ def test_hooks_that_a_library_installs_on_first_use_get_a_warning(hf):
         call, state = evaluated(hidden, (ids,))
     assert not state
     assert_same(call("forward", ids), hidden(ids))
+
+
+def test_an_entry_point_that_needs_another_is_checked_after_it(exported):
+    divisor = torch.zeros((), dtype=torch.int64)
+
+    def choose(x):
+        divisor.copy_(x)
+
+    def divide(x):
+        # With no divisor every size raises, which would hide this.
+        return x // divisor if x.shape[0] > 1 else -x // divisor
+
+    args = {"choose": (torch.tensor(2),), "divide": (torch.arange(4, 7),)}
+    shapes = {"divide": ({0: torch.export.Dim("n")},)}
+    with pytest.warns(UserWarning, match="divide will refuse inputs where n is 1"):
+        module = exported({"choose": choose, "divide": divide}, args, dynamic_shapes=shapes)
+    with pytest.raises(RuntimeError):
+        module.divide(np.arange(2))
+    module.choose(np.int64(3))
+    assert module.divide(np.array([7, 9])).tolist() == [2, 3]
