@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pyxc.bundle.programs import AnyStep, Check, Kernels, Place, Program, program_of
 from pyxc.bundle.signatures import Signature, signature_of, value_of
 from pyxc.bundle.weights import Weights
+from pyxc.compiler.aot import functions_for
 from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Value
 from pyxc.ir.types import static
@@ -21,6 +22,7 @@ from pyxc.lower.host.control import steps_of
 from pyxc.lower.machines import MACHINES
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.modules.manifest import Manifest
+from pyxc.runtime.modules.specializations import functions_of
 from pyxc.runtime.targets import BUNDLED, Variant
 
 _STATE_MAGIC = b"pyxcst01"
@@ -34,6 +36,7 @@ class Build(NamedTuple):
     packed_bytes: int
     pack: Program
     reset: Program
+    # By the name of the function.
     entries: dict[str, Program]
 
 
@@ -86,8 +89,14 @@ class _Module:
     def __init__(
         self, manifest: Manifest, stored: Mapping[str, memoryview], graphs: Mapping[str, Graph]
     ) -> None:
-        self.stored, self.graphs, self.weights = stored, graphs, Weights()
+        self.stored, self.weights = stored, Weights()
+        self.functions = functions_for(manifest["entries"], graphs)
         self.signatures = {name: signature_of(each) for name, each in manifest["entries"].items()}
+        self.by_function = {
+            function: each
+            for name, each in self.signatures.items()
+            for function in functions_of(name, each.entry)
+        }
         self.state = {name: value_of(type_) for name, type_ in manifest["state"].items()}
         self.state_places, self.state_bytes = _in_a_row("state", self.state.values())
         first = {name: Value(x.type) for name, x in self.state.items() if name in stored}
@@ -107,11 +116,7 @@ class _Schedule:
         self._templates = Templates(machine)
         passes = pipeline.passes_for(pipeline.Backend("cpu", machine))
         functions = {
-            name: (
-                pipeline.run_passes(graph, passes),
-                [slot["name"] for slot in module.signatures[name].entry["weights"]],
-            )
-            for name, graph in module.graphs.items()
+            name: (pipeline.run_passes(g, passes), x) for name, (g, x) in module.functions.items()
         }
         parameters, at_load, graphs, names = share_globals(functions, machine)
         self._stored = module.first_values | {value: key for key, value in parameters.items()}
@@ -122,28 +127,32 @@ class _Schedule:
         buffers |= zip(map(names.__getitem__, at_load.outputs), packed, strict=True)
         self._globals = {value: buffers[name] for value, name in names.items()}
         self.pack = steps_of(at_load, at_load.inputs, packed, self._templates)
-        self.entries = {name: self._steps(module.signatures[name], x) for name, x in graphs.items()}
+        self.entries = {
+            name: self._steps(module.by_function[name], x) for name, x in graphs.items()
+        }
 
     def _steps(self, signature: Signature, graph: Graph) -> list[AnyStep]:
         """The state changes only after the check, or in place where a failed check skips that."""
         entry, state = signature.entry, self._module.state
 
-        def in_workspace(side: str, slot: manifests.Slot) -> Value:
-            value = value_of(slot)
+        def in_workspace(side: str, slot: manifests.Slot, like: Value) -> Value:
+            value = Value(like.type)
             if (offset := signature.offsets.get((side, slot["kind"], slot["name"]))) is not None:
                 self._places[value] = Place("workspace", offset)
             return value
 
         passed = [each for each in graph.inputs if each not in self._globals]
         buffers = self._globals | {
-            value: state[slot["name"]] if slot["kind"] == "state" else in_workspace("inputs", slot)
+            value: state[slot["name"]]
+            if slot["kind"] == "state"
+            else in_workspace("inputs", slot, value)
             for value, slot in zip(passed, entry["inputs"], strict=True)
         }
         results, commits = [], []
         for output, slot in zip(graph.outputs, entry["outputs"], strict=True):
             donation = output.made_by(prims.donate)
             results.append(
-                buffers[donation.operands[1]] if donation else in_workspace("outputs", slot)
+                buffers[donation.operands[1]] if donation else in_workspace("outputs", slot, output)
             )
             if slot["kind"] == "state" and not donation:
                 commits.append(Copy(results[-1:], [state[slot["name"]]]))
@@ -165,7 +174,7 @@ class _Schedule:
         places, kernels = self._places, self._kernels
         entries = {
             name: program_of(self.entries[name], places, kernels, signature.names, signature.end)
-            for name, signature in self._module.signatures.items()
+            for name, signature in self._module.by_function.items()
         }
         pack, reset = (program_of(x, places, kernels) for x in (self.pack, self._module.reset))
         return Build(self._variant, kernels, self._packed_bytes, pack, reset, entries)

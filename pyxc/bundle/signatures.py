@@ -43,6 +43,8 @@ class Signature(NamedTuple):
     entry: Entry
     sizes: list[Row]
     requirements: list[Requirement]
+    # The row that says whether a call takes the entry point's specialization.
+    is_special: int
     arguments: list[Tensor]
     results: list[Tensor]
     names: Mapping[str, Dim]
@@ -84,7 +86,11 @@ def signature_of(entry: Entry) -> Signature:
     ]
     taken = [tensor("inputs", slot) for slot in arguments]
     results = [tensor("outputs", slot) for slot in slots(entry["outputs"], "result")]
-    return Signature(entry, table.rows, requirements, taken, results, names, offsets, end)
+    fixed = [["==", *each] for each in entry.get("specialization", {}).items()]
+    is_special = table.expression(["and", *fixed] if fixed else 0)
+    return Signature(
+        entry, table.rows, requirements, is_special, taken, results, names, offsets, end
+    )
 
 
 def _offsets(entry: Entry) -> tuple[dict[tuple[str, str, str], Dim], Dim]:

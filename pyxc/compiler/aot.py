@@ -10,8 +10,10 @@ from pyxc import versions
 from pyxc.compiler.program import compile_with_fallback
 from pyxc.errors import SettingError
 from pyxc.ir.graph import Graph
+from pyxc.ir.passes.editing import with_sizes
 from pyxc.ir.text import parse
 from pyxc.lower import pipeline
+from pyxc.lower.bufferization.globals import Functions
 from pyxc.lower.stablehlo import emit_functions_for_iree
 from pyxc.runtime import threads
 from pyxc.runtime.executable import workspace_sizes
@@ -19,6 +21,7 @@ from pyxc.runtime.iree_compile import needs_libm
 from pyxc.runtime.modules import files, writing
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.modules.manifest import Build, Entry
+from pyxc.runtime.modules.specializations import functions_of
 from pyxc.runtime.targets import EXPORTED, Variant, full_name
 
 
@@ -29,22 +32,31 @@ def target_names(targets: str | Iterable[str]) -> list[str]:
     return names
 
 
+def functions_for(entries: Mapping[str, Entry], graphs: Mapping[str, Graph]) -> Functions:
+    return {
+        function: (
+            with_sizes(graphs[name], sizes) if sizes else graphs[name],
+            [each["name"] for each in entry["weights"]],
+        )
+        for name, entry in entries.items()
+        for function, sizes in functions_of(name, entry).items()
+    }
+
+
 def add_programs(
     draft: writing.Draft,
     entries: Mapping[str, Entry],
     graphs: Mapping[str, Graph],
     targets: Sequence[str],
 ) -> list[Build]:
-    weights = {name: [each["name"] for each in entries[name]["weights"]] for name in graphs}
+    functions = functions_for(entries, graphs)
     dtypes = {dtype.numpy_name for graph in graphs.values() for dtype in graph.dtypes()}
     emitting = threading.Lock()
 
     @functools.cache
     def emitted(backend: pipeline.Backend) -> str:
         passes = pipeline.passes_for(backend)
-        lowered = {
-            name: (pipeline.run_passes(g, passes), weights[name]) for name, g in graphs.items()
-        }
+        lowered = {name: (pipeline.run_passes(g, passes), x) for name, (g, x) in functions.items()}
         return emit_functions_for_iree(lowered, backend.machine)
 
     def emit(backend: pipeline.Backend) -> str:
@@ -60,7 +72,7 @@ def add_programs(
             features=[*variant.features, *target.features_for(dtypes)],
             system="linux" if needs_libm(source, target) else None,
             iree=str(versions.installed("iree-base-compiler")),
-            workspaces=workspace_sizes(code, entries),
+            workspaces=workspace_sizes(code, functions),
             file="",
         )
         return build, code

@@ -57,6 +57,12 @@ class Machine(NamedTuple):
     narrow_tile_columns: int
     # The heights of the strips into which a matmul's left operand may be packed, the best first.
     strip_rows: tuple[int, ...]
+    # The width of one register.
+    vector_lanes: int = 4
+    # The x86 instruction for dot products of bytes: `vnni` or `pmaddwd`. Others use plain products.
+    byte_dot: str = ""
+    # How far ahead a kernel that streams packed weights asks for them.
+    prefetch_bytes: int = 1024
     has_fma: bool = True
     # Whether an instruction converts to and from `f16`.
     has_f16: bool = True
@@ -76,6 +82,8 @@ class Machine(NamedTuple):
     gathered_columns_in_task: int = 32
     # Attention keeps the scores of this many keys in the L1 cache. The tile's height divides it.
     keys_in_block: int = 96
+    # Attention for up to this many queries takes them one at a time.
+    max_decoding_queries: int = 8
     # It bounds the stack memory for attention's packed queries and its sums.
     max_head_width: int = 256
     # Enough tasks to balance the load over the cores.
@@ -104,6 +112,7 @@ SSE4 = Machine(
     short_tile_rows=4,
     narrow_tile_columns=8,
     strip_rows=(4,),
+    byte_dot="pmaddwd",
     has_fma=False,
     has_f16=False,
 )
@@ -117,6 +126,8 @@ AVX2 = Machine(
     short_tile_rows=6,
     narrow_tile_columns=16,
     strip_rows=(8,),
+    vector_lanes=8,
+    byte_dot="pmaddwd",
 )
 AVX512 = AVX2._replace(
     name="avx512",
@@ -124,9 +135,11 @@ AVX512 = AVX2._replace(
     tile_columns=32,
     short_tile_rows=8,
     strip_rows=(12, 8),
+    vector_lanes=16,
     panel_bytes_in_task=512 << 10,
     multiplications_in_task=1 << 24,
 )
+AVX512_VNNI = AVX512._replace(name="avx512-vnni", byte_dot="vnni")
 # It has SSE's vectors, and twice as many registers.
 NEON = SSE4._replace(
     name="neon",
@@ -134,12 +147,13 @@ NEON = SSE4._replace(
     tile_columns=16,
     short_tile_rows=6,
     strip_rows=(6,),
+    byte_dot="",
     has_fma=True,
     has_f16=True,
 )
 # Engines map its vectors onto SSE's or NEON's, so it assumes the smaller register file. V8 spills
 # registers in a loop that is unrolled.
-WASM_SIMD = SSE4._replace(name="wasm-simd", max_unroll=1, is_32_bit=True)
+WASM_SIMD = SSE4._replace(name="wasm-simd", byte_dot="", max_unroll=1, is_32_bit=True)
 
 _MATMUL_TILES = (
     Tile(128, 128, 8, 16, 16),
@@ -221,7 +235,7 @@ LLVMPIPE = _gpu(
     ),
 )
 
-CPUS = (SSE4, AVX2, AVX512, NEON, WASM_SIMD)
+CPUS = (SSE4, AVX2, AVX512, AVX512_VNNI, NEON, WASM_SIMD)
 GPUS = (SM_60, SM_80, VULKAN, *_VULKAN_BY_SUBGROUP, LLVMPIPE)
 MACHINES = {each.name: each for each in (*CPUS, *GPUS)}
 # For `pyxc-opt` and dumps, whose output should be the same on every host.

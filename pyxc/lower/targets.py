@@ -17,6 +17,7 @@ from pyxc.lower.legalize.images import (
     expand_max_pool,
 )
 from pyxc.lower.legalize.kernels import legalize_for_kernels
+from pyxc.lower.legalize.packed_weights import expand_packed_matmuls, pack_weights
 from pyxc.lower.legalize.pairs import pass_complex_as_pairs
 from pyxc.lower.legalize.recurrences import expand_recurrences, prepare_recurrences
 from pyxc.lower.legalize.scans import expand_symbolic_scans, expand_symbolic_sums
@@ -57,6 +58,7 @@ class Rewrites(NamedTuple):
 _FIRST = (
     drop_donations,
     passes.report_checks,
+    expand_packed_matmuls,
     expand_chained_matmuls,
     expand_recurrences,
     expand_top_k,
@@ -127,7 +129,7 @@ _TO_KERNELS = (
 
 def _gpu(math: tuple[Pass, ...]) -> Rewrites:
     """Fusion and the templates split long sums there."""
-    first = (drop_donations, *_TO_TEMPLATES, *_TO_BASIC_OPS)
+    first = (drop_donations, expand_packed_matmuls, *_TO_TEMPLATES, *_TO_BASIC_OPS)
     return Rewrites((*first, *math, *_CONVERSIONS, *_INDICES), (sink_widenings, *_TO_KERNELS))
 
 
@@ -136,6 +138,7 @@ KERNELS = {
     "cpu": Rewrites(
         (
             guard_donations,
+            pack_weights,
             *_TO_TEMPLATES,
             convolutions_by_winograd,
             *_TO_BASIC_OPS,

@@ -81,11 +81,18 @@ def _cpu(name: str, machine: str | None, *choices: str, features: str = "") -> V
 def _host_machine() -> str | None:
     if processors.architecture() != "x86_64":
         return "neon" if processors.architecture() == "aarch64" else None
-    needs = {"avx512": ["avx512f"], "avx2": ["avx2", "fma"], "sse4": []}
+    needs = {
+        "avx512-vnni": ["avx512bw", "avx512vnni"],
+        "avx512": ["avx512bw"],
+        "avx2": ["avx2", "fma"],
+        "sse4": [],
+    }
     return next(name for name, features in needs.items() if not processors.lacking(features))
 
 
 _X86, _SSE = "triple=x86_64-unknown-linux-gnu", "sse3 ssse3 sse4.1 sse4.2 popcnt"
+_AVX2 = f"{_SSE} avx avx2 fma f16c"
+_AVX512 = f"{_AVX2} avx512f avx512cd avx512dq avx512bw avx512vl avx512vnni"
 # These features cannot be detected at load, so they are disabled.
 _UNDETECTABLE = "cpu-features=-bmi,-bmi2,-lzcnt,-movbe"
 
@@ -96,13 +103,14 @@ _CPU = Target(
     exports={
         "cpu-x86_64": (
             _cpu(
-                "avx2",
-                "avx2",
+                "avx512",
+                "avx512-vnni",
                 _X86,
-                "cpu=x86-64-v3",
-                _UNDETECTABLE,
-                features=f"{_SSE} avx avx2 fma f16c",
+                "cpu=x86-64-v4",
+                f"{_UNDETECTABLE},+avx512vnni",
+                features=_AVX512,
             ),
+            _cpu("avx2", "avx2", _X86, "cpu=x86-64-v3", _UNDETECTABLE, features=_AVX2),
             _cpu("baseline", "sse4", _X86, "cpu=x86-64-v2", features=_SSE),
         ),
         "cpu-aarch64": (
@@ -112,12 +120,10 @@ _CPU = Target(
     toolchain=toolchains.CPU,
 )
 
-_AVX512 = _cpu("avx512", "avx512", _X86, "cpu=x86-64-v4")
 _WASM = ("triple=wasm32-unknown-unknown", "cpu=generic", "cpu-features=+simd128,+bulk-memory")
 # What `pyxc bundle` builds for each of its targets. The fastest comes first.
 BUNDLED = {
     **_CPU.exports,
-    "cpu-x86_64": (_AVX512, *_CPU.exports["cpu-x86_64"]),
     "wasm": (_cpu("simd", "wasm-simd", *_WASM),),
 }
 

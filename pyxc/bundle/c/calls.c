@@ -96,8 +96,9 @@ model_status model_call(model_session *session, size_t entry, void *const *argum
   if (status) return status;
   call.signature = &signatures[entry];
   if ((status = check_buffers(&call, result_capacities, error))) return status;
+  size_t program = call.signature->program + (size_t)call.sizes[call.signature->is_special];
   pthread_mutex_lock(&session->mutex);
-  status = run_call(session, &session->build->entries[entry], &call, seed, error);
+  status = run_call(session, &session->build->entries[program], &call, seed, error);
   pthread_mutex_unlock(&session->mutex);
   return status;
 }

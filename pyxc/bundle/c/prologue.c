@@ -125,6 +125,9 @@ typedef struct {
   size_t requirement_count;
   const tensor_t *arguments, *results;
   const check_t *checks;
+  /* Its program among those of a build, or if this row is set, the one after that. */
+  size_t program;
+  row is_special;
 } signature_t;
 
 typedef struct {

@@ -55,19 +55,17 @@ static int count_cores(void) {
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
 static bool can_run(const char *kernels) {
-  unsigned a, b, features = 0, extensions = 0, long_mode = 0, c, d, saved = 0;
+  unsigned a, b, features = 0, extensions = 0, more = 0, d, saved = 0;
   __get_cpuid(1, &a, &b, &features, &d);
-  __get_cpuid(0x80000001, &a, &b, &long_mode, &d);
-  __get_cpuid_count(7, 0, &a, &extensions, &c, &d);
+  __get_cpuid_count(7, 0, &a, &extensions, &more, &d);
   /* The system must also save the wide registers when it switches threads. */
   if (features & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
   bool sse4 = has_all(features, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT);
   bool avx2 = sse4 && has_all(features, bit_AVX | bit_FMA | bit_F16C) &&
               has_all(extensions, bit_AVX2) && has_all(saved, 0x06);
-  bool avx512 = avx2 && has_all(features, bit_MOVBE) && has_all(long_mode, bit_LZCNT) &&
-                has_all(extensions, bit_BMI | bit_BMI2 | bit_AVX512F | bit_AVX512DQ) &&
-                has_all(extensions, bit_AVX512CD | bit_AVX512BW | bit_AVX512VL) &&
-                has_all(saved, 0xE6);
+  bool avx512 = avx2 && has_all(extensions, bit_AVX512F | bit_AVX512DQ | bit_AVX512CD) &&
+                has_all(extensions, bit_AVX512BW | bit_AVX512VL) &&
+                has_all(more, bit_AVX512VNNI) && has_all(saved, 0xE6);
   return !strcmp(kernels, "avx512") ? avx512 : !strcmp(kernels, "avx2") ? avx2 : sse4;
 }
 

@@ -106,6 +106,8 @@ class _Tables:
                 for k, x in sides.items()
             ),
             self._array("check_t", f"checks_{number}", checks),
+            list(self._plan.builds[0].entries).index(name),
+            signature.is_special,
         )
 
     def _build(self, build: Build) -> str:

@@ -16,6 +16,7 @@ from pyxc.bundle.weights import checksum_of
 from pyxc.errors import BundleError
 from pyxc.lower.codegen.mlir.cpu import WORKGROUPS_IN_TASK
 from pyxc.runtime import toolchains
+from pyxc.runtime.modules.specializations import functions_of
 
 _MAX_BYTES = 2**31 - 2**20
 # With the stack first, its overflow traps and does not overwrite the kernels' constants.
@@ -51,7 +52,13 @@ def files_of(plan: Plan) -> dict[str, Content]:
         "pack": _program(build.pack),
         "reset": _program(build.reset),
         "entries": [
-            {"name": title, "method": methods[title], "program": _program(build.entries[title])}
+            {
+                "name": title,
+                "method": methods[title],
+                "programs": [
+                    _program(build.entries[x]) for x in functions_of(title, signature.entry)
+                ],
+            }
             | _signature(signature)
             for title, signature in plan.signatures.items()
         ],
@@ -76,6 +83,7 @@ def _signature(signature: Signature) -> dict[str, Any]:
         "takes_seed": signature.takes_seed,
         "sizes": signature.sizes,
         "requirements": signature.requirements,
+        "is_special": signature.is_special,
         "arguments": [each._asdict() for each in signature.arguments],
         "results": [each._asdict() for each in signature.results],
         "tree": signature.entry["results"],

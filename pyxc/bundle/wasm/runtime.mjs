@@ -106,7 +106,7 @@ function shareMemory(x, y) {
   return x.buffer === y.buffer && Math.max(x.byteOffset, y.byteOffset) < Math.min(end(x), end(y));
 }
 
-/** Returns the tensors in the signature's order, and the sizes of the signature and the program. */
+/** Returns the tensors in the signature's order, the program to run, and the sizes of both. */
 function checkCall(entry, given) {
   const leaves = new Map();
   const most = entry.parameters.length + entry.takes_seed;
@@ -124,10 +124,11 @@ function checkCall(entry, given) {
     refuse(`${reason}; got ${entry.arguments.map(({ name }, at) => `${name} [${shapes[at].join(", ")}]`).join(", ")}`);
   const sizes = evaluate(entry.sizes, shapes);
   for (const [holds, message] of entry.requirements) if (!sizes[holds]) refuseShapes(message);
-  const programSizes = evaluate(entry.program.sizes, shapes);
+  const program = entry.programs[sizes[entry.is_special]];
+  const programSizes = evaluate(program.sizes, shapes);
   if (!programSizes.every((size) => Math.abs(size) < MAX_SIZE))
     refuseShapes("the sizes are too large for WebAssembly");
-  return { tensors, sizes, programSizes };
+  return { tensors, sizes, program, programSizes };
 }
 
 function seedOf({ seed } = {}) {
@@ -231,13 +232,13 @@ function call(machine, entry, given) {
     if (error instanceof ModelError) error.message = `${entry.name}(): ${error.message}`;
     throw error;
   }
-  const { tensors, sizes, programSizes } = checked;
+  const { tensors, sizes, program, programSizes } = checked;
   // The weights that only packing read are no longer needed, so the workspace lies over them.
-  machine.reserve(entry.program, programSizes, plan.kept_bytes);
+  machine.reserve(program, programSizes, plan.kept_bytes);
   const place = (tensor, offset = tensor.offset) => machine.bytes(WORKSPACE, sizes[offset], sizes[tensor.bytes]);
   machine.bytes(WORKSPACE, 0, 8).set(bytesOf(BigInt64Array.of(seed)));
   entry.arguments.forEach((argument, at) => place(argument).set(bytesOf(tensors[at].data)));
-  const failed = entry.checks[machine.run(entry.program, programSizes)];
+  const failed = entry.checks[machine.run(program, programSizes)];
   if (failed) throw new ModelError(failed.error === "IndexError" ? "BAD_INDEX" : "BAD_DATA", failed.message);
   entry.arguments.forEach((argument, at) => {
     if (argument.new_offset !== null) bytesOf(tensors[at].data).set(place(argument, argument.new_offset));

@@ -37,6 +37,9 @@ def _cost(node: Node) -> Dim:
         x, y = node.operands
         k = x.shape[-2 if node.attributes.get("transpose_x") else -1]
         return y.size + node.result.size * k // _MULTIPLY_ADDS_IN_AN_OP
+    if node.op is prims.packed_matmul:
+        x, words = node.operands[:2]
+        return words.size + node.result.size * x.shape[1] // _MULTIPLY_ADDS_IN_AN_OP
     if node.op is prims.convolution:
         return node.result.size * product(node.operands[1].shape[1:]) // _MULTIPLY_ADDS_IN_AN_OP
     if node.op is prims.filter_gradient:

@@ -58,10 +58,15 @@ class Attention(NamedTuple):
         factors = [self.dropout.factor(*sides[biases:])] if self.dropout else []
         return [sum(sides[:biases], dot * self.scale), *factors]
 
-    def forward(self) -> Sequence[Value]:
-        """The result, and each row's log-sum-exp."""
-        options = {"triangle": "lower" if self.causal else "", "softmax": "safe"}
-        return _chained([self.query, self.key], self._sides(), [self.value], self._score, **options)
+    def forward(self, key_range: Sequence[Value] = ()) -> Sequence[Value]:
+        """The result, and each row's log-sum-exp. `key_range` is that of `chained_matmul`."""
+        sides, triangle = self._sides(), "lower" if self.causal else ""
+
+        def score(dot: Value, *given: Value) -> list[Value]:
+            return self._score(dot, *given[: len(sides)])
+
+        operands = [self.query, self.key], [*sides, *key_range], [self.value]
+        return _chained(*operands, score, triangle=triangle, softmax="safe", ranged=bool(key_range))
 
     def _lost_from(self, log_total: Value) -> list[Value]:
         """What rounding took from the log-sum-exp. A bias like `finfo.min` absorbs all of the sum.
@@ -112,7 +117,7 @@ def _chained(
     sides: Sequence[Value],
     values: Sequence[Value],
     body: Callable[..., Value | Sequence[Value]],
-    **options: str,
+    **options: str | bool,
 ) -> Sequence[Value]:
     scalars = (each.type.with_shape(()) for each in (*factors[::2], *sides))
     counts = {"dots": len(factors) // 2, "values": len(values)}

@@ -41,6 +41,7 @@ from pyxc.ir.prims.kernels import kernel, strided, view
 from pyxc.ir.prims.layout import broadcast, concatenate, pad, reshape, reverse, slice_, transpose
 from pyxc.ir.prims.matmuls import matmul, panel_matmul, precision_of
 from pyxc.ir.prims.ordering import scan, sort, top_k
+from pyxc.ir.prims.packed import packed_matmul
 from pyxc.ir.prims.parts import complex_, imag, real
 from pyxc.ir.prims.recurrences import recurrence
 from pyxc.ir.prims.reduction import Reduction, cumsum, reduce, reduce_max, reduce_min, reduce_sum
@@ -54,4 +55,4 @@ from pyxc.ir.prims.windowed import (
 )
 
 # The ops that a fused kernel may start with. The rest of such a kernel is their epilogue.
-HEROES = (panel_matmul, depthwise_convolution)
+HEROES = (panel_matmul, packed_matmul, depthwise_convolution)

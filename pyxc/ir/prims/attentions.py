@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pyxc.ir.dtypes import Array, Kind
+from pyxc.ir.dtypes import Array, DType, Kind
 from pyxc.ir.graph import Graph
 from pyxc.ir.primitive import primitive, require, require_kind, require_scalar_body
 from pyxc.ir.prims.matmuls import matmul
@@ -101,6 +101,7 @@ def _chained_matmul(
     body: Callable[..., Sequence[Array]],
     triangle: str = "",
     softmax: str = "",
+    **_: bool,
 ) -> Sequence[Array]:
     products = [operands[2 * at] @ operands[2 * at + 1].mT for at in range(dots)]
     rows, columns = np.indices(shape := products[0].shape)[-2:]
@@ -120,6 +121,7 @@ def chained_matmul(
     body: Graph,
     triangle: str = "",
     softmax: str = "",
+    ranged: bool = False,
 ) -> list[TensorType]:
     """`body(x @ y.T, ..., side, ...) @ value`, for each result of an elementwise `body`.
 
@@ -127,6 +129,8 @@ def chained_matmul(
     outside the `lower` or `upper` triangle are 0. With `softmax`, the one weight is normalized
     along its rows, whose log-sum-exp follows. An empty row gives NaN if `plain`, zeros if `safe`.
     The body may then give a second result, a factor for the normalized weight, as dropout needs.
+    If it is `ranged`, the last two side inputs give each row's first key and the one after its
+    last. The others have no weight, and need not be read.
     """
     require(min(dots, values) > 0, "it needs a pair of factors and a value")
     require(2 * dots + values <= len(operands), f"it needs {2 * dots + values} operands")
@@ -139,6 +143,8 @@ def chained_matmul(
     scores, sides = products[0], operands[2 * dots : -values]
     fits = len(set(products)) == 1 and all(each.shape == scores.shape for each in sides)
     require(fits, f"every product and side input must have the shape of {scores}")
+    is_range = [each.dtype for each in sides[-2:]] == [DType.i32] * 2
+    require(is_range or not ranged, "a range of keys is two side inputs of i32")
     has_factor = bool(softmax) and len(body.outputs) == 2
     require_scalar_body(body, [*products, *sides], [scores] * (values + has_factor))
     results = [matmul.infer([scores, each], {})[0] for each in operands[-values:]]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pyxc.ir import prims
 from pyxc.ir.dims import Dim, divides, product
 from pyxc.ir.graph import Node
 
@@ -89,6 +90,20 @@ class Access(NamedTuple):
         except Misaligned:
             return False
         return True
+
+    def after(self, layout: Node) -> "Access":
+        """The access to a layout op's result, if this is that to its operand."""
+        shape = layout.operands[0].shape
+        if layout.op is prims.transpose:
+            return self.transposed(shape, layout["order"])
+        if layout.op is prims.broadcast:
+            return self.broadcast(layout["shape"], layout["axes"])
+        if layout.op is prims.reverse:
+            return self.reversed(shape, layout["axes"])
+        if layout.op is prims.slice_:
+            slices = zip(layout["start"], layout["shape"], layout["step"], strict=True)
+            return self.sliced(shape, slices)
+        return self if layout.op is prims.reshape else self.windows(layout)
 
     def transposed(self, shape: Sequence[Dim], order: Sequence[int]) -> "Access":
         axes = self.split(shape)

@@ -56,6 +56,8 @@ class Group:
                 and columns <= _MAX_REDUCED_MATMUL_COLUMNS
                 and columns * estimate(k) <= _MAX_REDUCED_PANEL_ELEMENTS
             )
+        elif member.made_by(prims.packed_matmul):
+            group.may_reduce = False
         elif member.made_by(prims.depthwise_convolution):
             group.may_reduce = estimate(columns or 0) <= _MAX_REDUCED_CHANNELS
         elif columns is not None:
@@ -175,7 +177,7 @@ def _loops_for(member: Value) -> tuple[Dim, Dim | None]:
         return node.operands[0].size, node.operands[0].shape[1]
     if node.op is prims.depthwise_convolution:
         return member.size, node.operands[0].shape[-1]
-    return member.size, node["columns"] if node.op is prims.panel_matmul else None
+    return member.size, node["columns"] if node.op in prims.HEROES else None
 
 
 def reads_across_rows(machine: Machine, reduction: Value, rows: Dim, columns: Dim) -> bool:

@@ -77,7 +77,18 @@ class Materializer:
         store: Callable[[Value, Sequence[Dim]], Value],
     ) -> Value:
         """Stores a factor of a product. A GPU widens one in half precision as it reads it."""
-        narrow = expressions.half_source(expression) if self.schedule.machine.gpu else None
+        if self.schedule.machine.gpu:
+            return self.narrow(expression, shape, store)
+        return self.split(store(expression, shape), shape)
+
+    def narrow(
+        self,
+        expression: Value,
+        shape: Sequence[Dim],
+        store: Callable[[Value, Sequence[Dim]], Value],
+    ) -> Value:
+        """Stores the expression, in half precision if it is widened from that."""
+        narrow = expressions.half_source(expression)
         stored = self.split(store(expression if narrow is None else narrow, shape), shape)
         return ops.convert(stored, expression.dtype)
 

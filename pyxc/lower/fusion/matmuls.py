@@ -5,6 +5,7 @@ from pyxc.ir.analysis import Source
 from pyxc.ir.dims import Dim, ceil_divide, divides, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node, Value
+from pyxc.ir.prims.packed import FORMATS
 from pyxc.ir.shape_env import estimate
 from pyxc.ir.types import TensorType
 from pyxc.lower.fusion import expressions, selections
@@ -57,6 +58,20 @@ def lower_matmul(memory: Materializer, node: Node, x: Value, y: Value) -> Value:
         memory.schedule.materialize(
             prims.panel_matmul(left, panels, columns=columns, **prims.precision_of(node))
         )
+    )
+
+
+def lower_packed_matmul(memory: Materializer, node: Node, x: Value, *packed: Value) -> Value:
+    """Its kernel reads a word's worth of `x` at once, and whole groups within one run of it."""
+    shape, count = node.operands[0].shape, len(FORMATS[node["format"]].places)
+    x = memory.split(memory.computed(x, shape), shape)
+    runs = _access(x).split(shape)[1]
+    is_whole = len(runs) == 1 or (not packed[1:] and divides(count, runs[-1].size))
+    x = x if inner_stride(runs) == 1 and is_whole else memory.contiguous(x)
+    views = zip((x, *map(memory.contiguous, packed)), node.operands, strict=True)
+    operands = (prims.reshape(view, shape=each.shape) for view, each in views)
+    return expressions.load(
+        memory.schedule.materialize(prims.packed_matmul(*operands, **node.attributes))
     )
 
 

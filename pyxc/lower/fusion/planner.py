@@ -13,7 +13,7 @@ from pyxc.lower.fusion.access import Access
 from pyxc.lower.fusion.groups import SPARE_BUFFERS
 from pyxc.lower.fusion.materializer import Materializer
 from pyxc.lower.fusion.schedule import Schedule
-from pyxc.lower.fusion.strided import STRIDED, strided_kernel
+from pyxc.lower.fusion.strided import STRIDED, reads_halves, strided_kernel
 from pyxc.lower.fusion.support import REDUCTIONS, can_fuse, fill_pattern
 from pyxc.lower.machines import Machine
 
@@ -25,6 +25,7 @@ _MAX_REPEATED_WORK = 40
 _MAX_WORK_IN_A_PART = 2
 # Each of these costs tens of instructions.
 _SLOW = (prims.exp, prims.log, prims.erf, prims.tanh)
+_MATMULS = (prims.matmul, prims.packed_matmul)
 _MARKERS = (prims.barrier, prims.copy, prims.after)
 
 
@@ -44,11 +45,14 @@ class Planner:
                 self._users[operand].add(node)
         kept = (node for node in graph.nodes if not (node in self._fusible or node.op in STRIDED))
         whole = [*graph.outputs, *(each for node in kept for each in node.operands)]
-        factors = [node.operands[0] for node in self._fusible if node.op is prims.matmul]
-        factors += [each for node in graph.nodes if node.op in STRIDED for each in node.operands]
-        if machine.gpu:
-            narrow = map(expressions.half_source, factors)
-            factors = [x if y is None else y for x, y in zip(factors, narrow, strict=True)]
+        readers = [
+            x for x in graph.nodes if x.op in STRIDED or (x.op in _MATMULS and x in self._fusible)
+        ]
+        factors = [
+            _narrowed(each) if reads_halves(machine, node) else each
+            for node in readers
+            for each in (node.operands if node.op in STRIDED else node.operands[:1])
+        ]
         # These must be materialized anyway. Doing it at once lets all their users read the buffer.
         self._needed_in_order = {_before(each, lambda op: op is prims.reshape) for each in whole}
         self._needed = {_before(each, lambda op: op.is_layout) for each in (*whole, *factors)}
@@ -157,6 +161,8 @@ class Planner:
             return expressions.load(op(**node.attributes))
         if op is prims.matmul:
             return matmuls.lower_matmul(memory, node, *operands)
+        if op is prims.packed_matmul:
+            return matmuls.lower_packed_matmul(memory, node, *operands)
         if op is prims.reduce_sum and not self._machine.gpu:
             convolved = depthwise.lower_depthwise(memory, node, self._of)
             if convolved is not None:
@@ -193,7 +199,7 @@ class Planner:
             expression = self._memory.cheap_to_broadcast(expression, old.shape, size // old.size)
             self._expressions[old] = expression
         return self._memory.aligned(
-            expression, lambda x: expressions.rearranged(x, size, _layout_of(node))
+            expression, lambda x: expressions.rearranged(x, size, lambda access: access.after(node))
         )
 
     def _selected(self, node: Node, operands: list[Value]) -> Value:
@@ -220,21 +226,12 @@ class Planner:
         return self._of(value)
 
 
+def _narrowed(value: Value) -> Value:
+    narrow = expressions.half_source(_before(value, lambda op: op.is_layout))
+    return value if narrow is None else narrow
+
+
 def _before(value: Value, is_skipped: Callable[[Op | ForeignOp], bool]) -> Value:
     while value.node and is_skipped(value.node.op):
         value = value.node.operands[0]
     return value
-
-
-def _layout_of(node: Node) -> Callable[[Access], Access]:
-    shape = node.operands[0].shape
-    if node.op is prims.transpose:
-        return lambda access: access.transposed(shape, node["order"])
-    if node.op is prims.broadcast:
-        return lambda access: access.broadcast(node["shape"], node["axes"])
-    if node.op is prims.reverse:
-        return lambda access: access.reversed(shape, node["axes"])
-    if node.op is prims.slice_:
-        slices = list(zip(node["start"], node["shape"], node["step"], strict=True))
-        return lambda access: access.sliced(shape, slices)
-    return lambda access: access.windows(node)

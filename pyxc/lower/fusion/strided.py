@@ -17,6 +17,31 @@ from pyxc.lower.machines import Machine
 STRIDED = frozenset({prims.chained_matmul, prims.recurrence})
 
 
+def are_few(machine: Machine, query: Value) -> bool:
+    """Whether the CPU's kernel for decoding takes attention with these queries."""
+    count = query.shape[-2]
+    return not machine.gpu and isinstance(count, int) and count <= machine.max_decoding_queries
+
+
+def is_decoding(machine: Machine, chain: Node) -> bool:
+    is_attention = (
+        "softmax" in chain.attributes and chain["dots"] == len(chain["body"].outputs) == 1
+    )
+    return (
+        is_attention
+        and chain.attributes.get("triangle") != "upper"
+        and are_few(machine, chain.operands[0])
+    )
+
+
+def reads_halves(machine: Machine, node: Node) -> bool:
+    """Whether its kernel widens factors in half precision as it reads them."""
+    is_chain = node.op is prims.chained_matmul
+    return bool(
+        machine.gpu or (is_chain and ("ranged" in node.attributes or is_decoding(machine, node)))
+    )
+
+
 def strided_kernel(memory: Materializer, node: Node, operands: list[Value]) -> Node:
     """Its operands are the buffers that the expressions of the node's operands read."""
     op, shapes = node.op, [each.shape for each in node.operands]
@@ -24,10 +49,10 @@ def strided_kernel(memory: Materializer, node: Node, operands: list[Value]) -> N
     if op is prims.recurrence:
         operands[1], shapes[1] = _packed_weights(memory, operands[1], shapes[1], shapes[0][0])
     places = range(len(shapes))
-    is_chain = op is prims.chained_matmul
+    is_chain = op is prims.chained_matmul and reads_halves(memory.schedule.machine, node)
     factors = {*places[: 2 * node["dots"]], *places[-node["values"] :]} if is_chain else set()
     stored = [
-        memory.factor(x, shape, memory.strided) if at in factors else memory.strided(x, shape)
+        memory.narrow(x, shape, memory.strided) if at in factors else memory.strided(x, shape)
         for at, (x, shape) in enumerate(zip(operands, shapes, strict=True))
     ]
     views = [expressions.views_of(each)[0] for each in stored]

@@ -6,7 +6,9 @@ from pyxc.ir.shape_env import assume_less
 
 REDUCTIONS = frozenset({prims.reduce_sum, prims.reduce_max, prims.reduce_min})
 
-_OTHERS = frozenset({prims.iota, prims.matmul, prims.read_box, prims.dimension, *REDUCTIONS})
+_OTHERS = frozenset(
+    {prims.iota, prims.matmul, prims.packed_matmul, prims.read_box, prims.dimension, *REDUCTIONS}
+)
 # Each element of a fused concatenation reads from every part.
 _MAX_FUSED_PARTS = 4
 _PATTERN_BYTES = 4

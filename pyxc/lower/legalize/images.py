@@ -19,7 +19,7 @@ def convolutions_as_matmuls(graph: Graph) -> Graph:
         graph,
         _depthwise_as_sum,
         _depthwise_gradient_as_sum,
-        _convolution_as_matmul,
+        convolution_as_matmul,
         _filter_gradient_as_matmul,
     )
 
@@ -109,7 +109,7 @@ def _depthwise_gradient_as_sum(node: Node) -> Replacement:
 
 
 @on(prims.convolution)
-def _convolution_as_matmul(node: Node) -> Replacement:
+def convolution_as_matmul(node: Node) -> Replacement:
     filters, groups = node.operands[1], node["groups"]
     batch, channels, *space = node.result.shape
     patches = _patch_matrices(node, filters.shape[2:])

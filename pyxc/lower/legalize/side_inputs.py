@@ -24,14 +24,18 @@ class _NotInlined(Exception):
     pass
 
 
-def inline_sides(body: Graph, sides: Sequence[Value]) -> tuple[Graph, list[Value]]:
-    """A chained matmul's new body and side inputs. The body takes the dot products first."""
+def inline_sides(body: Graph, sides: Sequence[Value], kept: int = 0) -> tuple[Graph, list[Value]]:
+    """A chained matmul's new body and side inputs. The body takes the dot products first.
+
+    The last `kept` side inputs stay as they are.
+    """
     leaves: list[Value] = []
     scalars: list[_Scalar] = []
-    for side in sides:
+    for at, side in enumerate(sides):
         inliner = _Inliner(_MAX_SIDES - len(leaves))
         try:
-            scalars.append(inliner.scalar(side, ()))
+            is_kept = at >= len(sides) - kept
+            scalars.append(inliner.restart_with(side) if is_kept else inliner.scalar(side, ()))
         except _NotInlined:
             scalars.append(inliner.restart_with(side))
         leaves += inliner.leaves
@@ -76,10 +80,10 @@ class _Inliner:
 
 
 def _keeps_matrices(node: Node) -> bool:
-    """Whether it is a layout op that takes each matrix to a matrix, perhaps transposed."""
+    """Whether it is a layout op that takes rows to rows, or transposes each matrix."""
     rank = node.results[0].rank
     if node.op is prims.reshape:
-        return node.operands[0].shape[-2:] == node.result.shape[-2:]
+        return node.operands[0].shape[-1:] == node.result.shape[-1:]
     if node.op is prims.transpose:
         return set(node["order"][-2:]) == {rank - 2, rank - 1}
     return node.op is prims.broadcast and node["axes"][-2:] == (rank - 2, rank - 1)

@@ -16,6 +16,7 @@ from pyxc.runtime.buffers import Array, Buffer
 from pyxc.runtime.executable import Executable, Instance
 from pyxc.runtime.modules import arrays, choosing, files, sizes
 from pyxc.runtime.modules.manifest import Build, Check, Entry, Manifest, Slot, Type
+from pyxc.runtime.modules.specializations import function_for
 from pyxc.runtime.targets import EXPORTED
 from pyxc.support import interrupts
 
@@ -39,7 +40,7 @@ class Engine:
                 f"runtime; run: {choosing.rebuild_command(folder)}\n{error}"
             ) from None
         self._device = executable.device
-        self._functions = {name: executable.function(name) for name in manifest["entries"]}
+        self._functions = {name: executable.function(name) for name in build["workspaces"]}
         self._start()
 
     def fork(self) -> "Engine":
@@ -79,7 +80,8 @@ class Engine:
         self, name: str, arguments: Mapping[str, Array], found: Mapping[str, int], seed: int
     ) -> dict[str, Array]:
         """Returns the results by name, and updates the state and any mutated arguments."""
-        entry, function = self._manifest["entries"][name], self._functions[name]
+        entry = self._manifest["entries"][name]
+        function = self._functions[function_for(name, entry, found)]
         with self._lock:
             inputs = [self._input(slot, arguments, found, seed) for slot in entry["inputs"]]
             # New state gets a separate buffer, unless the program can safely update it in place.

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from pyxc.errors import ModuleError
 from pyxc.runtime.modules.sizes import Expression
@@ -56,6 +56,7 @@ class Entry(TypedDict):
     checks: list[Check]
     ir: str
     stablehlo: str
+    specialization: NotRequired[dict[str, int]]
 
 
 class Build(TypedDict):

@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 
 from pyxc import versions
-from pyxc.capture.fx.exporting import comparison, tensors, tracing
+from pyxc.capture.fx.exporting import comparison, tensors, tracing, weights
 from pyxc.capture.fx.exporting.entry_points import Builder, EntryPoint
 from pyxc.capture.fx.exporting.refusals import Refusal, require_none
 from pyxc.compiler import aot
 from pyxc.errors import ExportError
+from pyxc.ir.dtypes import DType
 from pyxc.ir.text import to_text
 from pyxc.lower import pipeline
+from pyxc.lower.legalize.packed_weights import HALVES
 from pyxc.runtime.executable import index_of
 from pyxc.runtime.modules import choosing, writing
 from pyxc.runtime.modules.engine import Engine
 from pyxc.runtime.modules.manifest import VERSION, Manifest, Type
 from pyxc.runtime.modules.module import RESERVED
+from pyxc.runtime.modules.specializations import specialization_for
+from pyxc.runtime.targets import EXPORTED
 from pyxc.settings import config, values_of
 
 
@@ -85,19 +89,21 @@ def _by_name(model: Any, *rest: Any) -> dict[str, tuple[Any, ...]]:
 def _write(
     draft: writing.Draft, points: Mapping[str, EntryPoint], store: tensors.Store, targets: list[str]
 ) -> Manifest:
-    entries = {name: point.entry for name, point in points.items()}
-    for name, point in points.items():
-        inputs = [slot["name"] for slot in [*point.entry["weights"], *point.entry["inputs"]]]
-        point.entry["ir"] = draft.add(name, "pxir", to_text(point.graph, names=inputs).encode())
-        portable = pipeline.portable_stablehlo(point.graph)
-        point.entry["stablehlo"] = draft.add(name, "mlir", portable.encode())
+    # A GPU reads floats as they lie, so it would have to unpack them.
+    floats = () if any(EXPORTED[name].api for name in targets) else (DType.f32, *HALVES)
+    entries, graphs, arrays = weights.pack(points, store, floats)
+    for name, entry in entries.items():
+        inputs = [slot["name"] for slot in [*entry["weights"], *entry["inputs"]]]
+        entry["ir"] = draft.add(name, "pxir", to_text(graphs[name], names=inputs).encode())
+        portable = pipeline.portable_stablehlo(graphs[name])
+        entry["stablehlo"] = draft.add(name, "mlir", portable.encode())
+        if sizes := specialization_for(entry):
+            entry["specialization"] = sizes
     state = [name for name, stored in store.by_name.items() if stored.is_state]
-    names = [*(slot["name"] for each in entries.values() for slot in each["weights"]), *state]
-    arrays = {name: tensors.array_of(store.by_name[name].tensor) for name in names}
+    arrays |= {name: tensors.array_of(store.by_name[name].tensor) for name in state}
     raw = {name: each.reshape(-1).view(np.uint8) for name, each in arrays.items()}
     # State that the archive lacks starts as zero bytes, which -0.0 is not.
     index = index_of({name: x for name, x in raw.items() if name not in state or x.any()})
-    graphs = {name: point.graph for name, point in points.items()}
     return Manifest(
         version=VERSION,
         made_with={package: versions.installed(package) for package in ("pyxc", "torch")},

@@ -187,5 +187,21 @@ class Arithmetic:
 
     def shift(self, bits: Register, places: int) -> Register:
         """To the left, or with zeros to the right if `places` is negative."""
-        name = "shift_left" if places > 0 else "shift_right"
-        return self._op(name, bits.dtype, bits, self.constant(abs(places), bits.dtype))
+        name, count = "shift_left" if places > 0 else "shift_right", abs(places)
+        return self._op(name, bits.dtype, bits, self.constant(count, bits.dtype)) if count else bits
+
+    def signed_shift(self, x: Register, places: int) -> Register:
+        """To the right, with copies of the sign."""
+        return self._op("signed_shift", x.dtype, x, self.constant(places, x.dtype))
+
+    def byte_dot(self, total: Register, unsigned: Register, words: Register) -> Register:
+        """Adds to each lane the dot product of four unsigned bytes with its word's signed ones."""
+        if self._b.machine.byte_dot:
+            return self._b.emit(
+                "byte_dot", Register(DType.i32, total.lanes), total, unsigned, words
+            )
+        for at in range(4):
+            x = self.convert(self.extract(unsigned, at), DType.i32)
+            weight = self.signed_shift(self.shift(words, 24 - 8 * at), 24)
+            total = self.apply(prims.add, total, self.apply(prims.mul, x, weight))
+        return total

@@ -217,6 +217,11 @@ def _compute(op: Op, result: Register, *operands: Any) -> Any:
             return operands[0].astype(np.longdouble) * operands[1] + operands[2]
         case "copysign":
             return np.copysign(*operands)
+        case "signed_shift":
+            return operands[0] >> operands[1]
+        case "byte_dot":
+            total, unsigned, words = operands
+            return total + words.view(np.int8).reshape(-1, 4) @ unsigned.astype(np.int32)
         case "is_same_memory":
             return [operands[0] is operands[1]]
         case "convert" | "bitcast":

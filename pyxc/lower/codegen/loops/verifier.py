@@ -23,6 +23,9 @@ _SIGNATURES = {
     "extract": "r->r",
     "fma": "rrr->r",
     "copysign": "rr->r",
+    "signed_shift": "rr->r",
+    # It adds to each lane the dot product of four unsigned bytes with the signed ones of its word.
+    "byte_dot": "rrr->r",
     "buffer": "i->b",
     "load": "bi->r",
     "store": "bir->",
@@ -182,6 +185,10 @@ _TYPE_RULES: dict[str, Callable[..., bool]] = {
     "async_copy": _copy_fits,
     "load_fragments": lambda op, x: _access_fits(op, x) and x.dtype.is_half and x.size == 8,
     "mma": _mma_fits,
+    "signed_shift": lambda _, x, y, z: x == y == z and x.dtype is DType.i32,
+    "byte_dot": lambda _, total, x, words, result: (
+        x == (DType.u8, (4,)) and total == words == result and total.dtype is DType.i32
+    ),
     "for": _loop_fits,
     **dict.fromkeys(["load", "store"], _access_fits),
     **dict.fromkeys(["fma", "copysign"], _are_like_floats),

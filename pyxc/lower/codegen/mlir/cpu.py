@@ -7,6 +7,7 @@ from pyxc.lower.codegen.mlir.renderer import Renderer
 
 # A thread claims this many workgroups at once. Only the first of them works, which keeps it fair.
 WORKGROUPS_IN_TASK = 8
+_PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 
 
 class CpuRenderer(Renderer):
@@ -53,6 +54,8 @@ class CpuRenderer(Renderer):
         return self.lines.append(f"memref.prefetch {place}, read, locality<2>, data : {memory}")
 
     def register(self, op: Op, result: Register) -> str:
+        if op.name == "byte_dot":
+            return self._byte_dot(*map(self.name, op.operands), lanes=result.lanes)
         if op.name == "round":
             # This is one instruction. IREE would expand `math.roundeven` into a dozen, or a call.
             type_ = type_of(result)
@@ -64,6 +67,38 @@ class CpuRenderer(Renderer):
         address = "memref.extract_aligned_pointer_as_index {} : {} -> index"
         first, second = (self.value(address.format(self.name(x), _memref(x))) for x in op.operands)
         return self.value(f"arith.cmpi eq, {first}, {second} : index")
+
+    def _byte_dot(self, total: str, unsigned: str, words: str, *, lanes: int) -> str:
+        """Without VNNI it multiplies in 16 bits. The instruction for bytes would saturate."""
+        wide, bits = vector_of("i32", lanes), 32 * lanes
+        word = self.value(f"vector.bitcast {unsigned} : vector<4xi8> to vector<1xi32>")
+        repeated = self.value(f"vector.broadcast {word} : vector<1xi32> to {wide}")
+
+        def cast(element: str, count: int) -> tuple[str, str, str]:
+            type_ = vector_of(element, lanes * count)
+            x, y = (
+                self.value(f"vector.bitcast {x} : {wide} to {type_}") for x in (repeated, words)
+            )
+            return type_, x, y
+
+        def intrinsic(name: str, operands: str, types: str) -> str:
+            call = f'llvm.call_intrinsic "llvm.x86.{name}"({operands})'
+            return self.value(f"{call} : ({types}) -> {wide}")
+
+        if self.machine.byte_dot == "vnni":
+            type_, x, y = cast("i8", 4)
+            return intrinsic(
+                f"avx512.vpdpbusd.{bits}", f"{total}, {x}, {y}", f"{wide}, {type_}, {type_}"
+            )
+        type_, x, y = cast("i16", 2)
+        eight = self.value(f"arith.constant dense<8> : {type_}")
+        evens = (self.value(f"arith.shli {each}, {eight} : {type_}") for each in (x, y))
+        for high_x, high_y in (tuple(evens), (x, y)):
+            first = self.value(f"arith.shrui {high_x}, {eight} : {type_}")
+            second = self.value(f"arith.shrsi {high_y}, {eight} : {type_}")
+            sums = intrinsic(_PMADDWD[bits], f"{first}, {second}", f"{type_}, {type_}")
+            total = self.value(f"arith.addi {total}, {sums} : {wide}")
+        return total
 
 
 def _memref(buffer: Operand) -> str:

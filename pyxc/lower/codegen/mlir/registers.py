@@ -25,6 +25,7 @@ _ON_INTEGERS = {
     "abs": "math.absi",
     "shift_left": "arith.shli",
     "shift_right": "arith.shrui",
+    "signed_shift": "arith.shrsi",
     "equal": "arith.cmpi eq,",
     "not_equal": "arith.cmpi ne,",
     "less": "arith.cmpi {}lt,",

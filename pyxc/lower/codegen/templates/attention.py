@@ -12,18 +12,24 @@ from pyxc.ir import prims
 from pyxc.ir.dims import Dim, divides, product
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Node
+from pyxc.ir.primitive import Primitive
 from pyxc.ir.types import static
 from pyxc.lower.codegen.loops.arithmetic import Arithmetic
 from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Buffer, Function, Register, Space
+from pyxc.lower.codegen.templates.addressing import lanes_dividing
+from pyxc.lower.codegen.templates.decoding import attention_for_few
 from pyxc.lower.codegen.templates.tasks import Blocks, kernel_name, likely, vector_loop
 from pyxc.lower.codegen.templates.views import Matrix, Views
 from pyxc.lower.fusion.access import Run
+from pyxc.lower.fusion.strided import is_decoding
 
 Registers = Sequence[Register]
 
 
 def chained_matmul(b: Builder, kernel: Node) -> Function:
+    if is_decoding(b.machine, kernel["body"].nodes[-1]):
+        return attention_for_few(b, kernel)
     views, lanes = Views(b, kernel), b.machine.tile_columns
     query, key, *_ = views.node.operands
     batches, queries, keys = product(query.shape[:-2]), query.shape[-2], key.shape[-2]
@@ -45,6 +51,7 @@ class _Chain:
         node, self._b, self._math = views.node, b, Arithmetic(b)
         self._body, self._batch, self._outputs = node["body"], batch, outputs
         self._triangle, self._softmax = map(node.attributes.get, ("triangle", "softmax"))
+        self._is_ranged = "ranged" in node.attributes
         self._queries, self._keys = (each.shape[-2] for each in node.operands[:2])
         self._lanes, self._block = b.machine.tile_columns, b.machine.keys_in_block
         matrices = [views.matrix(each, batch) for each in node.operands]
@@ -77,13 +84,19 @@ class _Chain:
         for matrix, packed in zip(self._own, self._packed, strict=True):
             read = self._column_reader(matrix, first)
             with b.loop(0, self._length(packed)) as column:
-                self._store(packed, column, read(column))
+                self._store(packed, column, self._math.convert(read(column), DType.f32))
         for total in self._totals:
             with b.loop(0, self._length(total)) as column:
                 self._store(total, column, self._splat(0))
         sides = [self._column_reader(each, first) for each in self._sides]
         start = first if self._triangle == "upper" else 0
         stop = b.minimum(first + self._lanes, keys) if self._triangle == "lower" else keys
+        if self._is_ranged:
+            low, high = (
+                self._extreme(*each)
+                for each in zip((prims.min_, prims.max_), sides[-2:], strict=True)
+            )
+            start, stop = b.maximum(start, low), b.minimum(stop, high)
 
         def block(key: Index, statistics: Registers) -> Registers:
             count = b.minimum(stop - key, self._block)
@@ -100,6 +113,26 @@ class _Chain:
 
         initial = [self._splat(-math.inf), self._splat(0)] if self._softmax else []
         self._finish(first, b.fold(start, stop, self._block, initial, block))
+
+    def _extreme(self, combine: Primitive, read: Callable[[Index], Register]) -> Index:
+        """The least or the greatest of a side input over the panel's rows."""
+        (found,) = self._math.reduce_lanes(
+            lambda x, y: [self._math.apply(combine, *x, *y)], [read(0)]
+        )
+        return self._math.to_index(found)
+
+    def _block_of(
+        self, matrix: Matrix, width: int, key: Index, count: Index
+    ) -> tuple[Matrix, Index]:
+        """The rows from `key` on in `f32`, and the number that the first of them has there."""
+        b, lanes = self._b, lanes_dividing([width], self._b.machine.vector_lanes)
+        if matrix.buffer.dtype is DType.f32:
+            return matrix, key
+        wide = b.buffer(DType.f32, self._block * width, Space.PRIVATE)
+        with b.loop(0, count) as row, b.loop(0, width, lanes) as column:
+            part = self._math.convert(matrix.read(b, key + row, column, lanes), DType.f32)
+            b.store(wide, row * width + column, self._math.broadcast(part, lanes))
+        return Matrix(wide, 0, (Run(self._block, width),), (Run(width, 1),)), 0
 
     def _column_reader(self, matrix: Matrix, first: Index) -> Callable[[Index], Register]:
         """Reads a column of the panel's rows. Lanes past the last row repeat it."""
@@ -124,9 +157,10 @@ class _Chain:
 
     def _dot_products(self, key: Index, count: Index) -> None:
         b, height = self._b, self._b.machine.tile_rows
-        for matrix, packed, scores in zip(self._streamed, self._packed, self._scores, strict=False):
+        for stored, packed, scores in zip(self._streamed, self._packed, self._scores, strict=False):
+            matrix, first = self._block_of(stored, self._length(packed), key, count)
             with b.loop(0, count, height) as top:
-                numbers = (key + b.minimum(top + below, count - 1) for below in range(height))
+                numbers = (first + b.minimum(top + below, count - 1) for below in range(height))
                 rows = [matrix.row(b, each) for each in numbers]
                 tile = self._tile(matrix, rows, matrix.column, packed, self._length(packed))
                 for below, each in enumerate(tile):
@@ -213,6 +247,7 @@ class _Chain:
         decay: Register | None,
     ) -> None:
         b, math_, width = self._b, self._math, self._length(total)
+        value, key = self._block_of(value, width, key, count)
         tiles = -(-width // b.machine.tile_rows)
         short, middle = width // tiles, width % tiles * (width // tiles + 1)
         for start, stop, height in (0, middle, short + 1), (middle, width, short):

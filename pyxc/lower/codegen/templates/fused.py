@@ -10,6 +10,7 @@ from pyxc.lower.codegen.loops.builder import Builder, Index
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.templates.depthwise import depthwise_tasks
 from pyxc.lower.codegen.templates.matmul import matmul_tasks
+from pyxc.lower.codegen.templates.packed import packed_matmul_tasks
 from pyxc.lower.codegen.templates.rows import Rows
 from pyxc.lower.codegen.templates.tasks import Blocks, kernel_name, likely
 
@@ -23,6 +24,10 @@ def kernel(b: Builder, node: Node) -> Function:
     if hero.op is prims.depthwise_convolution:
         name = kernel_name("depthwise", rows.count, *hero.operands[1].shape)
         return b.finish(name, depthwise_tasks(rows, hero, task))
+    if hero.op is prims.packed_matmul:
+        kind = f"matmul_{hero.operands[0].dtype}_{hero['format']}"
+        name = kernel_name(kind, *hero.operands[0].shape, rows.length)
+        return b.finish(name, packed_matmul_tasks(rows, hero, task))
     name = kernel_name("matmul", rows.count, hero.operands[0].shape[-1], rows.length)
     return b.finish(name, matmul_tasks(rows, hero, task))
 

@@ -8,7 +8,7 @@ from pyxc.ir import prims
 from pyxc.ir.dims import Dim, product
 from pyxc.ir.graph import Node, Value
 from pyxc.lower.codegen.loops.builder import Builder, Index
-from pyxc.lower.codegen.loops.ir import Buffer
+from pyxc.lower.codegen.loops.ir import Buffer, Register
 from pyxc.lower.codegen.templates.addressing import offset_of
 from pyxc.lower.fusion.access import Access, Runs
 
@@ -26,9 +26,18 @@ class Matrix(NamedTuple):
         """The distance from the start of any row."""
         return offset_of(b, self.columns, number)
 
+    def read(self, b: Builder, row: Index, first: Index, lanes: int) -> Register:
+        """Neighbours in a row. If they are all one element, it has one lane."""
+        start = self.row(b, row)
+        if not any(run.stride for run in self.columns):
+            return b.load(self.buffer, start)
+        if len(self.columns) == 1 and self.columns[0].stride == 1:
+            return b.load(self.buffer, start + first, lanes)
+        return b.gather(self.buffer, [start + self.column(b, first + at) for at in range(lanes)])
+
 
 def operand_of(value: Value, buffers: Mapping[Value, Buffer]) -> tuple[Buffer, Access]:
-    """Where an operand of a kernel's main op lies. On a GPU, it may be stored in half precision."""
+    """Where an operand of a kernel's main op lies. It may be stored in half precision."""
     shaped = value.made_by(prims.reshape)
     flat = shaped.operands[0] if shaped else None
     if flat is not None and (widened := flat.made_by(prims.convert)):
