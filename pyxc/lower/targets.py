@@ -17,13 +17,14 @@ from pyxc.lower.legalize.images import (
     expand_max_pool,
 )
 from pyxc.lower.legalize.kernels import legalize_for_kernels
-from pyxc.lower.legalize.packed_weights import expand_packed_matmuls, pack_weights
+from pyxc.lower.legalize.packed_weights import pack_quantized_weights, pack_weights
 from pyxc.lower.legalize.pairs import pass_complex_as_pairs
 from pyxc.lower.legalize.recurrences import expand_recurrences, prepare_recurrences
 from pyxc.lower.legalize.scans import expand_symbolic_scans, expand_symbolic_sums
 from pyxc.lower.legalize.scatters import select_single_rows
 from pyxc.lower.legalize.sorting import expand_long_sorts, expand_top_k
 from pyxc.lower.legalize.sums import accumulate_in_f32, split_long_sums
+from pyxc.lower.legalize.unpacking import expand_packed_matmuls
 from pyxc.lower.legalize.widenings import sink_widenings
 from pyxc.lower.legalize.winograd import convolutions_by_winograd
 from pyxc.lower.math.angles import reduce_angles_exactly
@@ -129,7 +130,13 @@ _TO_KERNELS = (
 
 def _gpu(math: tuple[Pass, ...]) -> Rewrites:
     """Fusion and the templates split long sums there."""
-    first = (drop_donations, expand_packed_matmuls, *_TO_TEMPLATES, *_TO_BASIC_OPS)
+    first = (
+        drop_donations,
+        pack_quantized_weights,
+        expand_packed_matmuls,
+        *_TO_TEMPLATES,
+        *_TO_BASIC_OPS,
+    )
     return Rewrites((*first, *math, *_CONVERSIONS, *_INDICES), (sink_widenings, *_TO_KERNELS))
 
 

@@ -76,7 +76,7 @@ MODELS = {
 }
 
 
-class _Loaded:
+class Loaded:
     def __init__(self, module: Path) -> None:
         self._module = pyxc.load(module)
         self.reset = self._module.reset
@@ -85,14 +85,14 @@ class _Loaded:
         return [getattr(self._module, name)(*arrays)]
 
 
-def _run(side: CModel | _Loaded, calls: Calls) -> tuple[float, np.ndarray]:
+def _run(side: CModel | Loaded, calls: Calls) -> tuple[float, np.ndarray]:
     side.reset()
     start = time.perf_counter()
     results = [side.call(*each)[0] for each in calls]
     return time.perf_counter() - start, np.stack(results)
 
 
-def _turn(side: CModel | _Loaded, calls: Calls) -> float:
+def _turn(side: CModel | Loaded, calls: Calls) -> float:
     # The other side's threads must have stopped spinning.
     time.sleep(0.02)
     times = list[float]()
@@ -104,7 +104,7 @@ def _turn(side: CModel | _Loaded, calls: Calls) -> float:
 def rows_of(model: Model, folder: Path, rounds: int) -> Iterator[list[str]]:
     model.export(str(module := folder / "module"))
     best = CModel.of(module, folder, "-O2")
-    sides = _Loaded(module), CModel(folder, "avx2"), best
+    sides = Loaded(module), CModel(folder, "avx2"), best
     size = f"{(folder / 'libmodel.so').stat().st_size / 1e3:.0f}"
     for title, calls in model.workloads.items():
         expected, *results = (_run(side, calls)[1] for side in sides)

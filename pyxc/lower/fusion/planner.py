@@ -71,7 +71,9 @@ class Planner:
         return passes.eliminate_dead_code(self._schedule.graph(outputs))
 
     def _keep(self, node: Node) -> None:
-        if node.op in _MARKERS:
+        # Such an `after` keeps the work on a weight from moving to load time.
+        is_delay = node.op is prims.after and self._sources[node.operands[0]] is Source.PARAMETERS
+        if node.op in _MARKERS and not is_delay:
             # Kernels are opaque to later passes, and bufferization inserts its own markers again.
             (x, *_), result = node.operands, node.result
             if ops.splat_of(x) is None:

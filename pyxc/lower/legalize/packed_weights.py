@@ -284,19 +284,3 @@ def _row_sums(weights: _Weights) -> Value:
     rows, groups = weights.scale.shape
     sums = ops.sum_(ops.reshape(codes, (rows, groups, codes.shape[1] // groups)), [2])
     return ops.sum_(ops.convert(sums, DType.f32) * ops.convert(weights.scale, DType.f32), [1])
-
-
-def expand_packed_matmuls(graph: Graph) -> Graph:
-    """Unpacks the weights, for a target that has no kernel that reads them."""
-    return rewrite(graph, _unpacked_matmul)
-
-
-@on(prims.packed_matmul)
-def _unpacked_matmul(node: Node) -> Replacement:
-    (x, words, *scales), dtype = node.operands, node.result.dtype
-    codes = packing.from_words(packing.from_panels(words, node["columns"]), node["format"])
-    weights = ops.convert(codes, dtype)
-    for each in scales:
-        rows = ops.convert(packing.from_panels(each, node["columns"]), dtype)
-        weights *= ops.repeat_interleave(rows, 1, x.shape[1] // rows.shape[1])
-    return ops.flatten(prims.matmul(ops.convert(x, dtype), ops.swap_axes(weights)))

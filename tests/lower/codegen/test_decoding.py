@@ -39,19 +39,29 @@ def cached(queries, dtype, hidden):
 
     def program(position, query, new, *caches):
         zero = ops.scalar(0, DType.i64)
-        caches = [ops.convert(prims.write_box(x, new, zero, position, zero), DType.f32) for x in caches]
+        caches = [
+            ops.convert(prims.write_box(x, new, zero, position, zero), DType.f32) for x in caches
+        ]
         ages = ops.iota((queries, CONTEXT), 0) + position - ops.iota((queries, CONTEXT), 1)
         bias = ops.where((ages >= 0) & (ages < WINDOW), ops.scalar(0, DType.f32), hidden)
         bias = ops.broadcast_to(bias, (2, queries, CONTEXT))
         return prims.attention.apply(query, *caches, bias, scale=0.5, causal=False)
 
-    types = [TensorType(x, (2, y, 8)) for x, y in [(DType.f32, queries), (dtype, queries), *[(dtype, CONTEXT)] * 2]]
+    types = [
+        TensorType(x, (2, y, 8))
+        for x, y in [(DType.f32, queries), (dtype, queries), *[(dtype, CONTEXT)] * 2]
+    ]
     return trace(program, INDEX, *types), arrays_for(types)
 
 
 @pytest.mark.parametrize(
     ("queries", "dtype", "hidden"),
-    [(1, DType.f32, -np.inf), (1, DType.bf16, -3e38), (N, DType.f16, -np.inf), (11, DType.f32, -3e38)],
+    [
+        (1, DType.f32, -np.inf),
+        (1, DType.bf16, -3e38),
+        (N, DType.f16, -np.inf),
+        (11, DType.f32, -3e38),
+    ],
 )
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_only_the_rows_that_the_mask_leaves_are_read(queries, dtype, hidden, is_compiled):

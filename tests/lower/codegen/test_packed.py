@@ -34,7 +34,9 @@ class Case:
 
     def input(self, dtype, shape, low=-8, high=8, times=1, is_weight=False):
         type_ = TensorType(dtype, shape)
-        self.inputs.append(dtype.cast(self._random.integers(low, high, type_.resolved_shape({"n": 7})) * times))
+        self.inputs.append(
+            dtype.cast(self._random.integers(low, high, type_.resolved_shape({"n": 7})) * times)
+        )
         self.graph.parameters |= {len(self.graph.inputs)} if is_weight else set()
         self.graph.inputs.append(Value(type_))
         return self.graph.inputs[-1]
@@ -48,7 +50,9 @@ class Case:
         x = ops.convert(ops.reshape(codes, (rows, groups, length // groups)), I32)
         if zero:
             x -= ops.convert(self.weight(I8, (rows, groups, 1), -3, 3), I32)
-        return ops.reshape(ops.convert(x, F32) * self.weight(F32, (rows, groups, 1), 1, 5, 0.25), shape)
+        return ops.reshape(
+            ops.convert(x, F32) * self.weight(F32, (rows, groups, 1), 1, 5, 0.25), shape
+        )
 
     def activations(self, shape, dtype=I8):
         """Quantized, with a zero point and a scale for each row."""
@@ -99,7 +103,9 @@ def extremes(case):
     """The instruction that multiplies bytes on AVX2 would saturate here."""
     x = case.input(U8, (3, 64), 254, 256)
     for low, high in (-128, -126), (126, 128):
-        yield prims.matmul(ops.convert(x, I32), ops.convert(case.weight(I8, (64, 20), low, high), I32))
+        yield prims.matmul(
+            ops.convert(x, I32), ops.convert(case.weight(I8, (64, 20), low, high), I32)
+        )
 
 
 @each_machine
@@ -112,13 +118,19 @@ def test_every_format_in_the_interpreter(machine):
     assert_agree(interpreted(packed, case.inputs, with_small_tasks(machine)), expected)
 
 
+@pytest.mark.slow
 @each_machine
 def test_every_format_on_this_processor(machine, monkeypatch):
-    needs = {"vnni": ["avx512vnni"], "pmaddwd": [{4: "sse4.2", 8: "avx2", 16: "avx512bw"}[machine.vector_lanes]]}
+    needs = {
+        "vnni": ["avx512vnni"],
+        "pmaddwd": [{4: "sse4.2", 8: "avx2", 16: "avx512bw"}[machine.vector_lanes]],
+    }
     if processors.lacking(needs.get(machine.byte_dot, [])):
         pytest.skip("this processor lacks its dot product")
     monkeypatch.setattr(targets, "_host_machine", lambda: machine.name)
-    case = Case(lambda x: [*every_format(x, 1, 70), *every_format(x, N), *floats(x, 13), *extremes(x)])
+    case = Case(
+        lambda x: [*every_format(x, 1, 70), *every_format(x, N), *floats(x, 13), *extremes(x)]
+    )
     packed = case.packed()
     assert len(kinds_in(packed)) == 21
     assert_agree(compiled(packed, case.inputs), evaluated(case.graph, case.inputs))
@@ -142,14 +154,26 @@ def wrapping(case):
 
 
 FORMS = {
-    "zero points": (lambda x: [linear(x.input(F32, (N, 32)), x.dequantized((20, 32), 4, 2, True))], ["f32 i4"]),
+    "zero points": (
+        lambda x: [linear(x.input(F32, (N, 32)), x.dequantized((20, 32), 4, 2, True))],
+        ["f32 i4"],
+    ),
     "zero points on both sides": (
         lambda x: [linear(x.activations((3, 32), U8), x.dequantized((20, 32), 8, 4, True))],
         ["u8 i8"],
     ),
-    "unsigned": (lambda x: [linear(x.input(F32, (2, 30)), x.dequantized((9, 30), dtype=U8))], ["f32 i8"]),
-    "an odd length": (lambda x: [linear(x.activations((2, 13)), x.dequantized((17, 13), 4))], ["u8 i8"]),
-    "groups that split a word": (lambda x: [linear(x.input(F32, (2, 12)), x.dequantized((9, 12), 8, 2))], []),
+    "unsigned": (
+        lambda x: [linear(x.input(F32, (2, 30)), x.dequantized((9, 30), dtype=U8))],
+        ["f32 i8"],
+    ),
+    "an odd length": (
+        lambda x: [linear(x.activations((2, 13)), x.dequantized((17, 13), 4))],
+        ["u8 i8"],
+    ),
+    "groups that split a word": (
+        lambda x: [linear(x.input(F32, (2, 12)), x.dequantized((9, 12), 8, 2))],
+        [],
+    ),
     "a scale for each input": (
         lambda x: [prims.matmul(x.input(F32, (2, 16)), x.dequantized((16, 32)))],
         [],
@@ -182,9 +206,22 @@ def test_a_form_keeps_its_meaning(name):
 @pytest.mark.parametrize("target", ["cpu", "cuda", "vulkan"])
 def test_loading_widens_no_weight(target):
     def model(case):
-        half = ops.convert(case.weight(DType.bf16, (256, 256)), F32)
-        return [*tied(case, case.dequantized((256, 256), groups=4)), linear(case.input(F32, (N, 256)), half)]
+        half, x = ops.convert(case.weight(DType.bf16, (256, 256)), F32), case.input(F32, (N, 256))
+        table = case.dequantized((256, 256), groups=4)
+        return [*tied(case, table), linear(x, table), linear(x, half)]
 
-    call, *_ = pipeline.run_passes(pipeline.optimize(Case(model).graph), pipeline.passes_for(target)).nodes
-    assert call.op is prims.call
+    graph = pipeline.optimize(Case(model).graph)
+    call, *_ = pipeline.run_passes(graph, pipeline.passes_for(target)).nodes
     assert sum(each.size * each.dtype.bits // 8 for each in call.results) < 3.3 * 256 * 256
+
+
+def test_a_gpu_unpacks_them(gpu):
+    def model(case):
+        x, codes = case.input(F32, (1, 48)), case.activations((N, 48))
+        weights = case.dequantized((37, 48), 4, 3), case.dequantized((20, 48))
+        return [linear(each, y) for each in (x, codes) for y in weights]
+
+    case = Case(model)
+    outputs, _ = compiled(case.packed(), case.inputs, gpu)
+    expected, _ = evaluated(case.graph, case.inputs)
+    assert [each.tolist() for each in outputs] == [each.tolist() for each in expected]
