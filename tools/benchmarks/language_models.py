@@ -109,7 +109,9 @@ def main() -> None:
         costs = [cost_row(width, folder) for width in options.widths]
     sides = [f"{x}: {y}" for x in ("Prompt", "Decoding") for y in ("llama.cpp", "Python", "C")]
     print_table(["Weights", *sides], speeds)
-    print_table(["Weights", "Disk, MB", "Cache, MB", "Peak, MB", "Export, s", "First token, s"], costs)
+    print_table(
+        ["Weights", "Disk, MB", "Cache, MB", "Peak, MB", "Export, s", "First token, s"], costs
+    )
 
 
 if __name__ == "__main__":

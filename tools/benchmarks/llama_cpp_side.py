@@ -30,7 +30,9 @@ def write_gguf(model: nn.Module, kind: str, path: Path) -> None:
     for name, weight in model.named_parameters():
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # It rotates neighbouring pairs, where Hugging Face pairs the two halves of a head.
-            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+            weight = (
+                weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+            )
         type_ = gguf.GGMLQuantizationType[kind if weight.ndim == 2 else "F32"]
         data = gguf.quantize(weight.detach().to(torch.float32).numpy(), type_)
         writer.add_tensor(names.get_name(name, [".weight"]), data, raw_dtype=type_)
