@@ -14,7 +14,6 @@ from pyxc.ir.passes.editing import with_sizes
 from pyxc.ir.text import parse
 from pyxc.lower import pipeline
 from pyxc.lower.bufferization.globals import Functions
-from pyxc.lower.stablehlo import emit_functions_for_iree
 from pyxc.runtime import threads
 from pyxc.runtime.executable import workspace_sizes
 from pyxc.runtime.iree_compile import needs_libm
@@ -52,12 +51,7 @@ def add_programs(
     functions = functions_for(entries, graphs)
     dtypes = {dtype.numpy_name for graph in graphs.values() for dtype in graph.dtypes()}
     emitting = threading.Lock()
-
-    @functools.cache
-    def emitted(backend: pipeline.Backend) -> str:
-        passes = pipeline.passes_for(backend)
-        lowered = {name: (pipeline.run_passes(g, passes), x) for name, (g, x) in functions.items()}
-        return emit_functions_for_iree(lowered, backend.machine)
+    emitted = functools.cache(functools.partial(pipeline.module_to_export, functions))
 
     def emit(backend: pipeline.Backend) -> str:
         with emitting:

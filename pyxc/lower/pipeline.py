@@ -14,6 +14,7 @@ from pyxc.ir.graph import ForeignOp, Graph
 from pyxc.ir.rewrite import Pass
 from pyxc.ir.verifier import verify
 from pyxc.lower import host, machines, targets
+from pyxc.lower.bufferization.globals import Functions, share_globals
 from pyxc.lower.machines import Machine
 from pyxc.settings import config
 
@@ -136,6 +137,19 @@ def module_to_run(optimized: Graph, backend: Backend) -> str:
     if backend.machine and host.is_straight_line(lowered):
         return host.emit_commands(lowered, backend.machine)
     return _as_tensors(lowered, backend)
+
+
+@collector_paused()
+def module_to_export(functions: Functions, backend: Backend) -> str:
+    """The same for an export's optimized graphs. A GPU's memory is left to IREE to plan."""
+    from pyxc.lower.stablehlo import emit_functions_for_iree
+
+    machine, passes = backend.machine, passes_for(backend)
+    lowered = {name: (run_passes(graph, passes), x) for name, (graph, x) in functions.items()}
+    layout = share_globals(lowered, machine)
+    if machine and not machine.gpu and host.can_plan(layout):
+        return host.emit_archived(layout, machine)
+    return emit_functions_for_iree(layout, machine)
 
 
 def _as_tensors(lowered: Graph, backend: Backend) -> str:

@@ -4,7 +4,8 @@ IREE can plan it too, from `pyxc.lower.stablehlo`'s form. Its passes then take t
 the square of the program's size, which is most of the compile of a large training step.
 """
 
+from pyxc.lower.host.archived import can_plan, emit_archived
+from pyxc.lower.host.bound import emit_commands
 from pyxc.lower.host.commands import is_straight_line
-from pyxc.lower.host.module import emit_commands
 
-__all__ = ["emit_commands", "is_straight_line"]
+__all__ = ["can_plan", "emit_archived", "emit_commands", "is_straight_line"]

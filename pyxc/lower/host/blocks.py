@@ -109,8 +109,27 @@ class Block:
         return self._resource(f"stream.tensor.import {_ON_DEVICE} {source} in", "external", size)
 
     def load_global(self, name: str, size: Dim) -> Resource:
-        loaded = self.add(f"util.global.load immutable @{name} : {GLOBAL_TYPE}")
+        loaded = self.pure(f"util.global.load immutable @{name} : {GLOBAL_TYPE}")
         return Resource(loaded, "constant", size, self.size(size))
+
+    def load_parameters(self, sizes: Mapping[str, Dim]) -> list[Resource]:
+        """Those of these names in the scope `weights`. On a CPU they stay where they are."""
+
+        def text(name: str) -> str:
+            escaped = "".join(f"\\{byte:02X}" for byte in name.encode())
+            return self.pure(f'util.buffer.constant : !util.buffer = "{escaped}"')
+
+        if not sizes:
+            return []
+        scope, zero = text("weights"), self.pure("arith.constant 0 : i64")
+        loaded = [Resource(self.fresh(), "constant", x, self.size(x)) for x in sizes.values()]
+        pairs = zip(sizes, loaded, strict=True)
+        sources = ", ".join(f"{scope}::{text(name)}[{zero}] : {x.type}" for name, x in pairs)
+        results = ", ".join([*(each.name for each in loaded), timepoint := self.fresh()])
+        load = f"stream.cmd.parameter.load {_ON_DEVICE} {{ {sources} }}"
+        self.lines.append(f"{results} = {load} => !stream.timepoint")
+        self._wait(timepoint)
+        return loaded
 
     def upload(self, data: bytes) -> Resource:
         resource, zero = self.allocate(len(data), "constant"), self.size(0)

@@ -1,7 +1,7 @@
 """Emits graphs as StableHLO, through the MLIR bindings."""
 
 from pyxc.ir.graph import Graph
-from pyxc.lower.bufferization.globals import Functions, share_globals
+from pyxc.lower.bufferization.globals import ModuleLayout, share_globals
 from pyxc.lower.machines import Machine
 from pyxc.lower.stablehlo import (  # noqa: F401  (registering)
     functions,
@@ -26,10 +26,9 @@ def emit_for_iree(graph: Graph, machine: Machine | None = None) -> str:
     With a `machine`, the graph must be bufferized, and pyxc writes its kernels.
     """
     names = [f"p{number}" for number in range(len(graph.parameters))]
-    return emit_functions_for_iree({"main": (graph, names)}, machine)
+    return emit_functions_for_iree(share_globals({"main": (graph, names)}, machine), machine)
 
 
-def emit_functions_for_iree(graphs: Functions, machine: Machine | None) -> str:
+def emit_functions_for_iree(layout: ModuleLayout, machine: Machine | None) -> str:
     emitter = KernelEmitter(machine) if machine else IreeEmitter()
-    layout = share_globals(graphs, machine)
     return emitter.module_text(lambda: emitter.program(layout))
