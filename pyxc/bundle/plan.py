@@ -23,7 +23,7 @@ from pyxc.lower.machines import MACHINES
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.modules.manifest import Manifest
 from pyxc.runtime.modules.specializations import functions_of
-from pyxc.runtime.targets import BUNDLED, Variant
+from pyxc.runtime.targets import BUNDLED, Variant, variants_for
 
 _STATE_MAGIC = b"pyxcst01"
 
@@ -62,7 +62,8 @@ def plan_of(
 ) -> Plan:
     """`graphs` is by entry point. `stored` has the bytes of the weights and the first state."""
     module = _Module(manifest, stored, graphs)
-    schedules = [_Schedule(module, variant) for variant in BUNDLED[target]]
+    dtypes = {dtype.numpy_name for graph in graphs.values() for dtype in graph.dtypes()}
+    schedules = [_Schedule(module, each) for each in variants_for(BUNDLED[target], dtypes)]
     for each in schedules:
         each.store_what_is_read_by([*module.reset, *itertools.chain(*each.entries.values())])
     kept_bytes = module.weights.size

@@ -21,7 +21,7 @@ from pyxc.runtime.modules import files, writing
 from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.modules.manifest import Build, Entry
 from pyxc.runtime.modules.specializations import functions_of
-from pyxc.runtime.targets import EXPORTED, Variant, full_name
+from pyxc.runtime.targets import EXPORTED, Variant, full_name, variants_for
 
 
 def target_names(targets: str | Iterable[str]) -> list[str]:
@@ -71,7 +71,7 @@ def add_programs(
         )
         return build, code
 
-    wanted = [(name, variant) for name in targets for variant in EXPORTED[name].exports[name]]
+    wanted = [(name, variant) for name in targets for variant in variants_for(EXPORTED[name].exports[name], dtypes)]
     with ThreadPoolExecutor(threads.count()) as pool:
         built = list(pool.map(compiled, *zip(*wanted, strict=True)))
     for build, code in built:

@@ -61,8 +61,9 @@ class Machine(NamedTuple):
     vector_lanes: int = 4
     # The x86 instruction for dot products of bytes: `vnni` or `pmaddwd`. Others use plain products.
     byte_dot: str = ""
+    has_bf16_dot: bool = False
     # How far ahead a kernel that streams packed weights asks for them.
-    prefetch_bytes: int = 1024
+    prefetch_bytes: int = 2048
     has_fma: bool = True
     # Whether an instruction converts to and from `f16`.
     has_f16: bool = True
@@ -140,6 +141,7 @@ AVX512 = AVX2._replace(
     multiplications_in_task=1 << 24,
 )
 AVX512_VNNI = AVX512._replace(name="avx512-vnni", byte_dot="vnni")
+AVX512_BF16 = AVX512_VNNI._replace(name="avx512-bf16", has_bf16_dot=True)
 # It has SSE's vectors, and twice as many registers.
 NEON = SSE4._replace(
     name="neon",
@@ -235,7 +237,7 @@ LLVMPIPE = _gpu(
     ),
 )
 
-CPUS = (SSE4, AVX2, AVX512, AVX512_VNNI, NEON, WASM_SIMD)
+CPUS = (SSE4, AVX2, AVX512, AVX512_VNNI, AVX512_BF16, NEON, WASM_SIMD)
 GPUS = (SM_60, SM_80, VULKAN, *_VULKAN_BY_SUBGROUP, LLVMPIPE)
 MACHINES = {each.name: each for each in (*CPUS, *GPUS)}
 # For `pyxc-opt` and dumps, whose output should be the same on every host.

@@ -24,7 +24,7 @@ from pyxc.lower.legalize.scans import expand_symbolic_scans, expand_symbolic_sum
 from pyxc.lower.legalize.scatters import select_single_rows
 from pyxc.lower.legalize.sorting import expand_long_sorts, expand_top_k
 from pyxc.lower.legalize.sums import accumulate_in_f32, split_long_sums
-from pyxc.lower.legalize.unpacking import expand_packed_matmuls
+from pyxc.lower.legalize.unpacking import expand_packed_matmuls, widen_packed_inputs
 from pyxc.lower.legalize.widenings import sink_widenings
 from pyxc.lower.legalize.winograd import convolutions_by_winograd
 from pyxc.lower.math.angles import reduce_angles_exactly
@@ -146,6 +146,7 @@ KERNELS = {
         (
             guard_donations,
             pack_weights,
+            widen_packed_inputs,
             *_TO_TEMPLATES,
             convolutions_by_winograd,
             *_TO_BASIC_OPS,

@@ -1,6 +1,6 @@
 """One description of each kind of hardware. Its rewrites are in `pyxc.lower.targets`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from pyxc.errors import DeviceError, SettingError
@@ -17,6 +17,12 @@ class Variant(NamedTuple):
     features: tuple[str, ...] = ()
     # The name of its machine description. Without one, a CPU gets plain StableHLO.
     machine: str | None = None
+    # It is of use only to a program that computes in this dtype.
+    dtype: str | None = None
+
+
+def variants_for(variants: Iterable[Variant], dtypes: Container[str]) -> list[Variant]:
+    return [each for each in variants if each.dtype is None or each.dtype in dtypes]
 
 
 class Target(NamedTuple):
@@ -82,6 +88,7 @@ def _host_machine() -> str | None:
     if processors.architecture() != "x86_64":
         return "neon" if processors.architecture() == "aarch64" else None
     needs = {
+        "avx512-bf16": ["avx512bw", "avx512vnni", "avx512bf16"],
         "avx512-vnni": ["avx512bw", "avx512vnni"],
         "avx512": ["avx512bw"],
         "avx2": ["avx2", "fma"],
@@ -102,6 +109,14 @@ _CPU = Target(
     variant_for=lambda _: _cpu("host", _host_machine(), "cpu=host"),
     exports={
         "cpu-x86_64": (
+            _cpu(
+                "avx512_bf16",
+                "avx512-bf16",
+                _X86,
+                "cpu=x86-64-v4",
+                f"{_UNDETECTABLE},+avx512vnni,+avx512bf16",
+                features=f"{_AVX512} avx512bf16",
+            )._replace(dtype="bfloat16"),
             _cpu(
                 "avx512",
                 "avx512-vnni",

@@ -52,12 +52,16 @@ static int count_cores(void) {
 
 #if defined(__x86_64__)
 
+/* Older compilers have no name for it. */
+enum { HAS_AVX512_BF16 = 1 << 5 };
+
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
 static bool can_run(const char *kernels) {
-  unsigned a, b, features = 0, extensions = 0, more = 0, d, saved = 0;
+  unsigned a, b, c, d, features = 0, extensions = 0, more = 0, newer = 0, saved = 0;
   __get_cpuid(1, &a, &b, &features, &d);
   __get_cpuid_count(7, 0, &a, &extensions, &more, &d);
+  __get_cpuid_count(7, 1, &newer, &b, &c, &d);
   /* The system must also save the wide registers when it switches threads. */
   if (features & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
   bool sse4 = has_all(features, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT);
@@ -66,6 +70,7 @@ static bool can_run(const char *kernels) {
   bool avx512 = avx2 && has_all(extensions, bit_AVX512F | bit_AVX512DQ | bit_AVX512CD) &&
                 has_all(extensions, bit_AVX512BW | bit_AVX512VL) &&
                 has_all(more, bit_AVX512VNNI) && has_all(saved, 0xE6);
+  if (!strcmp(kernels, "avx512_bf16")) return avx512 && has_all(newer, HAS_AVX512_BF16);
   return !strcmp(kernels, "avx512") ? avx512 : !strcmp(kernels, "avx2") ? avx2 : sse4;
 }
 

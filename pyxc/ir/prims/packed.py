@@ -64,10 +64,12 @@ def packed_matmul(
     """`[m, k]` times the transpose of the first `columns` rows of packed weights, flattened.
 
     Integer weights may have `scales`, `[panels, groups, 16]`, for equal groups of words. `x` is
-    `f32`, or `u8` for integer weights. The result is `f32`, or `i32` for `u8` with no scales.
+    `f32`, or `u8` for integer weights, or `bf16` for those of `bf16`. The result is `f32`, or
+    `i32` for `u8` with no scales.
     """
     is_integer, count = FORMATS[format].dtype is DType.i8, len(FORMATS[format].places)
-    require(x.dtype is DType.f32 or (is_integer and x.dtype is DType.u8), "x must be f32 or u8")
+    narrow = DType.u8 if is_integer else DType.bf16 if format == "bf16" else DType.f32
+    require(x.dtype in (DType.f32, narrow), f"cannot multiply {x.dtype} by {format}")
     require(x.rank == 2 and words.rank == 3, "operands must be [m, k] and [panels, words, 16]")
     panels, length = -(-columns // PANEL), words.shape[1]
     expected = TensorType(DType.i32, (panels, length, PANEL))

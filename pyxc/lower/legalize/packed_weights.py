@@ -8,6 +8,7 @@ import numpy as np
 
 from pyxc.ir import ops, prims
 from pyxc.ir.analysis import Dependence, Source
+from pyxc.ir.dims import product
 from pyxc.ir.dtypes import Array, DType
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.library import packing
@@ -171,7 +172,8 @@ class Packer:
         if inputs:
             result = self._integer_product(inputs, weights)
         else:
-            result = self._product(ops.convert(x, DType.f32), weights)
+            is_narrow = (narrow := _before_widening(x)).dtype is weights.codes.dtype is DType.bf16
+            result = self._product(narrow if is_narrow else ops.convert(x, DType.f32), weights)
         if weights.scale is not None and not weights.has_groups:
             scale = self._fix(ops.convert(ops.flatten(weights.scale), DType.f32), "scales")
             result = ops.convert(result, DType.f32) * scale
@@ -246,8 +248,29 @@ class Packer:
 
 
 def _convolution(node: Node) -> Replacement:
-    is_quantized = node["groups"] == 1 and quantized(node.operands[1], DType.i8)
-    return convolution_as_matmul(node) if is_quantized else None
+    images, filters = node.operands
+    if node["groups"] != 1 or not (parts := quantized(filters, DType.i8)):
+        return None
+    missing = -static(filters.shape[1]) % len(FORMATS["i8"].places)
+    wider = _with_channels(parts, missing) if missing and quantized(images, DType.u8) else None
+    if wider is not None:
+        # With whole words in each pixel, the kernel reads the patches in place.
+        operands = ops.pad_end(images, 1, missing), ops.convert(wider, filters.dtype)
+        node = Node(node.op, operands, node.attributes, node.result_types)
+    return convolution_as_matmul(node)
+
+
+def _with_channels(filters: Quantized, more: int) -> Value | None:
+    """They get further input channels, if each filter has only one zero point and one scale."""
+    codes, length = ops.pad_end(filters.codes, 1, more), static(product(filters.codes.shape[1:]))
+    result = ops.convert(codes, DType.f32)
+    for combine, part in (prims.sub, filters.zero), (prims.mul, filters.scale):
+        if part is not None:
+            if run_length(matrix := ops.flatten(part, 1), length) != length:
+                return None
+            column = ops.convert(ops.flatten(one_of_each(matrix, length)), DType.f32)
+            result = combine(result, ops.broadcast(column, codes.shape, [0]))
+    return None if filters.offset else result
 
 
 def _source(x: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Expands `packed_matmul`, for a target that has no kernel that reads packed weights."""
+"""Fits `packed_matmul` to a target that lacks its kernel, or one of its instructions."""
 
 from pyxc.ir import ops, prims
 from pyxc.ir.dtypes import DType
@@ -6,11 +6,25 @@ from pyxc.ir.graph import Graph, Node
 from pyxc.ir.library import packing
 from pyxc.ir.prims.packed import FORMATS
 from pyxc.ir.rewrite import Replacement, on, rewrite
+from pyxc.lower.machines import DEFAULT, Machine
 
 
 def expand_packed_matmuls(graph: Graph) -> Graph:
     """Unpacks floats at load. Integers are widened at each use, so that they stay narrow."""
     return rewrite(graph, _unpacked_matmul)
+
+
+def widen_packed_inputs(graph: Graph, machine: Machine = DEFAULT) -> Graph:
+    """Without a dot product for `bf16`, each input is widened once, and not for each panel."""
+    return graph if machine.has_bf16_dot else rewrite(graph, _widened_input)
+
+
+@on(prims.packed_matmul)
+def _widened_input(node: Node) -> Replacement:
+    x, *packed = node.operands
+    if x.dtype is not DType.bf16:
+        return None
+    return prims.packed_matmul(ops.convert(x, DType.f32), *packed, **node.attributes)
 
 
 @on(prims.packed_matmul)

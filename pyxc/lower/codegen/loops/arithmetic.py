@@ -205,3 +205,12 @@ class Arithmetic:
             weight = self.signed_shift(self.shift(words, 24 - 8 * at), 24)
             total = self.apply(prims.add, total, self.apply(prims.mul, x, weight))
         return total
+
+    def bf16_dot(self, total: Register, pair: Register, words: Register) -> Register:
+        """Adds to each lane the dot product of two `bf16` with the two of its word."""
+        if self._b.machine.has_bf16_dot:
+            return self._b.emit("bf16_dot", Register(DType.f32, total.lanes), total, pair, words)
+        for at, bits in (1, self.apply(prims.and_, words, -1 << 16)), (0, self.shift(words, 16)):
+            x = self.convert(self.extract(pair, at), DType.f32)
+            total = self.multiply_add(x, self.bitcast(bits, DType.f32), total)
+        return total

@@ -26,6 +26,8 @@ _SIGNATURES = {
     "signed_shift": "rr->r",
     # It adds to each lane the dot product of four unsigned bytes with the signed ones of its word.
     "byte_dot": "rrr->r",
+    # The same for two `bf16`, in `f32`.
+    "bf16_dot": "rrr->r",
     "buffer": "i->b",
     "load": "bi->r",
     "store": "bir->",
@@ -189,6 +191,10 @@ _TYPE_RULES: dict[str, Callable[..., bool]] = {
     "byte_dot": lambda _, total, x, words, result: (
         x == (DType.u8, (4,)) and total == words == result and total.dtype is DType.i32
     ),
+    "bf16_dot": lambda _, total, x, words, result: (
+        x == (DType.bf16, (2,)) and total == result == (DType.f32, words.shape)
+    )
+    and words.dtype is DType.i32,
     "for": _loop_fits,
     **dict.fromkeys(["load", "store"], _access_fits),
     **dict.fromkeys(["fma", "copysign"], _are_like_floats),

@@ -51,11 +51,13 @@ class CpuRenderer(Renderer):
         if op.name != "prefetch":
             return super().effect(op)
         place, memory = self._place(*op.operands), _memref(op.operands[0])
-        return self.lines.append(f"memref.prefetch {place}, read, locality<2>, data : {memory}")
+        return self.lines.append(f"memref.prefetch {place}, read, locality<3>, data : {memory}")
 
     def register(self, op: Op, result: Register) -> str:
         if op.name == "byte_dot":
             return self._byte_dot(*map(self.name, op.operands), lanes=result.lanes)
+        if op.name == "bf16_dot":
+            return self._bf16_dot(*map(self.name, op.operands), lanes=result.lanes)
         if op.name == "round":
             # This is one instruction. IREE would expand `math.roundeven` into a dozen, or a call.
             type_ = type_of(result)
@@ -68,11 +70,21 @@ class CpuRenderer(Renderer):
         first, second = (self.value(address.format(self.name(x), _memref(x))) for x in op.operands)
         return self.value(f"arith.cmpi eq, {first}, {second} : index")
 
+    def _repeated_word(self, vector: str, type_: str, lanes: int) -> str:
+        word = self.value(f"vector.bitcast {vector} : {type_} to vector<1xi32>")
+        return self.value(f"vector.broadcast {word} : vector<1xi32> to {vector_of('i32', lanes)}")
+
+    def _bf16_dot(self, total: str, pair: str, words: str, *, lanes: int) -> str:
+        """As assembly, since IREE would turn the `bf16` in the intrinsic's type into `i16`."""
+        repeated = self._repeated_word(pair, "vector<2xi16>", lanes)
+        floats, integers = vector_of("f32", lanes), vector_of("i32", lanes)
+        call = f'llvm.inline_asm "vdpbf16ps $3, $2, $0", "=v,0,v,v" {total}, {repeated}, {words}'
+        return self.value(f"{call} : ({floats}, {integers}, {integers}) -> {floats}")
+
     def _byte_dot(self, total: str, unsigned: str, words: str, *, lanes: int) -> str:
         """Without VNNI it multiplies in 16 bits. The instruction for bytes would saturate."""
         wide, bits = vector_of("i32", lanes), 32 * lanes
-        word = self.value(f"vector.bitcast {unsigned} : vector<4xi8> to vector<1xi32>")
-        repeated = self.value(f"vector.broadcast {word} : vector<1xi32> to {wide}")
+        repeated = self._repeated_word(unsigned, "vector<4xi8>", lanes)
 
         def cast(element: str, count: int) -> tuple[str, str, str]:
             type_ = vector_of(element, lanes * count)

@@ -1,4 +1,4 @@
-"""The template of `packed_matmul`. Weights are widened in registers, or go to integer dot products.
+"""The template of `packed_matmul`. Weights are widened in registers, or go to dot products.
 
 A tile is some rows by some panels. With few rows the time goes to reading the weights, so the tile
 is then wider, which keeps more loads in flight.
@@ -13,7 +13,7 @@ from pyxc.ir.graph import Node
 from pyxc.ir.prims.packed import FORMATS, PANEL
 from pyxc.ir.types import static
 from pyxc.lower.codegen.loops.builder import Index
-from pyxc.lower.codegen.loops.ir import Register, Space
+from pyxc.lower.codegen.loops.ir import Buffer, Register, Space
 from pyxc.lower.codegen.templates.addressing import offset_of
 from pyxc.lower.codegen.templates.rows import Rows
 from pyxc.lower.codegen.templates.tasks import Blocks, likely
@@ -97,6 +97,7 @@ class _Microkernel:
         self._words, self._length = rows.operand(words)[0], static(words.shape[1])
         self._scales = rows.operand(scales[0])[0] if scales else None
         self._lanes, self._is_integer = self._b.machine.vector_lanes, x.dtype is DType.u8
+        self._takes_pairs = x.dtype is DType.bf16
         # A run of words has one scale, and its elements of `x` are neighbours.
         self._runs = static(scales[0].shape[1] if scales else x.shape[1] // self._x_steps[-1].size)
 
@@ -106,7 +107,7 @@ class _Microkernel:
         places = [(each, lane) for each in panels for lane in range(0, PANEL, self._lanes)]
         starts = [b.size(self._x_start) + offset_of(b, self._x_rows, each) for each in rows]
         steps, has_two_sums = self._length // self._runs, self._is_integer and self._scales
-        most = max(1, b.machine.max_unroll // (-(-count // 4) if self._is_integer else count))
+        most = max(1, b.machine.max_unroll // -(-count * self._x.dtype.bits // 32))
         unroll = next(each for each in range(most, 0, -1) if steps % each == 0)
 
         def zeros(dtype: DType) -> Registers:
@@ -121,6 +122,9 @@ class _Microkernel:
                     offsets = [each + shift + at * count for each in starts]
                     if self._is_integer:
                         totals = self._dot(offsets, words, totals)
+                    elif self._takes_pairs:
+                        pairs, old = (b.load(self._x, each, 2) for each in offsets), iter(totals)
+                        totals = [math.bf16_dot(next(old), x, y) for x in pairs for y in words]
                     else:
                         totals = self._multiply(offsets, words, scales, totals)
                 return totals
@@ -144,15 +148,18 @@ class _Microkernel:
         return [totals[at : at + len(places)] for at in range(0, len(totals), len(places))]
 
     def _word(self, panel: Index, lane: int, at: Index) -> Register:
-        offset = (panel * self._length + at) * PANEL
-        if lane == 0:
-            self._b.effect("prefetch", self._words, offset + self._b.machine.prefetch_bytes // 4)
-        return self._b.load(self._words, offset + lane, self._lanes)
+        return self._streamed(self._words, (panel * self._length + at) * PANEL, lane)
 
     def _scale(self, panel: Index, lane: int, run: Index) -> Register:
         assert self._scales
-        stored = self._b.load(self._scales, (panel * self._runs + run) * PANEL + lane, self._lanes)
-        return self._math.convert(stored, DType.f32)
+        offset = (panel * self._runs + run) * PANEL
+        return self._math.convert(self._streamed(self._scales, offset, lane), DType.f32)
+
+    def _streamed(self, buffer: Buffer, offset: Index, lane: int) -> Register:
+        if lane == 0:
+            ahead = self._b.machine.prefetch_bytes * 8 // buffer.dtype.bits
+            self._b.effect("prefetch", buffer, offset + ahead)
+        return self._b.load(buffer, offset + lane, self._lanes)
 
     def _multiply(
         self, offsets: Sequence[Index], words: Registers, scales: Registers, totals: Registers
