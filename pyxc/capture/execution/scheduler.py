@@ -172,6 +172,7 @@ def _launch(may_overlap: bool) -> None:
         return
     try:
         trace = Trace(roots, checks)
+        heap.make_room_for(len(trace.nodes))
         changes = [(each.before[0], each.node) for each in held if each.before and each.before[0]]
         trace.overwrites = donation.overwrites_in(trace, changes) if changes else {}
         donated = donation.donatable(trace) if trace.overwrites and _can_overlap() else set()

@@ -90,7 +90,8 @@ def _traced(
     def linear(x: torch.Tensor, *weights: torch.Tensor) -> Any:
         rest = iter(weights)
         with torch_internals.with_subclass_functions():
-            return F.linear(x, rebuild(rest), next(rest, None))
+            # A result that is a view would be made by a further op at each call.
+            return F.linear(x, rebuild(rest), next(rest, None)).clone()
 
     try:
         with lock, torch.inference_mode(False), torch.no_grad(), torch_internals.failing_quietly():
