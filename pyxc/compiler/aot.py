@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pyxc import versions
+from pyxc.compiler import emission
 from pyxc.compiler.program import compile_with_fallback
 from pyxc.errors import SettingError
 from pyxc.ir.graph import Graph
@@ -22,6 +23,8 @@ from pyxc.runtime.modules import manifest as manifests
 from pyxc.runtime.modules.manifest import Build, Entry
 from pyxc.runtime.modules.specializations import functions_of
 from pyxc.runtime.targets import EXPORTED, Variant, full_name, variants_for
+
+_NODES_WORTH_A_WORKER = 4000
 
 
 def target_names(targets: str | Iterable[str]) -> list[str]:
@@ -42,6 +45,23 @@ def functions_for(entries: Mapping[str, Entry], graphs: Mapping[str, Graph]) -> 
     }
 
 
+class _Emitter:
+    """Emits one module at a time in this process, and for a large model a second in a worker."""
+
+    def __init__(self, functions: Functions) -> None:
+        self._functions, self._lock = functions, threading.Lock()
+        self._here = functools.cache(functools.partial(pipeline.module_to_export, functions))
+        self._is_large = sum(len(g.nodes) for g, _ in functions.values()) >= _NODES_WORTH_A_WORKER
+
+    def __call__(self, backend: pipeline.Backend) -> str:
+        if not self._lock.acquire(blocking=not self._is_large):
+            return emission.module_to_export(self._functions, backend)
+        try:
+            return self._here(backend)
+        finally:
+            self._lock.release()
+
+
 def add_programs(
     draft: writing.Draft,
     entries: Mapping[str, Entry],
@@ -50,12 +70,7 @@ def add_programs(
 ) -> list[Build]:
     functions = functions_for(entries, graphs)
     dtypes = {dtype.numpy_name for graph in graphs.values() for dtype in graph.dtypes()}
-    emitting = threading.Lock()
-    emitted = functools.cache(functools.partial(pipeline.module_to_export, functions))
-
-    def emit(backend: pipeline.Backend) -> str:
-        with emitting:
-            return emitted(backend)
+    emit = _Emitter(functions)
 
     def compiled(name: str, variant: Variant) -> tuple[Build, bytes]:
         target = EXPORTED[name]

@@ -74,6 +74,11 @@ class SymbolicDim:
         return _floor_divide(other, self)
 
     def __repr__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
+        """Cached, since type inference words its messages before it knows that it needs them."""
         return " + ".join(map(_term_text, self.terms)).replace("+ -", "- ")
 
     @functools.cached_property

@@ -256,7 +256,7 @@ def test_the_check_allows_moved_codes_and_nothing_more(kind):
             reset = state = dict
             run = staticmethod(lambda *_: {points["forward"].result_names[0]: result.numpy()})
 
-        comparison.check_program("forward", points["forward"], Engine(), store, "cpu")
+        comparison.Checker("forward", points["forward"], store).check(Engine(), "cpu")
 
     wanted, right = model(x), model(x * (1 + 3e-5 * randn(32, 64, seed=1)))
     assert (right - wanted).abs().max() > 2e-3 * wanted.abs().max()

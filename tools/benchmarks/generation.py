@@ -46,8 +46,7 @@ def row_of(width: str, prompts: list[hf.BatchEncoding], rounds: int) -> list[str
     for prompt in itertools.islice(itertools.cycle(prompts), _MAX_WARM_UP):
         replays = pyxc.metrics.counters()["replays"]
         _seconds(sides[1], prompt)
-        # A prompt's own graph is too rare to wait for.
-        if pyxc.metrics.counters()["replays"] - replays < NEW_TOKENS // 8:
+        if pyxc.metrics.counters()["replays"] == replays:
             break
     warm_up = time.perf_counter() - start
     eager, ours = np.transpose([[_seconds(x, each) for x in sides] for each in prompts[-rounds:]])

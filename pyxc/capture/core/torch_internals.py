@@ -639,3 +639,46 @@ def start_state(optimizer: Any, group: dict[str, Any]) -> None:
     """Has one of PyTorch's optimizers make the state for a group, as its first step would."""
     if start := getattr(optimizer, "_init_group", None):
         start(group, *([] for _ in range(len(inspect.signature(start).parameters) - 1)))
+
+
+def is_pure_composite_of_a_library(op: Any) -> bool:
+    """Whether it is defined in other ops, and takes and gives tensors without changing any."""
+    if not isinstance(op, torch._ops.OpOverload) or op.namespace in ("aten", "prims", "export"):
+        return False
+    gives_tensors = all(each.type == _C.TensorType.get() for each in op._schema.returns)
+    is_pure = gives_tensors and bool(op._schema.returns) and not op._schema.is_mutable
+    return is_pure and has_kernel(op.name(), "CompositeImplicitAutograd")
+
+
+def is_fake_with_known_sizes(value: Any) -> bool:
+    """Whether it is a trace's example of a plain tensor, whose sizes do not depend on data."""
+    from torch._subclasses.fake_tensor import FakeTensor
+    from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+    is_plain = type(value) is FakeTensor and value.layout is torch.strided and value.is_cpu
+    return is_plain and not has_free_unbacked_symbols(value)
+
+
+def traced_on_fakes(function: Callable[..., Any], fakes: list[Any]) -> torch.fx.Graph:
+    """A functionalized graph, whose sizes and guards are those of the trace that made `fakes`."""
+    from torch._dispatch.python import enable_python_dispatcher
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with fakes[0].fake_mode, enable_python_dispatcher(), torch.no_grad(), failing_quietly():
+        return make_fx(torch.func.functionalize(function))(*fakes).graph
+
+
+def compiling_forwards_lazily() -> Any:
+    """An export generates Python for its graph a dozen times, and runs none of that."""
+    from torch.fx import graph_module
+
+    original = graph_module._forward_from_src
+
+    class LazyForward:
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            self._function = functools.cache(lambda: original(*args, **kwargs))
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            return self._function().__get__(instance, owner)
+
+    return _replacing(graph_module, "_forward_from_src", LazyForward)

@@ -47,13 +47,14 @@ def export(
     starts = comparison.starting_states(points, store)
     for name, point in points.items():
         comparison.try_sizes_of_one(name, point, starts[name])
+    checkers = [comparison.Checker(name, point, starts[name]) for name, point in points.items()]
     with writing.drafting(folder) as draft:
         manifest = _write(draft, points, store, names)
         for build in manifest["programs"] if check else ():
             if choosing.obstacle(build) is None:
                 engine, title = Engine(folder, manifest, build), choosing.title_of(build)
-                for name, point in points.items():
-                    comparison.check_program(name, point, engine, starts[name], title)
+                for each in checkers:
+                    each.check(engine, title)
         draft.commit(manifest)
 
 

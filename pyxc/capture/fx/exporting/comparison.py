@@ -1,6 +1,7 @@
 """Compares an entry point with what PyTorch's own kernels give."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,31 +32,57 @@ Outputs = dict[tuple[str, str], torch.Tensor]
 _SLACK = 10
 
 
-def check_program(name: str, point: EntryPoint, engine: Engine, store: Store, title: str) -> None:
-    arrays = {key: tensors.array_of(each).copy() for key, each in point.example.items()}
-    try:
-        arguments, found = signatures.checked(point.entry, arrays)
-        wanted = _in_pytorch(point.traced.original, point, point.example, store)
-    except (ArgumentError, IndexError, RuntimeError) as error:
-        raise ExportError(f"{name} fails on its example inputs: {error}") from None
-    engine.reset()
-    engine.set_state({key: tensors.array_of(x) for key, x in store.changed.items()})
-    try:
-        results = engine.run(name, arguments, found, 0)
-    except (IndexError, RuntimeError) as error:
-        raise ExportError(f"{name} fails on {title}, where PyTorch does not: {error}") from None
-    by_kind = {"result": results, "argument": arguments, "state": engine.state()}
-    got = {(kind, key): x for kind, each in by_kind.items() for key, x in each.items()}
-    if difference := _difference(point, got, wanted):
-        run = point.traced.original, point, point.example, store
-        difference = _difference(
-            point, got, wanted, _noise(*run, wanted), _spread(*run), _wide(*run)
-        )
-    if difference:
-        raise ExportError(
-            f"{name} on {title} differs from PyTorch on the example inputs: {difference}. "
-            "If the model magnifies rounding that much, pass check=False"
-        )
+class _Reference:
+    """PyTorch's outputs for some inputs. It runs again only to judge a result that differs."""
+
+    def __init__(
+        self,
+        program: ExportedProgram,
+        point: EntryPoint,
+        given: Mapping[str, torch.Tensor],
+        store: Store,
+    ) -> None:
+        self._point, self._run = point, (program, point, given, store)
+        self._wanted = _in_pytorch(*self._run)
+
+    @functools.cached_property
+    def _allowances(self) -> tuple[Outputs, near_ties.Spread[tuple[str, str]], Outputs]:
+        return _noise(*self._run, self._wanted), _spread(*self._run), _wide(*self._run)
+
+    def difference(self, got: Mapping[tuple[str, str], Array]) -> str | None:
+        compared = self._point, got, self._wanted
+        return _difference(*compared) and _difference(*compared, *self._allowances)
+
+
+class Checker:
+    """Checks an entry point in each of a module's programs, against one run of PyTorch."""
+
+    def __init__(self, name: str, point: EntryPoint, store: Store) -> None:
+        self._name, self._point, self._store = name, point, store
+        self._reference: _Reference | None = None
+
+    def check(self, engine: Engine, title: str) -> None:
+        name, point, store = self._name, self._point, self._store
+        arrays = {key: tensors.array_of(each).copy() for key, each in point.example.items()}
+        try:
+            arguments, found = signatures.checked(point.entry, arrays)
+            if self._reference is None:
+                self._reference = _Reference(point.traced.original, point, point.example, store)
+        except (ArgumentError, IndexError, RuntimeError) as error:
+            raise ExportError(f"{name} fails on its example inputs: {error}") from None
+        engine.reset()
+        engine.set_state({key: tensors.array_of(x) for key, x in store.changed.items()})
+        try:
+            results = engine.run(name, arguments, found, 0)
+        except (IndexError, RuntimeError) as error:
+            raise ExportError(f"{name} fails on {title}, where PyTorch does not: {error}") from None
+        by_kind = {"result": results, "argument": arguments, "state": engine.state()}
+        got = {(kind, key): x for kind, each in by_kind.items() for key, x in each.items()}
+        if difference := self._reference.difference(got):
+            raise ExportError(
+                f"{name} on {title} differs from PyTorch on the example inputs: {difference}. "
+                "If the model magnifies rounding that much, pass check=False"
+            )
 
 
 def starting_states(points: Mapping[str, EntryPoint], store: Store) -> dict[str, Store]:
@@ -122,21 +149,17 @@ def _fault_at(
         program = traced.retrace(args, kwargs)
     except Exception as error:
         return f"the model raises {error!r}"
-    wanted = got = None
+    reference = got = None
     with contextlib.suppress(IndexError, RuntimeError):
-        wanted = _in_pytorch(program, point, given, store)
+        reference = _Reference(program, point, given, store)
     try:
         with contextlib.suppress(CheckFailed):
             got = evaluated(point, given, found, store)
     except (IndexError, ValueError):
         return "the traced graph reads outside its tensors"
-    if wanted is None or got is None:
-        return None if wanted is got else "only one of the model and its trace raises an error"
-    if difference := _difference(point, got, wanted):
-        run = program, point, given, store
-        difference = _difference(
-            point, got, wanted, _noise(*run, wanted), _spread(*run), _wide(*run)
-        )
+    if reference is None or got is None:
+        return None if reference is got else "only one of the model and its trace raises an error"
+    difference = reference.difference(got)
     return difference and f"the model does not do what was traced: {difference}"
 
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyxc.capture.core import callers, torch_internals
 from pyxc.capture.fx import foreach
-from pyxc.capture.fx.exporting import custom_ops, generality, refusals, ties, training, wrapping
+from pyxc.capture.fx.exporting import custom_ops, generality, outlining, refusals, ties, training, wrapping
 from pyxc.capture.fx.exporting.sources import is_the_users
 from pyxc.capture.fx.exporting.unwrapping import unwrapped
 from pyxc.capture.fx.exporting.wrapping import Known, Wrapper
@@ -39,7 +39,7 @@ def trace_all(entries: Mapping[str, tuple[Any, ...]]) -> dict[str, Traced]:
     A tensor that any entry point writes is state in all of them.
     """
     known, traces, sizes = Known(), dict[str, Traced](), dict[str, int]()
-    with generality.with_fewer_guards(), torch_internals.size_arithmetic_cached():
+    with generality.with_fewer_guards(), torch_internals.size_arithmetic_cached(), torch_internals.compiling_forwards_lazily():
         while stale := [name for name in entries if sizes.get(name) != known.size]:
             name = stale[0]
             traces[name], sizes[name] = _trace(known, *entries[name]), known.size
@@ -80,13 +80,14 @@ def _trace(
 
     def retrace(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
         # Nothing reports the lines of this trace, and they are slow to find.
-        with torch_internals.without_tracing_frames():
+        with torch_internals.without_tracing_frames(), torch_internals.compiling_forwards_lazily():
             program = _export(wrapper, Known(dict(known.plain_state), known.training), args, kwargs)
         if further := [path for key, path in wrapper.found.written.items() if key not in written]:
             raise ExportError(f"it changes {further[0]}, which it does not for the example")
         return unwrapped(program)
 
-    return Traced(unwrapped(program), _decomposed(program), args, kwargs, retrace)
+    plain = unwrapped(program)
+    return Traced(plain, _decomposed(plain), args, kwargs, retrace)
 
 
 def _frames_of_the_model(frames: list[FrameSummary]) -> list[FrameSummary]:
@@ -141,7 +142,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             table[op] = decomposition
     try:
         with torch.no_grad(), torch_internals.failing_quietly():
-            pure = program.run_decompositions(table)
+            pure = outlining.decomposed(program, lambda each: each.run_decompositions(table))
     except AssertionError as error:
         if "expected compiled_fn to be GraphModule" not in str(error):
             raise
