@@ -30,8 +30,8 @@ class Block:
 
     __slots__ = ("_handle", "address", "bytes", "view", "whole")
 
-    def __init__(self, size: int) -> None:
-        raw = np.empty(size + ALIGNMENT, np.uint8)
+    def __init__(self, size: int, allocate: Callable[..., Array] = np.empty) -> None:
+        raw = allocate(size + ALIGNMENT, np.uint8)
         start = -raw.ctypes.data % ALIGNMENT
         self.address: int = raw.ctypes.data + start
         self.whole: Array = raw[start : start + size]
@@ -170,6 +170,11 @@ class Buffer:
     def unpooled(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Buffer":
         """A buffer outside the pool, whose memory lives as long as any array over it."""
         return cls(shape, dtype, Block(max(1, math.prod(shape)) * dtype.itemsize))
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Buffer":
+        """It is unpooled too. The system gives a large one its pages only as they are written."""
+        return cls(shape, dtype, Block(max(1, math.prod(shape)) * dtype.itemsize, np.zeros))
 
     @staticmethod
     def scalar(number: float, dtype: np.dtype[Any]) -> "Buffer":

@@ -59,10 +59,8 @@ class Engine:
     def reset(self) -> None:
         fresh, stored = {}, dict(self._index.items())
         for name, type_ in self._manifest["state"].items():
-            buffer = fresh[name] = Buffer.unpooled(*_resolved(type_, {}))
-            if name not in stored:
-                buffer.block.bytes[:] = 0
-            elif buffer.array.size:
+            buffer = fresh[name] = Buffer.zeros(*_resolved(type_, {}))
+            if name in stored and buffer.array.size:
                 buffer.block.bytes[:] = np.frombuffer(stored[name].file_view, np.uint8)
         with self._lock:
             self._state = fresh

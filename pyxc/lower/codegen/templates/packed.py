@@ -1,7 +1,6 @@
 """The template of `packed_matmul`. Weights are widened in registers, or go to dot products.
 
-A tile is some rows by some panels. With few rows the time goes to reading the weights, so the tile
-is then wider, which keeps more loads in flight.
+A tile is some rows by some panels. With few rows, the time goes to reading the weights.
 """
 
 from collections.abc import Sequence
@@ -66,7 +65,14 @@ def _tile_shape(machine: Machine, matmul: Node) -> tuple[int, int]:
         height = min(most, machine.short_tile_rows)
     else:
         height = -(-count // -(-count // most))
-    return height, min(2 * breadth if 3 * height <= most else breadth, static(words.shape[0]))
+    # Each sum waits for the one before it, which more panels hide. They make fewer tasks, though.
+    is_waiting = 3 * height <= most and _steps_in_word(matmul) > 2
+    return height, min(2 * breadth if is_waiting else breadth, static(words.shape[0]))
+
+
+def _steps_in_word(matmul: Node) -> int:
+    """Each step multiplies by 32 bits of `x`."""
+    return len(FORMATS[matmul["format"]].places) * matmul.operands[0].dtype.bits // 32
 
 
 def _task_shape(machine: Machine, matmul: Node, height: int, breadth: int) -> tuple[int, int]:
@@ -98,6 +104,7 @@ class _Microkernel:
         self._scales = rows.operand(scales[0])[0] if scales else None
         self._lanes, self._is_integer = self._b.machine.vector_lanes, x.dtype is DType.u8
         self._takes_pairs = x.dtype is DType.bf16
+        self._max_unroll = max(1, self._b.machine.max_unroll // _steps_in_word(matmul))
         # A run of words has one scale, and its elements of `x` are neighbours.
         self._runs = static(scales[0].shape[1] if scales else x.shape[1] // self._x_steps[-1].size)
 
@@ -107,8 +114,7 @@ class _Microkernel:
         places = [(each, lane) for each in panels for lane in range(0, PANEL, self._lanes)]
         starts = [b.size(self._x_start) + offset_of(b, self._x_rows, each) for each in rows]
         steps, has_two_sums = self._length // self._runs, self._is_integer and self._scales
-        most = max(1, b.machine.max_unroll // -(-count * self._x.dtype.bits // 32))
-        unroll = next(each for each in range(most, 0, -1) if steps % each == 0)
+        unroll = next(each for each in range(self._max_unroll, 0, -1) if steps % each == 0)
 
         def zeros(dtype: DType) -> Registers:
             return [math.constant(0, dtype, self._lanes)] * (len(rows) * len(places))
