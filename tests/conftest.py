@@ -9,10 +9,10 @@ from hypothesis import settings
 
 import pyxc
 from pyxc.errors import DeviceError
-from pyxc.runtime import targets
 from pyxc.runtime.targets import TARGETS
 from tests.gpus import checkers
 from tests.gpus.standin import building
+from tests.helpers import build_only_one_variant
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -115,7 +115,4 @@ def allow_fallback(dev, monkeypatch):
 
 @pytest.fixture
 def one_build(monkeypatch):
-    """Only the fastest build for this machine, which halves the compiler's work."""
-    name = targets.full_name("cpu")
-    exports = targets.EXPORTED[name].exports
-    monkeypatch.setitem(exports, name, exports[name][:1])
+    build_only_one_variant(monkeypatch)

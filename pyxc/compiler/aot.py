@@ -86,7 +86,11 @@ def add_programs(
         )
         return build, code
 
-    wanted = [(name, variant) for name in targets for variant in variants_for(EXPORTED[name].exports[name], dtypes)]
+    wanted = [
+        (name, variant)
+        for name in targets
+        for variant in variants_for(EXPORTED[name].exports[name], dtypes)
+    ]
     with ThreadPoolExecutor(threads.count()) as pool:
         built = list(pool.map(compiled, *zip(*wanted, strict=True)))
     for build, code in built:

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from pyxc.runtime import targets
+from tests.helpers import build_only_one_variant
 
 
 @pytest.fixture(scope="session")
@@ -21,8 +21,6 @@ def needs(pytestconfig):
 @pytest.fixture(scope="module")
 def one_build():
     """An export, which is only the reference here, builds for this machine alone."""
-    name = targets.full_name("cpu")
     with pytest.MonkeyPatch.context() as patch:
-        exports = targets.EXPORTED[name].exports
-        patch.setitem(exports, name, exports[name][:1])
+        build_only_one_variant(patch)
         yield

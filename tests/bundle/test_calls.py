@@ -45,7 +45,7 @@ class Model(nn.Module):
         return {"sum": pair["first"] + pair["second"], "rest": (by[:0], None)}
 
     def fold(self, even, odd):
-        return even.view(-1, 2).sum(1), odd * 2 if odd.shape[0] % 3 == 0 else odd
+        return even.view(-1, 2).sum(1), odd * 2 if odd.shape[0] % 3 != 1 else odd
 
     def dtypes(self, flags, half, brain, wide, pairs, small):
         wave = wide.sin() + wide.tanh() + wide.atan2(wide + 1) + wide.fmod(0.3) + wide.exp()

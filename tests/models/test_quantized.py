@@ -139,10 +139,12 @@ def test_an_export_stores_each_inner_tensor_once_by_name(tmp_path):
     weight, codes = model[0].weight, model[0].weight.qdata
     pyxc.export(model, (randint(40, 2, 5),), tmp_path, dynamic_shapes=({0: Dim("n"), 1: Dim("m")},))
     entry = json.loads((tmp_path / "manifest.json").read_text())["entries"]["forward"]
-    assert {each["name"]: each["dtype"] for each in entry["weights"]} == {
-        "0.weight.qdata": "int8",
-        "0.weight.scale": "float32",
-        "0.weight.zero_point": "int8",
+    assert {each["name"]: each["shape"] for each in entry["weights"]} == {
+        # Three panels of 16 rows, with eight codes in a word.
+        "0.weight.qdata.words": [3, WIDTH // 8, 16],
+        "0.weight.scale.scales": [3, 2, 16],
+        "0.weight.zero_point.shifts": [2, 40],
+        "0.weight.zero_point.zeros": [40, 2],
     }
     assert model[1].weight is weight
     assert weight.qdata is codes
@@ -253,7 +255,7 @@ def test_the_check_allows_moved_codes_and_nothing_more(kind):
 
     def check(result):
         class Engine:
-            reset = state = dict
+            reset = state = set_state = dict
             run = staticmethod(lambda *_: {points["forward"].result_names[0]: result.numpy()})
 
         comparison.Checker("forward", points["forward"], store).check(Engine(), "cpu")

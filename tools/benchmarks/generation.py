@@ -36,7 +36,10 @@ def _model(width: str) -> hf.PreTrainedModel:
 
 def _seconds(model: hf.PreTrainedModel, prompt: hf.BatchEncoding) -> float:
     inputs = {name: each.to(model.device) for name, each in prompt.items()}
-    lengths, start = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}, time.perf_counter()
+    lengths, start = (
+        {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS},
+        time.perf_counter(),
+    )
     model.generate(**inputs, **lengths, do_sample=False).tolist()
     return time.perf_counter() - start
 

@@ -3,7 +3,7 @@
     python -m tools.checks.perplexity [--model NAME] [--tokens N] [CONFIGURATION...]
 
 The text is from Python's language reference. The export reads it one token at a time, as in
-decoding. It downloads the model, and fails if the two differ by more than 1%.
+decoding. It downloads the model, and fails if the two differ by more than 0.5%.
 """
 
 import copy
@@ -21,7 +21,7 @@ from pyxc.integrations.transformers import export
 from tools import benchmark_options
 from tools.benchmarks.report import print_table
 
-TOLERANCE = 0.01
+TOLERANCE = 0.005
 CONFIGURATIONS = {
     "int8": ao.Int8WeightOnlyConfig(),
     "int4": ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32)),

@@ -16,9 +16,9 @@ from pyxc.errors import Unsupported
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.registry import ProbeValue, aten
 from pyxc.lower.aten.schemas import Overload
+from pyxc.runtime.buffers import ALIGNMENT, Block
 from pyxc.support import interrupts
 
-_WIDEST_ITEM = 16
 _SMALL_K = 2
 # For each matmul: the position of its first operand, and the K axis of its second.
 _MATMULS = {aten.mm.default: (0, -2), aten.bmm.default: (0, -2), aten.addmm.default: (1, -2)}
@@ -105,11 +105,14 @@ class _StandIns:
 
 
 def _zeros(first: int, stop: int) -> tuple[int, torch.Tensor]:
-    """Memory for a range of a storage's bytes, widened to suit every dtype, and where it starts."""
-    first -= first % _WIDEST_ITEM
-    size = stop - first + _WIDEST_ITEM - stop % _WIDEST_ITEM
-    # numpy's zeros cost nothing until they are touched.
-    return first, torch.from_numpy(np.zeros(size, np.uint8))
+    """Memory for a range of a storage's bytes, and where it starts.
+
+    It is aligned as PyTorch's own is, which some kernels need.
+    """
+    first -= first % ALIGNMENT
+    size = stop - first + ALIGNMENT - stop % ALIGNMENT
+    # These zeros cost nothing until they are touched.
+    return first, torch.from_numpy(Block(size, np.zeros).bytes)
 
 
 @interrupts.contextmanager

@@ -64,4 +64,3 @@ class _Program:
         recipes = recipes_of(commands, numbers, self._module.kernels)
         recipes |= {result: recipes[x] for x, result in placed.items()}
         return [(recipes[x].digest, bytes_of(x), recipes[x].parameters) for x in self._packed]
-

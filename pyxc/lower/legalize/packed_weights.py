@@ -92,7 +92,7 @@ class Packer:
 
         sources = Dependence(graph)
         graph = rewrite(
-            graph, on(prims.convolution)(on_weights(1, _convolution)), in_regions=unchanged
+            graph, on(prims.convolution)(on_weights(1, self._convolution)), in_regions=unchanged
         )
         sources = Dependence(graph)
         rules = (
@@ -157,6 +157,24 @@ class Packer:
                 exact = (each for each in HALVES if (values.astype(each.numpy) == values).all())
                 scale = ops.convert(scale, next(exact, DType.f32))
         return self._fix(packing.to_panels(scale), "scales")
+
+    def _convolution(self, node: Node) -> Replacement:
+        images, filters = node.operands
+        if node["groups"] != 1:
+            return None
+        if not (parts := quantized(filters, DType.i8)):
+            stored = _before_widening(filters).dtype
+            is_narrow = (
+                stored.is_half and stored in self._floats and static(filters.size) >= _MIN_FLOATS
+            )
+            return convolution_as_matmul(node) if is_narrow else None
+        missing = -static(filters.shape[1]) % len(FORMATS["i8"].places)
+        wider = _with_channels(parts, missing) if missing and quantized(images, DType.u8) else None
+        if wider is not None:
+            # With whole words in each pixel, the kernel reads the patches in place.
+            operands = ops.pad_end(images, 1, missing), ops.convert(wider, filters.dtype)
+            node = Node(node.op, operands, node.attributes, node.result_types)
+        return convolution_as_matmul(node)
 
     def _matmul(self, node: Node) -> Replacement:
         x, y = node.operands
@@ -245,19 +263,6 @@ class Packer:
                 packing.gather_from_panels(self._scales(weights.scale), rows)
             )
         return ops.convert(result, table.dtype)
-
-
-def _convolution(node: Node) -> Replacement:
-    images, filters = node.operands
-    if node["groups"] != 1 or not (parts := quantized(filters, DType.i8)):
-        return None
-    missing = -static(filters.shape[1]) % len(FORMATS["i8"].places)
-    wider = _with_channels(parts, missing) if missing and quantized(images, DType.u8) else None
-    if wider is not None:
-        # With whole words in each pixel, the kernel reads the patches in place.
-        operands = ops.pad_end(images, 1, missing), ops.convert(wider, filters.dtype)
-        node = Node(node.op, operands, node.attributes, node.result_types)
-    return convolution_as_matmul(node)
 
 
 def _with_channels(filters: Quantized, more: int) -> Value | None:

@@ -1,5 +1,6 @@
 """Where steps end without `sync`, and what overlaps them."""
 
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -216,3 +217,18 @@ def test_a_result_that_another_thread_spoiled_raises(auto):
         pool.submit(lambda: x[torch.tensor([3]).to(auto)])
     with pytest.raises(IndexError):
         pyxc.sync()
+
+
+def test_recording_a_step_again_sets_off_no_cycle_collection(dev):
+    def step(x):
+        for _ in range(3000):
+            x = x + 1
+        return x
+
+    first = step(torch.zeros((), device=dev))
+    assert first.item() == 3000
+    gc.collect()
+    before = gc.get_stats()
+    second = step(first)
+    assert gc.get_stats() == before
+    assert second.item() == 6000

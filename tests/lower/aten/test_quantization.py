@@ -58,6 +58,12 @@ def test_a_matmul_with_int8_weights(dev, dtype):
     assert_same(torch._weight_int8pack_mm(*moved(given, dev)), torch._weight_int8pack_mm(*given))
 
 
+def test_int8_weights_whose_rows_would_crash_the_cpus_kernel(dev):
+    x, weights, scales = randn(5, 7).bfloat16(), codes(8, 7), randn(8).bfloat16() / 99
+    wanted = (x.float() @ weights.float().T * scales.float()).bfloat16()
+    assert_same(torch._weight_int8pack_mm(*moved((x, weights, scales), dev)), wanted)
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8], ids=str)
 def test_an_integer_matmul(dev, dtype):
     x, y = codes(5, 32, dtype=dtype), codes(32, 8)

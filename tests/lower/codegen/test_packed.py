@@ -97,6 +97,8 @@ def floats(case, rows):
     x = case.input(F32, (rows, 129))
     for dtype in (F32, *HALVES):
         yield linear(x, ops.convert(case.weight(dtype, (130, 129), times=0.25), F32))
+    pairs = case.input(DType.bf16, (rows, 129)), case.weight(DType.bf16, (130, 129), times=0.25)
+    yield linear(*(ops.convert(each, F32) for each in pairs))
 
 
 def extremes(case):
@@ -118,6 +120,15 @@ def test_every_format_in_the_interpreter(machine):
     assert_agree(interpreted(packed, case.inputs, with_small_tasks(machine)), expected)
 
 
+def test_pairs_of_bfloat16_go_to_the_dot_product_only_where_there_is_one():
+    case = Case(lambda case: list(floats(case, 1))[-1:])
+    packed = case.packed()
+    for machine, kind in (machines.AVX512_BF16, "bf16 bf16"), (machines.AVX512, "f32 bf16"):
+        passes = pipeline.passes_for(pipeline.Backend("cpu", machine))
+        assert kinds_in(pipeline.run_passes(packed, passes)) == [kind]
+        assert_agree(interpreted(packed, case.inputs, machine), evaluated(case.graph, case.inputs))
+
+
 @pytest.mark.slow
 @each_machine
 def test_every_format_on_this_processor(machine, monkeypatch):
@@ -125,14 +136,14 @@ def test_every_format_on_this_processor(machine, monkeypatch):
         "vnni": ["avx512vnni"],
         "pmaddwd": [{4: "sse4.2", 8: "avx2", 16: "avx512bw"}[machine.vector_lanes]],
     }
-    if processors.lacking(needs.get(machine.byte_dot, [])):
+    if processors.lacking(needs.get(machine.byte_dot, []) + ["avx512bf16"] * machine.has_bf16_dot):
         pytest.skip("this processor lacks its dot product")
     monkeypatch.setattr(targets, "_host_machine", lambda: machine.name)
     case = Case(
         lambda x: [*every_format(x, 1, 70), *every_format(x, N), *floats(x, 13), *extremes(x)]
     )
     packed = case.packed()
-    assert len(kinds_in(packed)) == 21
+    assert len(kinds_in(packed)) == 22
     assert_agree(compiled(packed, case.inputs), evaluated(case.graph, case.inputs))
 
 
@@ -141,6 +152,12 @@ def convolution(case, zero):
     filters = ops.convert(case.weight(I8, (5, 3, 3, 3)), F32) * case.weight(F32, (5, 1, 1, 1), 1, 4)
     steps = {"stride": (2, 1), "dilation": (1, 1), "low": (1, 1), "high": (1, 2)}
     return [prims.convolution(images, filters, groups=1, **steps)]
+
+
+def half_convolution(case):
+    filters = ops.convert(case.weight(DType.f16, (64, 64, 2, 2)), F32)
+    steps = {"stride": (1, 1), "dilation": (1, 1), "low": (0, 0), "high": (0, 1)}
+    return [prims.convolution(case.input(F32, (1, 64, 2, 1)), filters, groups=1, **steps)]
 
 
 def tied(case, table):
@@ -184,6 +201,7 @@ FORMS = {
     ),
     "codes that wrap around": (wrapping, ["f32 i8"]),
     "a convolution": (lambda x: convolution(x, 120), ["u8 i8"]),
+    "a convolution in half precision": (half_convolution, ["f32 f16"]),
     "a zero point that is no code": (lambda x: convolution(x, 300), ["f32 i8"]),
     "a tied table": (lambda x: tied(x, x.dequantized((21, 32), 4, 2, True)), ["f32 i4"]),
     "a tied table of floats": (lambda x: tied(x, x.weight(F32, (131, 127))), ["f32 f32"]),
@@ -201,6 +219,15 @@ def test_a_form_keeps_its_meaning(name):
     for outputs, _ in (evaluated(packed, case.inputs), evaluated(portable, case.inputs), on_device):
         # The sign of a zero may differ.
         assert [each.tolist() for each in outputs] == [each.tolist() for each in expected[0]]
+
+
+def test_an_image_of_three_channels_gets_no_matrix_of_patches():
+    packed = Case(lambda case: convolution(case, 120)).packed()
+    (product,) = (node for node in packed.nodes if node.op is prims.packed_matmul)
+    assert product.operands[0].shape[1] == 3 * 3 * 4
+    lowered = pipeline.run_passes(pipeline.optimize(packed), pipeline.passes_for("cpu"))
+    sizes = [each.size for node in lowered.nodes for each in node.results]
+    assert product.operands[0].size not in sizes
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda", "vulkan"])

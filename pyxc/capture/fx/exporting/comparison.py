@@ -158,7 +158,8 @@ def _fault_at(
     except (IndexError, ValueError):
         return "the traced graph reads outside its tensors"
     if reference is None or got is None:
-        return None if reference is got else "only one of the model and its trace raises an error"
+        both_raise = reference is None and got is None
+        return None if both_raise else "only one of the model and its trace raises an error"
     difference = reference.difference(got)
     return difference and f"the model does not do what was traced: {difference}"
 

@@ -28,10 +28,12 @@ torch.library.define("pyxc::outlined", "(Tensor[] operands, int number) -> Tenso
 _OUTLINED = torch.ops.pyxc.outlined.default
 
 
-@torch.library.register_fake("pyxc::outlined")
 def _results_of(operands: list[torch.Tensor], number: int) -> list[torch.Tensor]:
     examples = (each.meta["val"] for each in _outputs(_bodies[number]))
     return [operands[0].new_empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in examples]
+
+
+torch.library.register_fake(_OUTLINED, _results_of)
 
 
 def decomposed(
@@ -98,7 +100,7 @@ def _traced(node: fx.Node) -> fx.Graph | None:
         interrupts.pass_on(error)
         return None
     ends = [*body.find_nodes(op="placeholder"), *_outputs(body)]
-    examples = [getattr(each, "meta", {}).get("val") for each in ends]
+    examples: list[Any] = [getattr(each, "meta", {}).get("val") for each in ends]
     if not all(map(torch_internals.is_fake_with_known_sizes, examples)):
         return None
     # A later write to a result would have to reach whatever shares its memory.
@@ -123,16 +125,16 @@ def _outline(node: fx.Node, number: int) -> None:
     node.args = call, 0 if is_single else slice(None)
 
 
-def _inline(call: fx.Node) -> None:
+def _inline(call: Any) -> None:
     (operands, number), graph = call.args, call.graph
-    body = _bodies[number]  # type: ignore[index]
-    copies = dict(zip(body.find_nodes(op="placeholder"), operands, strict=True))  # type: ignore[arg-type]
+    body = _bodies[number]
+    copies = dict(zip(body.find_nodes(op="placeholder"), operands, strict=True))
     with graph.inserting_before(call):
         for node in (each for each in body.nodes if each.op == "call_function"):
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].meta = call.meta | {"val": node.meta.get("val")}
     for user in list(call.users):
         # It keeps its name, which the program's signature may know, and its own example.
-        result = copies[_outputs(body)[user.args[1]]]  # type: ignore[index]
+        result = copies[_outputs(body)[user.args[1]]]
         user.target, user.args = aten.clone.default, (result,)
     graph.erase_node(call)

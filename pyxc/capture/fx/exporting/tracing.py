@@ -12,7 +12,15 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyxc.capture.core import callers, torch_internals
 from pyxc.capture.fx import foreach
-from pyxc.capture.fx.exporting import custom_ops, generality, outlining, refusals, ties, training, wrapping
+from pyxc.capture.fx.exporting import (
+    custom_ops,
+    generality,
+    outlining,
+    refusals,
+    ties,
+    training,
+    wrapping,
+)
 from pyxc.capture.fx.exporting.sources import is_the_users
 from pyxc.capture.fx.exporting.unwrapping import unwrapped
 from pyxc.capture.fx.exporting.wrapping import Known, Wrapper
@@ -39,7 +47,11 @@ def trace_all(entries: Mapping[str, tuple[Any, ...]]) -> dict[str, Traced]:
     A tensor that any entry point writes is state in all of them.
     """
     known, traces, sizes = Known(), dict[str, Traced](), dict[str, int]()
-    with generality.with_fewer_guards(), torch_internals.size_arithmetic_cached(), torch_internals.compiling_forwards_lazily():
+    with (
+        generality.with_fewer_guards(),
+        torch_internals.size_arithmetic_cached(),
+        torch_internals.compiling_forwards_lazily(),
+    ):
         while stale := [name for name in entries if sizes.get(name) != known.size]:
             name = stale[0]
             traces[name], sizes[name] = _trace(known, *entries[name]), known.size
@@ -69,7 +81,7 @@ def _trace(
     args, kwargs = tree_map_only(torch.Tensor, _plain_copy, (args, kwargs))
     if wrapper is None:
         plain = unwrapped(model)
-        return Traced(plain, _decomposed(model), args, kwargs, lambda *_: plain)
+        return Traced(plain, _decomposed(model, plain), args, kwargs, lambda *_: plain)
     program = _export(wrapper, known, args, kwargs, dynamic_shapes)
     if wrapper.found.ignored:
         callers.warn(
@@ -87,7 +99,7 @@ def _trace(
         return unwrapped(program)
 
     plain = unwrapped(program)
-    return Traced(plain, _decomposed(plain), args, kwargs, retrace)
+    return Traced(plain, _decomposed(program, plain), args, kwargs, retrace)
 
 
 def _frames_of_the_model(frames: list[FrameSummary]) -> list[FrameSummary]:
@@ -127,12 +139,13 @@ def _export(
 
 
 @collector_paused()
-def _decomposed(program: ExportedProgram) -> ExportedProgram:
+def _decomposed(program: ExportedProgram, plain: ExportedProgram) -> ExportedProgram:
+    """`plain` is the same program, unwrapped."""
     examples = tree_leaves([node.meta.get("val") for node in program.graph.nodes])
     if any(torch.is_tensor(each) and not each.is_cpu for each in examples):
         # How an op decomposes depends on its device.
-        program = move_to_device_pass(torch_internals.editable_copy(program), "cpu")
-    program = custom_ops.inlined(ties.untied(unwrapped(program)))
+        plain = unwrapped(move_to_device_pass(torch_internals.editable_copy(program), "cpu"))
+    program = custom_ops.inlined(ties.untied(plain))
     table = torch.export.default_decompositions()
     for op in [op for op in table if lowering_for(op)]:
         del table[op]
@@ -140,9 +153,14 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     for op in _unserved(program, table):
         if decomposition := torch_internals.any_decomposition(op):
             table[op] = decomposition
+
+    def decompose(program: ExportedProgram) -> ExportedProgram:
+        with torch_internals.keeping_new_constants(program):
+            return program.run_decompositions(table)
+
     try:
         with torch.no_grad(), torch_internals.failing_quietly():
-            pure = outlining.decomposed(program, lambda each: each.run_decompositions(table))
+            pure = outlining.decomposed(program, decompose)
     except AssertionError as error:
         if "expected compiled_fn to be GraphModule" not in str(error):
             raise

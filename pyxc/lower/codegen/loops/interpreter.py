@@ -224,7 +224,9 @@ def _compute(op: Op, result: Register, *operands: Any) -> Any:
             return total + words.view(np.int8).reshape(-1, 4) @ unsigned.astype(np.int32)
         case "bf16_dot":
             total, pair, words = operands
-            terms = words.view(pair.dtype).reshape(-1, 2).astype(np.float32) * pair.astype(np.float32)
+            terms = words.view(pair.dtype).reshape(-1, 2).astype(np.float32) * pair.astype(
+                np.float32
+            )
             return total + terms[:, 1] + terms[:, 0]
         case "is_same_memory":
             return [operands[0] is operands[1]]

@@ -192,9 +192,9 @@ _TYPE_RULES: dict[str, Callable[..., bool]] = {
         x == (DType.u8, (4,)) and total == words == result and total.dtype is DType.i32
     ),
     "bf16_dot": lambda _, total, x, words, result: (
-        x == (DType.bf16, (2,)) and total == result == (DType.f32, words.shape)
-    )
-    and words.dtype is DType.i32,
+        (x == (DType.bf16, (2,)) and total == result == (DType.f32, words.shape))
+        and words.dtype is DType.i32
+    ),
     "for": _loop_fits,
     **dict.fromkeys(["load", "store"], _access_fits),
     **dict.fromkeys(["fma", "copysign"], _are_like_floats),

@@ -219,9 +219,11 @@ class Renderer(abc.ABC):
         if self.index_type == "i32":
             return words[0]
         # They are joined in 64 bits, since WebAssembly's `index` has only 32.
-        low, high = (self.value(f"arith.extui {x} : i32 to i64") for x in words)
-        high = self.value(f"arith.shli {high}, {self.value('arith.constant 32 : i64')} : i64")
-        return self.resized(self.value(f"arith.ori {low}, {high} : i64"), "i64", self.index_type)
+        whole, *rest = (self.value(f"arith.extui {x} : i32 to i64") for x in words)
+        for high in rest:
+            high = self.value(f"arith.shli {high}, {self.value('arith.constant 32 : i64')} : i64")
+            whole = self.value(f"arith.ori {whole}, {high} : i64")
+        return self.resized(whole, "i64", self.index_type)
 
     def resized(self, name: str, old: str, new: str) -> str:
         """A signed integer of type `index`, `i32` or `i64`, as another of them."""

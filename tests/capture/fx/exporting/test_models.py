@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 import pyxc
 from pyxc.capture.fx.exporting import tensors
+from pyxc.runtime.modules import manifest as manifests
 from tests.helpers import as_tensors, assert_same, randint, randn
 from tools import models
 
@@ -302,3 +303,14 @@ def test_buffers_that_overlap_are_refused(tmp_path):
     entries = {"read": lambda: reader.whole + 1, "write": lambda: writer.part.add_(1) + 1}
     with pytest.raises(pyxc.PyxcError, match="writes to part, which shares memory with whole"):
         pyxc.export(entries, {}, tmp_path / "module")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_only_a_bfloat16_model_gets_a_build_for_that_dot_product(dtype, tmp_path):
+    model, x = nn.Linear(128, 128).to(dtype), randn(2, 128).to(dtype)
+    pyxc.export(model, (x,), tmp_path, targets=["cpu-x86_64"])
+    manifest = manifests.read(tmp_path)
+    variants = [each["variant"] for each in manifest["programs"]]
+    assert variants == ["avx512_bf16"] * (dtype is torch.bfloat16) + ["avx512", "avx2", "baseline"]
+    size = manifest["files"][manifest["weights"]]["bytes"]
+    assert size < 1.3 * model.weight.nbytes
