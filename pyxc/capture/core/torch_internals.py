@@ -670,6 +670,8 @@ def traced_on_fakes(function: Callable[..., Any], fakes: list[Any]) -> torch.fx.
 
 def compiling_forwards_lazily() -> Any:
     """An export generates Python for its graph a dozen times, and runs none of that."""
+    # Dynamo keeps whichever function it finds when it is imported.
+    from torch._dynamo import convert_frame  # noqa: F401
     from torch.fx import graph_module
 
     original = graph_module._forward_from_src
@@ -680,5 +682,8 @@ def compiling_forwards_lazily() -> Any:
 
         def __get__(self, instance: Any, owner: Any = None) -> Any:
             return self._function().__get__(instance, owner)
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._function(), name)
 
     return _replacing(graph_module, "_forward_from_src", LazyForward)

@@ -156,7 +156,8 @@ def _decomposed(program: ExportedProgram, plain: ExportedProgram) -> ExportedPro
 
     def decompose(program: ExportedProgram) -> ExportedProgram:
         with torch_internals.keeping_new_constants(program):
-            return program.run_decompositions(table)
+            pure: ExportedProgram = program.run_decompositions(table)
+        return pure
 
     try:
         with torch.no_grad(), torch_internals.failing_quietly():
