@@ -12,7 +12,7 @@ from pyxc.errors import DeviceError
 from pyxc.runtime.targets import TARGETS
 from tests.gpus import checkers
 from tests.gpus.standin import building
-from tests.helpers import build_only_one_variant
+from tools.builds import only_one_build
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -114,5 +114,6 @@ def allow_fallback(dev, monkeypatch):
 
 
 @pytest.fixture
-def one_build(monkeypatch):
-    build_only_one_variant(monkeypatch)
+def one_build():
+    with only_one_build():
+        yield

@@ -10,7 +10,6 @@ from torch.utils._pytree import tree_map_only
 import pyxc
 from pyxc.capture.fx.exporting import lower
 from pyxc.capture.fx.exporting.tensors import array_of, tensor_of
-from pyxc.runtime import targets
 from pyxc.runtime.buffers import Buffer
 
 ROOT = Path(__file__).parent.parent
@@ -83,10 +82,3 @@ def lowered_export(model, *args, dynamic_shapes=None):
     points, store = lower(model, args, shapes=dynamic_shapes)
     weights = (store.by_name[each["name"]].tensor for each in points["forward"].entry["weights"])
     return points["forward"].graph, [Buffer.copy_of(array_of(each)) for each in weights]
-
-
-def build_only_one_variant(patch):
-    """An export then builds only the fastest that serves any model on this machine."""
-    target = targets.EXPORTED[name := targets.full_name("cpu")]
-    usable = (x for x in target.exports[name] if not (x.dtype or target.lacking(x.features)))
-    patch.setitem(target.exports, name, (next(usable),))

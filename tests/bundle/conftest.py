@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.helpers import build_only_one_variant
+from tools.builds import only_one_build
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +21,5 @@ def needs(pytestconfig):
 @pytest.fixture(scope="module")
 def one_build():
     """An export, which is only the reference here, builds for this machine alone."""
-    with pytest.MonkeyPatch.context() as patch:
-        build_only_one_variant(patch)
+    with only_one_build():
         yield

@@ -21,8 +21,8 @@ import pyxc
 from pyxc.capture.fx import exporting
 from pyxc.capture.fx.exporting import comparison, tensors
 from pyxc.errors import ArgumentError, ExportError
-from pyxc.runtime import targets
 from pyxc.runtime.modules import signatures, trees
+from tools.builds import only_one_build
 from tools.checks import opinfo
 from tools.checks import opinfo_exceptions as exceptions
 from tools.checks.opinfo import Verdict
@@ -74,15 +74,13 @@ class _Sample(torch.nn.Module):
 
 
 def check(name: str, most_samples: int | None) -> Verdict:
-    op, cpu = opinfo.ENTRIES[name], targets.full_name("cpu")
-    builds = targets.EXPORTED[cpu].exports
+    op = opinfo.ENTRIES[name]
     torch.default_generator.manual_seed(0)
     with (
         warnings.catch_warnings(action="ignore"),
         mock.patch("torch.manual_seed", torch.default_generator.manual_seed),
         mock.patch.object(common_methods_invocations, "wrapper_set_seed", opinfo.unseeded),
-        # The baseline build would never run here.
-        mock.patch.dict(builds, {cpu: builds[cpu][:1]}),
+        only_one_build(),
     ):
         samples = [_Sample(op, each) for each in op.sample_inputs("cpu", torch.float32)]
         sized = [each for each in samples if any(each.dynamic_shapes[0])]
