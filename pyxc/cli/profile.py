@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pyxc.runtime.profiler import KernelTime
 
 _RUNS = 10
-_PRODUCT = re.compile(r"matmul_(\d+)x(\d+)x(\d+)_\w+")
+_PRODUCT = re.compile(r"matmul_(?:\w+_)?(\d+)x(\d+)x(\d+)_\w+")
 
 
 def run(file: str) -> int:

@@ -2,7 +2,7 @@
 
     python -m tools.benchmarks.language_models [--rounds N] [--folder DIR] [WIDTH...]
 
-The sides take turns in one process. It needs `llama-cpp-python`, `gguf`, `make` and a C compiler.
+The sides take turns in one process. It needs the extra `llama`, `make` and a C compiler.
 Exports that `--folder` already has are used again.
 """
 

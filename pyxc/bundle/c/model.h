@@ -45,7 +45,7 @@ model_status model_load(const char *path, const char *kernels, model_weights **w
 model_status model_load_memory(const void *data, size_t size, const char *kernels,
                                model_weights **weights, model_error *error);
 
-/* The name of the kernels in use: "avx512", "avx2" or "baseline". */
+/* The name of the kernels in use: "avx512_bf16", "avx512", "avx2" or "baseline". */
 const char *model_kernels(const model_weights *weights);
 
 /* Close every session first. */
