@@ -30,7 +30,7 @@ from pyxc.support import stats
 
 _MAX_COST_FOR_ONE_THREAD = 4_000_000
 _PACKED_BUFFER = re.compile(r"@packed\d+ \{pyxc.bytes = (\d+)\}")
-_PACKED_GLOBAL = re.compile(r"util.global private @_fixed\d+ : tensor<((?:\d+x)*)[a-z]+(\d+)>")
+_PACKED_GLOBAL = re.compile(r"util.global private @_fixed\.\d+ : tensor<((?:\d+x)*)[a-z]+(\d+)>")
 
 
 class Runner(Protocol):

@@ -9,7 +9,7 @@ import torch
 import transformers as hf
 
 import pyxc
-from pyxc.integrations.transformers import export
+from pyxc.integrations.transformers import export, trials
 from tests.models import apps
 
 CONTEXT, VOCABULARY = 12, 50
@@ -28,6 +28,7 @@ CAUSAL = {
     "qwen": lambda: hf.Qwen3Config(**SIZES, head_dim=16),
     "gemma2": lambda: hf.Gemma2Config(**SIZES, **WINDOWS, head_dim=8, attn_logit_softcapping=1.0),
     "gemma3": lambda: hf.Gemma3TextConfig(**SIZES, **WINDOWS, head_dim=8),
+    "mixtral": lambda: hf.MixtralConfig(**SIZES, num_local_experts=4),
     "gpt2": lambda: hf.GPT2Config(
         vocab_size=VOCABULARY,
         n_positions=CONTEXT,
@@ -151,6 +152,17 @@ def test_whisper_reads_samples(exported):
         module.encode(apps.chirp(16001)[None])
 
 
+def test_the_trial_allows_for_codes_that_a_last_bit_moves():
+    def logits(x):
+        return [(x * 8).round() + 1]
+
+    x = torch.full((4,), 0.3125)
+    wanted, again = logits(x), lambda: logits(x)
+    trials.require_same(logits(x + 1e-7), wanted, again, torch.float32)
+    with pytest.raises(pyxc.PyxcError, match="other logits"):
+        trials.require_same(logits(x + 1), wanted, again, torch.float32)
+
+
 def local_attention():
     """It takes the length of the keys for the position."""
     layers = {"num_layers": 1, "attention_types": [[["local"], 1]], "window_size": 3}
@@ -166,7 +178,13 @@ def seq2seq(name):
     return made(TEXT_TO_TEXT[name](), hf.AutoModelForSeq2SeqLM)
 
 
+def sized_by_the_position():
+    sizes = {"hidden_size": 16, "word_embed_proj_dim": 16, "ffn_dim": 16, "num_attention_heads": 2}
+    return made(hf.OPTConfig(vocab_size=VOCABULARY, num_hidden_layers=1, **sizes))
+
+
 REFUSED = {
+    "OPTForCausalLM makes a tensor whose size depends": (sized_by_the_position, 8),
     "must be a PreTrainedModel, not Linear": (lambda: torch.nn.Linear(2, 2), 8),
     "LlamaModel does not generate text": (lambda: made(CAUSAL["llama"](), hf.AutoModel), 8),
     "is on meta": (lambda: made(CAUSAL["llama"]()).to("meta"), 8),

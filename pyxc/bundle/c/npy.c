@@ -85,7 +85,8 @@ static void *read_npy(const char *path, const model_tensor_info *info, int64_t *
   describe_dtype(info, wanted);
   sscanf(find_field(path, header, "'descr'"), "'%7[^']", found);
   if (found[0] == '>' || strcmp(found + 1, wanted + 1))
-    die("%s must be %s (%s), but %s holds %s", info->name, info->dtype, wanted, path, found);
+    die("%s must be %s (%s), but %s holds %s", info->name, info->dtype, wanted, path,
+        *found ? found : "records");
   size_t rank = 0;
   const char *cursor = find_field(path, header, "'shape'");
   for (char *end; cursor += strspn(cursor, "(, "), *cursor != ')'; cursor = end, rank++) {

@@ -1,6 +1,7 @@
 """Exports a Hugging Face model that generates text, with its key-value cache as state."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from torch.export import Dim
@@ -15,6 +16,9 @@ from pyxc.integrations.transformers.encoder_decoder import EncoderDecoder
 from pyxc.integrations.transformers.models import for_inference
 
 __all__ = ["export"]
+
+# PyTorch calls such sizes u0, u1 and so on. The usual remedy would be to edit `transformers`.
+_SIZE_FROM_DATA = re.compile(r"\bu\d+\b|depends on data|known only at run time")
 
 
 def export(
@@ -50,4 +54,11 @@ def export(
             raise ExportError(
                 f"{type(model).__name__} branches in Python on the position or on other data, as "
                 "dynamic RoPE scaling does, so one graph cannot serve every call"
+            ) from error
+        except (ExportError, RuntimeError) as error:
+            if not _SIZE_FROM_DATA.search(str(error)):
+                raise
+            raise ExportError(
+                f"{type(model).__name__} makes a tensor whose size depends on the position or on "
+                "other data, so one graph cannot serve every call"
             ) from error

@@ -14,10 +14,15 @@ class CausalModel(nn.Module):
         self.model, own = model, DynamicCache(config=model.config)
         require_only_attention(own)
         steps = trials.steps_of(trials.some_tokens(model, context))
-        wanted = [next_logits(model, own, input_ids=ids) for ids in steps]
+
+        def with_its_own(cache: DynamicCache | None = None) -> list[Tensor]:
+            cache = DynamicCache(config=model.config) if cache is None else cache
+            return [next_logits(model, cache, input_ids=ids) for ids in steps]
+
+        wanted = with_its_own(own)
         self.cache = KeyValueCache(own, context)
         trials.reach_the_end(self, self.cache)
-        trials.require_same(list(map(self, steps)), wanted, model.dtype)
+        trials.require_same(list(map(self, steps)), wanted, with_its_own, model.dtype)
         self.cache.clear()
 
     def entry_points(self) -> dict[str, EntryPoint]:

@@ -18,13 +18,17 @@ class EncoderDecoder(nn.Module):
             _, longest, self._width = self._encoded(self.source.example(self.source.longest)).shape
         source, own = self.source.example(), _growing_cache()
         steps = trials.steps_of(trials.some_tokens(model, context))
-        encoded = self._encoded(source)
-        wanted = [self._logits(ids, encoded, own) for ids in steps]
+
+        def with_its_own(cache: EncoderDecoderCache | None = None) -> list[Tensor]:
+            encoded, cache = self._encoded(source), _growing_cache() if cache is None else cache
+            return [self._logits(ids, encoded, cache) for ids in steps]
+
+        wanted = with_its_own(own)
         self.cache = KeyValueCache(own.self_attention_cache, context)
         self.cross_cache = KeyValueCache(own.cross_attention_cache, longest)
         self.encode(source)
         trials.reach_the_end(self.decode, self.cache)
-        trials.require_same(list(map(self.decode, steps)), wanted, model.dtype)
+        trials.require_same(list(map(self.decode, steps)), wanted, with_its_own, model.dtype)
         self.cache.clear()
         self.cross_cache.clear()
 

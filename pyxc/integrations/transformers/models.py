@@ -33,6 +33,8 @@ def for_inference(model: PreTrainedModel) -> Iterator[PreTrainedModel]:
         if isinstance(part, PreTrainedModel):
             # The default is SDPA, where that can do all that the model's attention does.
             part.set_attn_implementation(part.get_correct_attn_implementation(None))
+    # The other ways loop over the experts that the data has chosen.
+    model.set_experts_implementation("batched_mm")
     model.get_output_embeddings().register_forward_pre_hook(_last_position)
     # Without this, the cache is copied for each query head that shares it.
     with mock.patch.dict(os.environ, TRANSFORMERS_SDPA_FORCE_GQA="1"), torch.no_grad():

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from pyxc.capture.fx.exporting.near_ties import Spread
 from pyxc.errors import ExportError
 from pyxc.integrations.transformers.caches import KeyValueCache
 
@@ -25,14 +26,20 @@ def steps_of(ids: Tensor) -> list[Tensor]:
     return [each for each in ids.tensor_split(_STEPS, dim=1) if each.numel()]
 
 
-def require_same(got: list[Tensor], wanted: list[Tensor], dtype: torch.dtype) -> None:
-    """Finds a model that takes a cache's size for its length, or has state outside the cache."""
+def require_same(
+    got: list[Tensor], wanted: list[Tensor], again: Callable[[], list[Tensor]], dtype: torch.dtype
+) -> None:
+    """Finds a model that takes a cache's size for its length, or has state outside the cache.
+
+    `again` computes what is `wanted` afresh, which shows how quantizing magnifies rounding.
+    """
     ours, theirs = torch.stack(got), torch.stack(wanted)
     if not theirs.isfinite().all():
         raise ExportError(f"the model's own logits are not finite in {dtype}")
     # The sums of attention are longer, so they round differently.
     tolerance = max(1e-2, 16 * torch.finfo(dtype).eps)
-    if not (ours - theirs).norm() <= tolerance * theirs.norm():
+    is_near = (ours - theirs).norm() <= tolerance * theirs.norm()
+    if not (is_near or Spread(lambda: {0: torch.stack(again())}).covers(0, ours, theirs)):
         raise ExportError(
             "the model gives other logits with a cache of fixed size than with its own"
         )

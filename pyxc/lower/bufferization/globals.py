@@ -37,7 +37,7 @@ def share_globals(functions: Functions, machine: Machine | None) -> ModuleLayout
         )
         for value, name in own.items():
             shared = parameters.setdefault(name, Value(value.type))
-            names[value] = names.setdefault(shared, f"_p{len(parameters) - 1}")
+            names[value] = names.setdefault(shared, f"_parameter.{len(parameters) - 1}")
         first = graph.nodes[0] if graph.nodes else None
         if first and first.op is prims.call and own.keys() >= set(first.operands):
             with building(at_load):
@@ -53,6 +53,6 @@ def share_globals(functions: Functions, machine: Machine | None) -> ModuleLayout
         # Merging the functions' work may have given a buffer more readers.
         at_load = bufferize(at_load, machine) if machine else at_load
     for value, stored in zip(hoisted, at_load.outputs, strict=True):
-        names[value] = names.setdefault(stored, f"_fixed{len(names)}")
+        names[value] = names.setdefault(stored, f"_fixed.{len(names)}")
     at_load.outputs = [each for each in dict.fromkeys(at_load.outputs) if each.node]
     return ModuleLayout(parameters, at_load, bodies, names)

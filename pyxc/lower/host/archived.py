@@ -11,6 +11,9 @@ from pyxc.lower.host.commands import commands_of, is_straight_line
 from pyxc.lower.host.functions import HostModule, initializer, uploaded_constants
 from pyxc.lower.machines import Machine
 
+# No function's name has a dot.
+_PACKED = "_packed.all"
+
 
 def can_plan(layout: ModuleLayout) -> bool:
     """IREE refuses to load or to bind an empty global."""
@@ -53,13 +56,13 @@ class _Program:
             commands, placed = commands_of(graph, list(results), self._module.templates)
             places |= results | {x: results[result] for x, result in placed.items()}
             block.run(commands, places | uploaded_constants(block, commands))
-            stored["_packed"] = pool.name
+            stored[_PACKED] = pool.name
         return initializer(block, stored)
 
     def _load(self, block: Block, values: list[Value]) -> dict[Value, Place]:
         def place(value: Value) -> Place:
             if (name := self._layout.names[value]) in self._offsets:
-                return Place(block.load_global("_packed", self._packed_bytes), self._offsets[name])
+                return Place(block.load_global(_PACKED, self._packed_bytes), self._offsets[name])
             return Place(block.load_global(name, bytes_of(value)))
 
         return {each: place(each) for each in values}

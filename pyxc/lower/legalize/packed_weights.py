@@ -19,6 +19,7 @@ from pyxc.lower.fusion.matmuls import MAX_CONTRACTION_LENGTH
 from pyxc.lower.legalize.images import convolution_as_matmul
 from pyxc.lower.legalize.quantized import (
     Quantized,
+    is_byte,
     is_integral,
     one_of_each,
     quantized,
@@ -28,8 +29,8 @@ from pyxc.lower.legalize.quantized import (
 HALVES = (DType.f16, DType.bf16)
 # A smaller matrix of floats stays in the cache, whatever its width.
 _MIN_FLOATS = 1 << 14
-# The products of more bytes than this could overflow their sum.
-_MAX_DOT_LENGTH = 1 << 16
+# The products of more bytes than this could overflow their sum, or its correction.
+_MAX_DOT_LENGTH = 1 << 15
 
 
 def pack_weights(graph: Graph) -> Graph:
@@ -188,7 +189,7 @@ class Packer:
         if x.dtype is DType.i32 and (inputs is None or weights.zero is not None):
             return None
         if inputs:
-            result = self._integer_product(inputs, weights)
+            result = self._integer_product(inputs, weights, wraps=x.dtype is DType.i32)
         else:
             is_narrow = (narrow := _before_widening(x)).dtype is weights.codes.dtype is DType.bf16
             result = self._product(narrow if is_narrow else ops.convert(x, DType.f32), weights)
@@ -212,12 +213,15 @@ class Packer:
         flat = prims.packed_matmul(x, words, *scales, format=weights.format, columns=columns)
         return ops.reshape(flat, (x.shape[0], columns))
 
-    def _integer_product(self, x: Quantized, weights: _Weights) -> Value:
+    def _integer_product(self, x: Quantized, weights: _Weights, wraps: bool) -> Value:
+        """A model's own integer matmul `wraps` around, and one in floats must not."""
         result = self._product(x.codes, weights)
+        if not (wraps or x.zero is None or is_byte(x.zero)):
+            result = ops.convert(result, DType.f32)
         if x.zero is not None or x.offset:
             zero = ops.scalar(x.offset, result.dtype)
             zero = zero if x.zero is None else zero + ops.convert(x.zero, result.dtype)
-            result -= zero * self._fix(_row_sums(weights), "sums")
+            result -= zero * ops.convert(self._fix(_row_sums(weights), "sums"), result.dtype)
         if x.scale is None:
             return result
         return ops.convert(result, DType.f32) * ops.convert(x.scale, DType.f32)
@@ -236,6 +240,9 @@ class Packer:
         weights = self._weights(table) if table.rank == 2 else None
         if weights is None:
             return None
+        is_plain = weights.zero is None and weights.scale is None
+        if not is_plain and table.dtype not in (DType.f32, *HALVES):
+            return None
         is_float = weights.codes.dtype.is_float
         is_packed = _source(weights.codes) in self._tables or weights.format == "i4"
         if not is_packed and (is_float or table.dtype is weights.codes.dtype):
@@ -248,7 +255,7 @@ class Packer:
             )
         else:
             codes = prims.gather(weights.codes, rows)
-        if is_float or (weights.zero is None and weights.scale is None):
+        if is_plain:
             return ops.convert(codes, table.dtype)
 
         def for_each_element(picked: Value) -> Value:

@@ -134,3 +134,11 @@ def is_integral(x: Value) -> bool:
         x = x.node.operands[0]
     number = ops.splat_of(x)
     return not x.dtype.is_float or (number is not None and number % 1 == 0)
+
+
+def is_byte(x: Value) -> bool:
+    """Whether its elements are plainly no larger than a byte's."""
+    while x.dtype not in _BYTES and x.node and (x.node.op.is_layout or x.node.op is prims.convert):
+        x = x.node.operands[0]
+    number = ops.splat_of(x)
+    return x.dtype in _BYTES or (number is not None and bool(abs(number) <= 255))

@@ -170,7 +170,26 @@ def wrapping(case):
     return [linear(case.input(F32, (2, 8)), ops.convert(codes, F32))]
 
 
+def far_zero_point(case):
+    """Its product with a row's sum would overflow 32 bits."""
+    zero = ops.convert(case.input(I32, (2, 1), 1, 3, times=1 << 24), F32)
+    x = ops.convert(case.input(U8, (2, 4), 0, 1), F32) - zero
+    return [linear(x, ops.convert(case.weight(I8, (5, 4), 64, 65), F32))]
+
+
+def wide_tables(case):
+    codes, rows = case.weight(I8, (6, 4)), case.input(DType.i64, (3,), 0, 6)
+    yield prims.gather(
+        ops.convert(codes, DType.i64) - case.weight(DType.i64, (6, 1), 10**8, 10**9), rows
+    )
+    yield prims.gather(
+        ops.convert(codes, DType.f64) * case.weight(DType.f64, (6, 1), times=0.1), rows
+    )
+
+
 FORMS = {
+    "a zero point far from the codes": (far_zero_point, ["u8 i8"]),
+    "tables wider than float32": (wide_tables, []),
     "zero points": (
         lambda x: [linear(x.input(F32, (N, 32)), x.dequantized((20, 32), 4, 2, True))],
         ["f32 i4"],

@@ -307,3 +307,17 @@ def test_an_entry_point_that_needs_another_is_checked_after_it(exported):
         module.divide(np.arange(2))
     module.choose(np.int64(3))
     assert module.divide(np.array([7, 9])).tolist() == [2, 3]
+
+
+def test_an_entry_point_may_have_the_name_of_a_programs_global(exported):
+    total, layer = torch.zeros(3), nn.Linear(3, 3)
+
+    def add(x):
+        return total.add_(layer(x).sum(0) * layer.bias.exp()) + 0
+
+    names, x = ("p0", "packed", "fixed1"), randn(2, 3)
+    args, shapes = dict.fromkeys(names, (x,)), dict.fromkeys(names, ({0: torch.export.Dim("n")},))
+    module = exported(dict.fromkeys(names, add), args, dynamic_shapes=shapes)
+    with torch.no_grad():
+        for name in names:
+            assert_same(as_tensors(getattr(module, name)(x[:1].numpy())), add(x[:1]))
