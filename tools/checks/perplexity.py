@@ -1,9 +1,12 @@
 """Compares a quantized language model's perplexity in an export with that in PyTorch's eager mode.
 
-    python -m tools.checks.perplexity [--model NAME] [--tokens N] [CONFIGURATION...]
+    python -m tools.checks.perplexity [--model NAME] [--windows N] [CONFIGURATION...]
 
-The text is from Python's language reference. The export reads it one token at a time, as in
-decoding. It downloads the model, and fails if the two differ by more than 0.5%.
+The text is Python's language reference, in windows of 1,000 tokens. The export reads it one token
+at a time, as in decoding. It downloads the model, and fails if the two differ by more than 0.5%.
+
+Where activations are quantized, each token's loss differs by chance, since a last bit moves a code.
+The standard error shows how much of that is left in the mean.
 """
 
 import copy
@@ -22,6 +25,8 @@ from tools import benchmark_options
 from tools.benchmarks.report import print_table
 
 TOLERANCE = 0.005
+WINDOW = 1000
+TOPICS = ("objects", "naming", "types", "specialnames")
 CONFIGURATIONS = {
     "int8": ao.Int8WeightOnlyConfig(),
     "int4": ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32)),
@@ -30,43 +35,52 @@ CONFIGURATIONS = {
 }
 
 
-def perplexity(logits: torch.Tensor, ids: torch.Tensor) -> float:
-    """`logits` has a row for each token but the last."""
-    return math.exp(torch.nn.functional.cross_entropy(logits, ids[1:]))
-
-
-def in_eager(model: hf.PreTrainedModel, ids: torch.Tensor) -> float:
+def losses_in_eager(model: hf.PreTrainedModel, windows: torch.Tensor) -> torch.Tensor:
     with torch.no_grad():
-        return perplexity(model(ids[None, :-1]).logits[0], ids)
+        return torch.cat([_losses(model(ids[None, :-1]).logits[0], ids) for ids in windows])
 
 
-def in_export(model: hf.PreTrainedModel, ids: torch.Tensor) -> float:
+def losses_in_export(model: hf.PreTrainedModel, windows: torch.Tensor) -> torch.Tensor:
+    def logits_of(ids: torch.Tensor) -> torch.Tensor:
+        module.reset()
+        return torch.from_numpy(np.stack([module(x) for x in ids[:-1].numpy().reshape(-1, 1, 1)]))
+
     with tempfile.TemporaryDirectory() as folder:
-        export(model, folder, context=len(ids))
+        export(model, folder, context=WINDOW)
         module = pyxc.load(folder)
-        logits = np.stack([module(each).ravel() for each in ids[:-1].numpy().reshape(-1, 1, 1)])
-    return perplexity(torch.from_numpy(logits), ids)
+        return torch.cat([_losses(logits_of(ids), ids) for ids in windows])
+
+
+def _losses(logits: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.cross_entropy(logits, ids[1:], reduction="none")
+
+
+def _perplexity(losses: torch.Tensor) -> str:
+    return f"{losses.mean().exp():.3f}"
 
 
 def main() -> None:
     parser = benchmark_options.parser(__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--tokens", type=int, default=1000)
+    parser.add_argument("--windows", type=int, default=10)
     options = benchmark_options.parse_names(parser, "configuration", CONFIGURATIONS)
-    text = " ".join(" ".join(topics[name] for name in ("objects", "naming", "types")).split())
+    text = " ".join(" ".join(topics[name] for name in TOPICS).split())
     tokenizer = hf.AutoTokenizer.from_pretrained(options.model)
-    ids = torch.tensor(tokenizer(text, verbose=False).input_ids)
-    if not 2 <= options.tokens <= len(ids):
-        parser.error(f"there must be 2 to {len(ids)} tokens")
-    ids = ids[: options.tokens]
+    windows = torch.tensor(tokenizer(text, verbose=False).input_ids).unfold(0, WINDOW, WINDOW)
+    if not 1 <= options.windows <= len(windows):
+        parser.error(f"there must be 1 to {len(windows)} windows")
+    windows = windows[: options.windows]
     model = hf.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).eval()
-    rows, failed = [["float32", f"{in_eager(model, ids):.3f}", "", ""]], []
+    rows, failed = [["float32", _perplexity(losses_in_eager(model, windows)), "", ""]], []
     for name in options.configurations:
         ao.quantize_(quantized := copy.deepcopy(model), CONFIGURATIONS[name])
-        theirs, ours = in_eager(quantized, ids), in_export(quantized, ids)
-        rows.append([name, f"{theirs:.3f}", f"{ours:.3f}", f"{ours / theirs - 1:+.3%}"])
-        failed += [] if abs(ours / theirs - 1) <= TOLERANCE else [name]
-    print_table([f"Perplexity on {len(ids):,} tokens", "Eager", "Export", "Difference"], rows)
+        theirs, ours = losses_in_eager(quantized, windows), losses_in_export(quantized, windows)
+        change, error = (ours - theirs).mean().expm1(), (ours - theirs).std() / math.sqrt(len(ours))
+        rows.append([name, _perplexity(theirs), _perplexity(ours), f"{change:+.2%} ±{error:.2%}"])
+        failed += [] if abs(change) <= TOLERANCE else [name]
+    print_table(
+        [f"Perplexity on {windows.numel():,} tokens", "Eager", "Export", "Difference"], rows
+    )
     if failed:
         raise SystemExit(f"the export differs from eager for {', '.join(failed)}")
 
