@@ -6,19 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import pyxc
-from pyxc.cli import caches, doctor, modules, profile, run
+from pyxc.cli import caches, doctor, launch, modules, profile, run
 from pyxc.support.exits import status_of
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     action = options.pop("run")
-    return status_of("pyxc", lambda: int(action(**options)))
+    status = status_of("pyxc", lambda: int(action(**options)))
+    return launch.run() if action is launch.prepare and not status else status
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="pyxc", description="Works with exported modules, and looks after an installation."
+        prog="pyxc",
+        description="Launches scripts, works with modules, and looks after an installation.",
     )
     parser.add_argument("--version", action="version", version=f"pyxc {pyxc.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -49,6 +51,10 @@ def _parser() -> argparse.ArgumentParser:
     bundle.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
     bundle.add_argument("--name", default="model", help="the prefix of its files and C symbols")
     bundle.add_argument("--target", help="for C, cpu-x86_64 or cpu-aarch64; by default, cpu")
+    launching = _add(commands, "launch", launch.prepare)
+    launching.add_argument("--target", help="cpu, vulkan or cuda; by default, PYXC_TARGET")
+    launching.add_argument("script", type=Path)
+    launching.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
     _add(commands, "doctor", doctor.run)
     cache = commands.add_parser("cache", help="Shows or empties the compile cache.")
     actions = cache.add_subparsers(required=True, metavar="ACTION")

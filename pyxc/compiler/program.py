@@ -27,6 +27,7 @@ from pyxc.runtime.executable import Executable, Instance
 from pyxc.runtime.iree_compile import compile_module
 from pyxc.runtime.targets import TARGETS, Variant
 from pyxc.support import stats
+from pyxc.support.usage import usage
 
 _MAX_COST_FOR_ONE_THREAD = 4_000_000
 _PACKED_BUFFER = re.compile(r"@packed\d+ \{pyxc.bytes = (\d+)\}")
@@ -225,25 +226,26 @@ def _loaded(binary: Binary, executable: Executable) -> Callable[[Sequence[Buffer
     is_parallel_at_first = binary.is_parallel(dict.fromkeys(symbols_in(binary.cost), 1))
 
     @functools.lru_cache(maxsize=1)
-    def plan(*shapes: tuple[int, ...]) -> tuple[list[tuple[tuple[int, ...], Any]], bool]:
-        """The outputs to allocate, and whether to use several threads."""
+    def plan(*shapes: tuple[int, ...]) -> tuple[list[tuple[tuple[int, ...], Any]], bool, int]:
+        """The outputs to allocate, whether to use several threads, and the largest temporary."""
         # IREE checks fixed sizes itself, but not that the uses of a symbol agree.
         distinct = dict.fromkeys(zip(map(passed.__getitem__, symbolic), shapes, strict=True))
         sizes = bind_symbols([type_ for type_, _ in distinct], [shape for _, shape in distinct])
+        largest = max((resolve(each, sizes) for each in binary.temporaries), default=0)
         if sizes and binary.target == "cpu":
             # IREE allocates these temporaries itself, since a workspace must have a static size.
-            require_memory(max((resolve(each, sizes) for each in binary.temporaries), default=0))
+            require_memory(largest)
         resolved = {each: (each.resolved_shape(sizes), each.dtype.numpy) for each in set(results)}
-        return list(map(resolved.__getitem__, results)), binary.is_parallel(sizes)
+        return list(map(resolved.__getitem__, results)), binary.is_parallel(sizes), largest
 
     def bind(parameters: Sequence[Buffer]) -> _Function:
         instance = Instance(executable, parameters, is_parallel=is_parallel_at_first)
         new = executable.device.new
 
         def run(inputs: Sequence[Buffer], given: Mapping[int, Buffer]) -> list[Buffer]:
-            wanted, is_parallel = plan(*[inputs[at].shape for at in symbolic])
+            wanted, is_parallel, largest = plan(*[inputs[at].shape for at in symbolic])
             outputs = [given.get(at) or new(*type_) for at, type_ in enumerate(wanted)]
-            instance.call(main, inputs, outputs, is_parallel)
+            usage.note_temporaries(instance.call(main, inputs, outputs, is_parallel) or largest)
             return outputs
 
         return run

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pyxc.errors import PyxcError
 from pyxc.runtime.bindings import rt, typed_view
 from pyxc.support.interrupts import uninterrupted
+from pyxc.support.usage import Charge
 
 Array = NDArray[Any]
 Memory = TypeVar("Memory")
@@ -106,7 +107,7 @@ class Buffer:
     Its memory is reused when it dies, so `array` must not be kept longer than the buffer.
     """
 
-    __slots__ = ("__weakref__", "_pool", "block", "dtype", "on_gpu", "shape", "twin")
+    __slots__ = ("__weakref__", "_pool", "block", "charge", "dtype", "on_gpu", "shape", "twin")
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], lent: Block | None = None
@@ -118,6 +119,7 @@ class Buffer:
         # Its copy in a GPU's memory, once a program there has needed one.
         self.on_gpu: Any = None
         self._pool = None
+        self.charge: Charge | None = None
         if lent:
             self.block = lent
             return
@@ -142,6 +144,11 @@ class Buffer:
         """Whether it is the only owner of its memory, and so could donate that."""
         return self._pool is not None and self.on_gpu is None
 
+    def count(self) -> None:
+        """Counts it among the memory of the device's tensors, until it dies or is donated."""
+        if self.charge is None:
+            self.charge = Charge(math.prod(self.shape) * self.dtype.itemsize)
+
     def heir(self) -> "Buffer":
         """A new buffer that aliases this one's memory, to be passed to `donate_to`."""
         return Buffer(self.shape, self.dtype, self.block)
@@ -150,6 +157,7 @@ class Buffer:
     def donate_to(self, heir: "Buffer") -> None:
         """Gives the memory to `heir`. Later uses of this buffer raise, and never see new data."""
         heir._pool, self._pool, self.twin = self._pool, None, None
+        heir.charge, self.charge = self.charge, None
         del self.block
 
     if not TYPE_CHECKING:

@@ -169,8 +169,8 @@ class Instance:
         outputs: Sequence[Buffer],
         is_parallel: bool = True,
         stream: Stream | None = None,
-    ) -> None:
-        """Reads the inputs, and fills the outputs."""
+    ) -> int | None:
+        """Reads the inputs, and fills the outputs. Returns the size of its workspace, if any."""
         stream, size = stream or self._device, function.workspace_size
         with stream.turn():
             context = self._context(is_parallel)
@@ -193,3 +193,4 @@ class Instance:
                     raise MemoryError("a compiled program cannot get its memory") from error
                 raise
         stats.counts["executions"] += 1
+        return size

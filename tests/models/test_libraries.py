@@ -121,7 +121,7 @@ def test_lora(dev, tmp_path):
             optimizer.step()
             optimizer.zero_grad()
         model.save_pretrained(tmp_path)
-        model.load_adapter(tmp_path, "saved", torch_device="cpu")
+        model.load_adapter(tmp_path, "saved")
         model.set_adapter("saved")
         return model.merge_and_unload()(ids).logits
 

@@ -74,6 +74,7 @@ class Node:
         "buffer",
         "call",
         "is_shared",
+        "line",
         "operands",
         "scalars",
         "serial",
@@ -101,11 +102,14 @@ class Node:
         self.is_shared = False
         # The last storage of an `nn.Parameter` to hold the value.
         self.weight: Callable[[], Any] | None = None
+        # The user's line. Only a call that checks its data has one, since it is slow to find.
+        self.line: str
 
     @classmethod
     def holding(cls, buffer: Buffer) -> "Node":
         node = cls(None, (), (), TensorType(DType.of(buffer), buffer.shape))
         node.buffer = buffer
+        buffer.count()
         return node
 
     def twin(self, buffer: Buffer | None = None) -> "Node":

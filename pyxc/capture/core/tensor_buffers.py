@@ -21,7 +21,7 @@ class TensorBuffer(Buffer):
         self.shape = tuple(tensor.shape)
         self.dtype = IR_DTYPES[tensor.dtype].numpy
         self.twin = tensor
-        self._pool = self.on_gpu = None
+        self._pool = self.on_gpu = self.charge = None
         self._block: Block | None = None
 
     @property

@@ -8,7 +8,9 @@ import datetime
 import functools
 import inspect
 import logging
+import operator
 import sys
+import threading
 import traceback
 import types
 import warnings
@@ -17,6 +19,7 @@ from typing import Any
 
 import torch
 import torch._tensor_str
+import torch.utils._device
 import torch.utils._python_dispatch
 import torch.utils.backend_registration
 from torch._subclasses.fake_tensor import FakeTensor
@@ -30,6 +33,8 @@ DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 without_function_modes: Callable[[], Any] = _C.DisableTorchFunction
 without_subclass_functions: Callable[[], Any] = _C.DisableTorchFunctionSubclass
 with_subclass_functions: Callable[[], Any] = _C._EnableTorchFunction
+DeviceContext = torch.utils._device.DeviceContext
+factories_of_the_default_device: Callable[[], Any] = torch.utils._device._device_constructors
 DeviceGuard: Any = _C._acc.DeviceGuard
 is_multithreaded: Callable[[], bool] = _C._is_multithreading_enabled
 set_multithreaded: Callable[[bool], None] = _C._set_multithreading_enabled
@@ -37,11 +42,15 @@ PRIVATE_DEVICE_TYPE = _C._autograd.DeviceType.PrivateUse1
 
 create_empty_tensor: Callable[[Any, torch.dtype], torch.Tensor] = _C._acc.create_empty_tensor
 has_kernel: Callable[[str, str], bool] = _C._dispatch_has_kernel_for_dispatch_key
+is_view: Callable[[torch.Tensor], bool] = torch.Tensor._is_view
 all_op_names: Callable[[], list[str]] = _C._dispatch_get_all_op_names
 
 _AUTOCAST_KEYS = _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _TRACED_TYPES = (FakeTensor, FunctionalTensor)
+_NOTHING = contextlib.nullcontext()
+# PyTorch does not tell whether a thread records its calls.
+_profiling = threading.local()
 _CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
 
 # The virtual functions of `DeviceGuardImplInterface` that would call the guard's `type_`.
@@ -157,14 +166,26 @@ def uses_flash_attention(*args: Any, **kwargs: Any) -> bool:
 
 @interrupts.contextmanager
 def plain_cpu() -> Iterator[None]:
-    """Disables autocast, modes and functorch, which were already applied to the recorded call."""
+    """Disables autocast, modes, functorch and the profiler, which have seen the recorded call."""
     with (
+        _unprofiled() if is_profiling() else _NOTHING,
         _C._DisableAutocast(),
         _C.DisableTorchFunction(),
         _C._DisableTorchDispatch(),
         _C._DisableFuncTorch(),
     ):
         yield
+
+
+@interrupts.contextmanager
+def _unprofiled() -> Iterator[None]:
+    was_on, _profiling.is_on = getattr(_profiling, "is_on", True), False
+    try:
+        _C._autograd._enable_record_function(False)
+        yield
+    finally:
+        _profiling.is_on = was_on
+        _C._autograd._enable_record_function(was_on)
 
 
 def below_autocast() -> contextlib.AbstractContextManager[None]:
@@ -176,7 +197,12 @@ def serve_accelerator_calls(device_module: Any) -> None:
     """`torch.accelerator` asks for a stream and an allocator that a Python device cannot have."""
     _C._accelerator_synchronizeDevice = device_module.synchronize
     _C._accelerator_getStream = device_module.current_stream
-    _C._accelerator_isAllocatorInitialized = lambda: False
+    _C._accelerator_isAllocatorInitialized = lambda: True
+    _C._accelerator_emptyCache = device_module.empty_cache
+    _C._accelerator_getDeviceStats = device_module.memory_stats
+    _C._accelerator_getMemoryInfo = device_module.mem_get_info
+    _C._accelerator_resetPeakStats = device_module.reset_peak_memory_stats
+    _C._accelerator_resetAccumulatedStats = lambda _: None
 
 
 def wrap_backward_engine(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
@@ -243,8 +269,22 @@ def aot_backend(training: Any, inference: Any, decompositions: dict[Any, Any]) -
         fw_compiler=training,
         inference_compiler=inference,
         decompositions=decompositions,
+        partition_fn=_keeping_random_numbers,
         keep_inference_input_mutations=True,
     )
+
+
+def _keeping_random_numbers(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """A checkpoint saves what was drawn. To draw again, PyTorch would need to know the device."""
+    from torch._functorch.partitioners import default_partition
+    from torch.utils.checkpoint import CheckpointPolicy
+
+    for node in joint.graph.nodes:
+        source = node.args[0] if node.target is operator.getitem else node
+        is_random = torch.Tag.nondeterministic_seeded in getattr(source.target, "tags", ())
+        if is_random and "recompute" in node.meta:
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return default_partition(joint, *args, **kwargs)
 
 
 def traced_for_any_batch(

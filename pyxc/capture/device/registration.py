@@ -16,6 +16,7 @@ from pyxc.capture.device import (
     device_module,
     distributed,
     native_guard,
+    patches,
     pinning,
     weights,
 )
@@ -51,6 +52,7 @@ def _register() -> torch.device:
     torch_internals.serve_accelerator_calls(device_module)
     bare_storages.install()
     pinning.install()
+    patches.install()
     weights.install()
     distributed.install()
     register_optimizer_step_post_hook(_end_step)

@@ -1,6 +1,7 @@
 """Streams and events, for code that was written for CUDA. All work is in one order already."""
 
 import contextlib
+import time
 from typing import Any, Self
 
 import torch
@@ -9,7 +10,32 @@ from pyxc.capture.core import torch_internals
 from pyxc.capture.execution import scheduler
 
 
-class Event(torch.cpu.Event):
+class Event:
+    """Recording one that keeps time ends the step, and waits for it."""
+
+    def __init__(
+        self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> None:
+        self._keeps_time = enable_timing
+        self._time: float | None = None
+
+    def record(self, stream: object = None) -> None:
+        if self._keeps_time:
+            scheduler.flush()
+            self._time = time.perf_counter()
+
+    def elapsed_time(self, end: "Event") -> float:
+        """In milliseconds."""
+        if self._time is None or end._time is None:
+            raise ValueError("both events must have enable_timing=True, and have been recorded")
+        return (end._time - self._time) * 1e3
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: object = None) -> None:
+        pass
+
     def synchronize(self) -> None:
         scheduler.flush()
 
@@ -37,7 +63,8 @@ class Stream(torch.Stream):
         scheduler.flush()
 
     def record_event(self, event: Any = None) -> Any:
-        return event or Event()
+        (event := event or Event()).record()
+        return event
 
     def wait_event(self, event: object) -> None:
         pass

@@ -71,6 +71,8 @@ def undo_failed_check(error: Exception, suspects: Sequence[Node]) -> None:
     other work stays pending.
     """
     failed = _first_to_fail(suspects)
+    if line := getattr(failed, "line", None):
+        error.add_note(f"It comes from {failed.call.op.name} at {line}")
     thread = pending.checks[failed]
     spoiled = {
         check

@@ -13,6 +13,7 @@ from pyxc.capture.execution import replay_steps
 from pyxc.capture.execution.replay_writes import Writes
 from pyxc.compiler import background
 from pyxc.support import interrupts, ordering
+from pyxc.support.usage import usage
 
 
 def replay(
@@ -30,6 +31,7 @@ def replay(
         writes = Writes(trace, last_readers, donated)
         values: dict[Node, Any] = writes.donated_values()
         values |= {leaf: value_of(leaf) for leaf in trace.leaves if leaf not in values}
+        temporaries, live, peak = dict[Node, int](), 0, 0
         for node in trace.nodes:
             operands = list(map(values.__getitem__, node.operands))
             try:
@@ -40,10 +42,20 @@ def replay(
                 if node not in trace.checks or callers.is_interrupt(error):
                     raise
                 return Outcome({}, error.with_traceback(None), node)
+            if (
+                node in last_readers
+                and type(value) is torch.Tensor
+                and not torch_internals.is_view(value)
+            ):
+                temporaries[node] = size = value.nbytes
+                if (live := live + size) > peak:
+                    peak = live
             values[node], value = value, None
             for operand in node.operands:
                 if last_readers.get(operand) is node:
                     values.pop(operand, None)
+                    live -= temporaries.pop(operand, 0)
+        usage.note_temporaries(peak)
         return Outcome({x: writes.buffers.get(x) or TensorBuffer(values[x]) for x in outputs})
 
 

@@ -27,6 +27,7 @@ from pyxc.capture.execution.program_thread import Future
 from pyxc.compiler import background
 from pyxc.errors import CompileError
 from pyxc.support import interrupts
+from pyxc.support.usage import usage
 
 
 class _Held(NamedTuple):
@@ -136,6 +137,9 @@ def collect() -> bool:
         suspects = [outcome.failed_at] if outcome.failed_at else list(run.checks)
         recovery.undo_failed_check(outcome.error, suspects)
         return False
+    for buffer in outcome.buffers.values():
+        buffer.count()
+    usage.note_peak()
     for storage, node, layout, before in run.held:
         if node.buffer is None:
             node.settle(outcome.buffers[node])

@@ -132,7 +132,7 @@ def install() -> None:
 
 
 def _refuse_sparse(*args: Any, **kwargs: Any) -> None:
-    raise Unsupported("the pyxc device holds only dense tensors, and makes no sparse gradients")
+    raise Unsupported(allocation.ONLY_DENSE)
 
 
 def _kernels() -> Iterator[tuple[Overload, Kernel]]:

@@ -92,7 +92,7 @@ def _write_back(tensor: torch.Tensor, twin: torch.Tensor) -> None:
 
 def _upload(result: torch.Tensor) -> torch.Tensor:
     if result.layout is not torch.strided or result.is_nested or result.is_quantized:
-        raise Unsupported("the pyxc device holds only dense tensors")
+        raise Unsupported(allocation.ONLY_DENSE)
     layout = layouts.layout_of(result)
     tensor = allocation.empty_strided(result.shape, result.stride(), dtype=result.dtype)
     memory = host.memory_of(result)[result.storage_offset() * result.itemsize :]

@@ -61,6 +61,7 @@ def _upload(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
         with stats.timing("transfers"):
             node = Node(None, (), (), type_)
             node.buffer = buffer_with(tensor)
+            node.buffer.count()
         step_boundaries.note_upload(size)
         result = new_tensor(layout, size, layout[1] == layouts.contiguous_strides(layout[0]))
         storage_of(result).restore(node, layout)

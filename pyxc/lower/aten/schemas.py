@@ -140,3 +140,9 @@ def _holds_sizes(type_: Any) -> bool:
 
 def _frozen(default: Any) -> Any:
     return tuple(default) if isinstance(default, list) else default
+
+
+def names_taking_a_device() -> set[str]:
+    schemas = torch._C._jit_get_all_schemas()
+    chosen = (x for x in schemas if any(each.name == "device" for each in x.arguments))
+    return {each.name.removeprefix("aten::") for each in chosen if each.name.startswith("aten::")}

@@ -59,7 +59,7 @@ class _Result(Buffer):
 
     def __init__(self, gpu: "Gpu", region: _Region, shape: tuple[int, ...], dtype: Any) -> None:
         self.shape, self.dtype, self.on_gpu = shape, dtype, region
-        self.twin = self._pool = None
+        self.twin = self._pool = self.charge = None
         self._gpu = gpu
         self._block: Block | None = None
         self.prefetched: bytes | None = None
