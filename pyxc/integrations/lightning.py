@@ -48,11 +48,6 @@ def _ddp_device_ids(original: _Original, strategy: Any, *_: object) -> Any:
     return None if strategy.root_device.type == _NAME else original()
 
 
-def _ddp_backend(original: _Original, strategy: Any, *_: object) -> Any:
-    """The `pyxc` backend is Gloo, and Lightning works around what that lacks only by its name."""
-    return "gloo" if (name := original()) == _NAME else name
-
-
 def _init_precision(original: _Original, chooser: Any, *_: object) -> Any:
     asked = getattr(chooser, "_precision_flag", None) or getattr(chooser, "_precision_input", None)
     given = getattr(
@@ -85,7 +80,6 @@ def _install(choosers: Sequence[type]) -> None:
         (pytorch.strategies.DDPStrategy, "determine_ddp_device_ids"),
     ):
         wrapt.wrap_function_wrapper(strategy, method, _ddp_device_ids)
-        wrapt.wrap_function_wrapper(strategy, "_get_process_group_backend", _ddp_backend)
 
 
 _install([connector._Connector, accelerator_connector._AcceleratorConnector])

@@ -78,6 +78,9 @@ def _kernel(op: Any, on_cpu: Callable[..., Any], *args: Any, **kwargs: Any) -> A
 
     def start() -> tuple[list[torch.Tensor], dist.Work]:
         copies = tree_map_only(torch.Tensor, _room_for if name in _FILLING else _copy_of, first)
+        if name == "allreduce_" and rest[1].op() == dist.ReduceOp.AVG.value:
+            # Gloo cannot average integers. NCCL rounds towards zero, as the copy back will.
+            copies = [x if x.is_floating_point() or x.is_complex() else x.double() for x in copies]
         given = [copies, *tree_map_only(torch.Tensor, _copy_of, rest)]
         if name == "_allgather_base_":
             # Gloo wants the parts joined along the first axis, and `SyncBatchNorm` does otherwise.
