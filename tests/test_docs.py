@@ -34,6 +34,8 @@ COMMANDS = {
     "model_c/run": ("", r"float32\[3, 2\]"),
     "python -m tools.benchmarks.bundles": ("--help", "distilgpt2"),
     "python -m tools.benchmarks.wasm": ("--help", "onnxruntime-web"),
+    "python -m tools.benchmarks.generation": ("--help", "bfloat16"),
+    "python -m tools.checks.perplexity": ("--help", "dynamic-int4"),
     "pyxc profile": ("", "Kernel"),
     "python -m tools.benchmarks.fixed_shapes ": (
         "--rounds=2 --sides lazy -- mlp_training",
