@@ -1,14 +1,17 @@
 """Support for other libraries. Each module imports the library that it serves."""
 
+import contextlib
 import importlib
 import warnings
-
-import wrapt
 
 
 def watch_imports() -> None:
     """PyTorch calls this as it is imported, through the entry point `torch.backends`."""
-    wrapt.register_post_import_hook(_join_lightning, "lightning")
+    # A slim install has no wrapt, and an error here would fail `import torch`.
+    with contextlib.suppress(ImportError):
+        import wrapt
+
+        wrapt.register_post_import_hook(_join_lightning, "lightning")
 
 
 def _join_lightning(_: object) -> None:

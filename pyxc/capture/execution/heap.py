@@ -5,27 +5,25 @@ import gc
 import sys
 
 _RUNS_BETWEEN_TRIMS = 64
-# A node, its operands, and a weak reference to its storage.
-_OBJECTS_IN_NODE = 3
+# A node, its operands, its scalars, a weak reference to its storage, and room for the model's own.
+_OBJECTS_IN_NODE = 5
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 class _Runs:
     since_first_replay = 0
-    most_nodes = 0
 
 
 def make_room_for(nodes: int) -> None:
-    """Raises the cycle collector's threshold by the objects of the largest step so far.
+    """Raises the cycle collector's threshold above the number of a step's objects.
 
     They all die at the flush. If they set off collections, they would grow old first, and a model's
     decoding would then spend a sixth of its time in full collections.
     """
-    if nodes > _Runs.most_nodes:
-        youngest, *older = gc.get_threshold()
-        more, _Runs.most_nodes = _OBJECTS_IN_NODE * (nodes - _Runs.most_nodes), nodes
-        # Zero turns the collector off.
-        gc.set_threshold(youngest and youngest + more, *older)
+    youngest, *older = gc.get_threshold()
+    # Zero turns the collector off.
+    if 0 < youngest < _OBJECTS_IN_NODE * nodes:
+        gc.set_threshold(_OBJECTS_IN_NODE * nodes, *older)
 
 
 def note_run(is_replay: bool) -> None:

@@ -68,5 +68,5 @@ def test_a_lowered_op_falls_back_for_a_dtype_that_the_ir_lacks(dev):
 
 def test_a_sparse_gradient_is_refused_clearly(dev):
     looked_up = torch.nn.Embedding(3, 2, sparse=True).to(dev)(torch.tensor([1]).to(dev))
-    with pytest.raises(pyxc.PyxcError, match="no sparse gradients"):
+    with pytest.raises(pyxc.PyxcError, match="sparse=False"):
         looked_up.sum().backward()
