@@ -58,6 +58,6 @@ def test_two_processes_train_as_on_the_cpu():
 
 
 @pytest.mark.slow
-def test_an_installed_pyxc_needs_no_import():
-    script = "import lightning; print(lightning.Fabric(accelerator='pyxc').device)"
-    assert run_python("-c", script) == "pyxc:0\n"
+def test_a_registered_device_needs_no_import():
+    fabric = "print(lightning.Fabric(accelerator='pyxc').device)"
+    assert run_python("-c", f"import pyxc; pyxc.device(); import lightning; {fabric}") == "pyxc:0\n"

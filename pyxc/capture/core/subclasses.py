@@ -38,5 +38,7 @@ def quantized_parts(held: Any) -> list[torch.Tensor]:
     That is the inner tensors of a parameter, and a buffer of 8-bit codes such as PT2E makes.
     """
     if is_wrapper(held):
-        return list(inner_tensors(held).values()) if isinstance(held, torch.nn.Parameter) else []
+        # A `DTensor` lists its mesh among its parts.
+        parts = filter(torch.is_tensor, inner_tensors(held).values())
+        return list(parts) if isinstance(held, torch.nn.Parameter) else []
     return [held] if type(held) is torch.Tensor and held.dtype in (torch.int8, torch.uint8) else []

@@ -57,8 +57,7 @@ def test_pickle_and_safetensors(dev):
 def test_a_checkpoint_opens_without_pyxc(dev, tmp_path):
     torch.save({"x": torch.ones(2, device=dev) + 1}, tmp_path / "file")
     program = "import sys, torch; print(torch.load(sys.argv[1], 'cpu'), 'pyxc' in sys.modules)"
-    # PyTorch would import an installed pyxc through its entry point.
-    printed = run_python("-c", program, tmp_path / "file", TORCH_DEVICE_BACKEND_AUTOLOAD=0)
+    printed = run_python("-c", program, tmp_path / "file")
     assert printed.strip() == "{'x': tensor([2., 2.])} False"
 
 

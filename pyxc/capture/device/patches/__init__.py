@@ -15,6 +15,7 @@ def install() -> None:
     attention.serve_jagged_tensors()
     # These are slow to import, and most programs never do.
     for name, patch in {
+        "lightning": "pyxc.integrations:join_lightning",
         "safetensors.torch": transfers.serve_safetensors,
         "torch.nn.attention.flex_attention": attention.serve_flex_attention,
         "torch.utils.benchmark": timer.time_the_work,
