@@ -62,7 +62,10 @@ def test_search(tmp_path, one_build, lines_of):
 
 
 @pytest.mark.slow
-def test_chat(tmp_path, one_build, lines_of):
+def test_chat(tmp_path, one_build, lines_of, monkeypatch):
+    # With quantized activations a last bit moves a code, and then a random model's next token.
+    ao = export_assistant.ao
+    monkeypatch.setattr(ao, "Int8DynamicActivationIntxWeightConfig", ao.IntxWeightOnlyConfig)
     model, words = apps.save_assistant(tmp_path, chat.OPENING + chat.TURN)
     export_assistant.main(str(tmp_path / "module"), str(tmp_path))
     export_assistant.quantize(model)
