@@ -102,9 +102,9 @@ def test_the_chat_in_c_says_what_the_app_does(needs, one_build, tmp_path, monkey
     chat.main(str(module))
     said = run(*program, module / "tokenizer.txt", typed=typed).stdout, capsys.readouterr().out
     # Each runtime has its own words for which argument broke the limit.
-    in_c, in_python = (re.sub(r"(must be 1 to 400)\W.*", r"\1", each) for each in said)
+    in_c, in_python = (re.sub(r"(must be 1 to 700)\W.*", r"\1", each) for each in said)
     assert in_c == in_python
-    assert "must be 1 to 400" in in_c
+    assert "must be 1 to 700" in in_c
     (tmp_path / "cut").write_text((module / "tokenizer.txt").read_text()[:200])
     assert "is not the tokenizer.txt" in run(*program, tmp_path / "cut", check=False).stderr
 

@@ -55,7 +55,7 @@ def save_assistant(folder, template):
         intermediate_size=64,
         num_hidden_layers=1,
         num_attention_heads=2,
-        max_position_embeddings=400,
+        max_position_embeddings=700,
         initializer_range=0.5,
         tie_word_embeddings=True,
     )

@@ -77,8 +77,8 @@ def test_chat(tmp_path, one_build, lines_of, monkeypatch):
         assert len(set(answer)) > 3
         ids += answer
         printed.append(f"> {words.decode(answer)}\n")
-    typed = "\n".join([*questions, "cats " * 350, questions[0]])
-    full = "the context of 400 tokens has no room for these; reset the module"
+    typed = "\n".join([*questions, "cats " * 320, questions[0]])
+    full = "the context of 700 tokens has no room for these; reset the module"
     printed += [f"> \n[A new conversation begins: {full}]\n", printed[0], "> "]
     assert lines_of(chat, tmp_path / "module", typed=typed) == "".join(printed).splitlines()
 
