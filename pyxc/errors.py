@@ -25,6 +25,10 @@ class CompileKilled(CompileError):
     """A compile's process was killed, as for want of memory, so a later try may succeed."""
 
 
+class ExtensionError(PyxcError, ValueError):
+    """`pyxc.extend` was given something that it cannot register."""
+
+
 class JitError(PyxcError):
     """A function does something that `pyxc.jit` could not do again without running it."""
 

@@ -12,8 +12,9 @@ def snippets(page, language):
 
 
 def python_snippets(page):
-    # A lowering cannot be registered twice, so the one that is shown must be the source's own.
-    source = "".join(path.read_text() for path in (ROOT / "pyxc/lower/aten").glob("*.py"))
+    # A registration would outlive the test, so one that is shown must be the source's own.
+    files = [*(ROOT / "pyxc/lower/aten").glob("*.py"), ROOT / "examples/extension/plugin.py"]
+    source = "".join(path.read_text() for path in files)
     return [each for each in snippets(page, "python") if each not in source]
 
 

@@ -134,7 +134,8 @@ class _Queue:
             reply = _worker.call(answer, job.begin())
         except Exception as error:
             was_killed = isinstance(error, WorkerDied) and error.was_killed
-            reply = Reply(str(error), {}, {}, [], was_killed=was_killed)
+            is_from_iree = isinstance(error, WorkerDied)
+            reply = Reply(str(error), {}, {}, [], (), is_from_iree, was_killed)
         if reply.was_killed:
             job.postpone(reply.result)
         else:

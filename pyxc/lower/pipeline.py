@@ -13,7 +13,7 @@ from pyxc.ir.collector import collector_paused
 from pyxc.ir.graph import ForeignOp, Graph
 from pyxc.ir.rewrite import Pass
 from pyxc.ir.verifier import verify
-from pyxc.lower import host, machines, targets
+from pyxc.lower import extensions, host, machines, targets
 from pyxc.lower.bufferization.globals import Functions, share_globals
 from pyxc.lower.machines import Machine
 from pyxc.settings import config
@@ -46,15 +46,22 @@ _CLEAN_UP: tuple[Pass, ...] = (
     passes.eliminate_dead_code,
 )
 
-# Lowers to primitives, and optimizes them for no target in particular.
-OPTIMIZE: tuple[Pass, ...] = (
+TO_PRIMITIVES: tuple[Pass, ...] = (
     lower_aten,
     passes.inline_calls,
     passes.split_complex,
     passes.remove_empty_tensors,
     *_CLEAN_UP,
-    passes.hoist_parameter_work,
 )
+
+
+def _extension_passes() -> tuple[Pass, ...]:
+    return (*TO_PRIMITIVES, *extensions.passes.values()) if extensions.passes else ()
+
+
+def optimization_passes() -> tuple[Pass, ...]:
+    """They lower to primitives, and optimize those for no target in particular."""
+    return (*_extension_passes(), *TO_PRIMITIVES, passes.hoist_parameter_work)
 
 
 class Backend(NamedTuple):
@@ -116,7 +123,13 @@ def run_passes(graph: Graph, pipeline: Iterable[Pass]) -> Graph:
 
 
 def optimize(recorded: Graph) -> Graph:
-    return run_passes(recorded, OPTIMIZE)
+    return run_passes(recorded, optimization_passes())
+
+
+def apply_extensions(recorded: Graph) -> Graph:
+    """The graph that a process without this one's extensions should `optimize`."""
+    needed = _extension_passes() or (lower_aten,) * extensions.calls_custom_ops(recorded)
+    return run_passes(recorded, needed) if needed else recorded
 
 
 def portable_stablehlo(optimized: Graph) -> str:

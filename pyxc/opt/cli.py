@@ -21,8 +21,9 @@ from pyxc.support.exits import status_of
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, or 1 for bad input. A bad command line exits with 2."""
-    options = parse_options(arguments)
-    return status_of("pyxc-opt", lambda: _run(options), options.traceback)
+    words = sys.argv[1:] if arguments is None else arguments
+    # Parsing runs the plugins, whose errors also need `--traceback`.
+    return status_of("pyxc-opt", lambda: _run(parse_options(words)), "--traceback" in words)
 
 
 def _run(options: argparse.Namespace) -> int:

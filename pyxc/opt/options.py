@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from pyxc import versions
-from pyxc.errors import SettingError
+from pyxc.errors import PyxcError, SettingError
 from pyxc.ir.rewrite import Pass
 from pyxc.lower import machines, pipeline, targets
 from pyxc.opt import registry
+from pyxc.opt.plugins import load_plugin
 from pyxc.settings import config
 
 
@@ -22,12 +23,19 @@ class Step(NamedTuple):
     target: str | None = None
 
 
-_OPTIMIZE = Step(pipeline.OPTIMIZE, is_optimization=True)
+def _optimization() -> Step:
+    return Step(pipeline.optimization_passes(), is_optimization=True)
 
 
 def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     """The options, with `passes` in the order in which they run and the `backend` to emit for."""
-    parser = _parser()
+    plugins = _plugin_parser()
+    for name in plugins.parse_known_args(arguments)[0].load_plugin:
+        load_plugin(name)
+    try:
+        parser = _parser(plugins)
+    except argparse.ArgumentError as error:
+        raise PyxcError(f"a plugin's pass needs another name: {error.message}") from None
     options = parser.parse_args(arguments)
     try:
         _plan_passes(options, parser)
@@ -47,7 +55,7 @@ def _plan_passes(options: argparse.Namespace, parser: argparse.ArgumentParser) -
     if options.emit not in ("ir", "dot"):
         if not any(step.is_optimization for step in steps):
             first_rewrite = next((at for at, step in enumerate(steps) if step.target), len(steps))
-            steps.insert(first_rewrite, _OPTIMIZE)
+            steps.insert(first_rewrite, _optimization())
         if options.emit == "stablehlo" and not chosen:
             steps.append(Step(pipeline.passes_for(None)))
         elif not chosen:
@@ -79,9 +87,23 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message}\n")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _plugin_parser() -> argparse.ArgumentParser:
+    """It goes first, since plugins add flags to the other."""
+    parser = _Parser(prog="pyxc-opt", add_help=False, allow_abbrev=False)
+    parser.add_argument(
+        "--load-plugin",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import a module or a .py file that uses pyxc.extend",
+    )
+    return parser
+
+
+def _parser(plugins: argparse.ArgumentParser) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="pyxc-opt",
+        parents=[plugins],
         usage="%(prog)s [options] [passes] [file]",
         description="Reads pyxc IR, runs passes in the order given, and prints the result.",
         allow_abbrev=False,
@@ -100,7 +122,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("pipelines").add_argument
     defaults = " or ".join(each.name for each in machines.DEFAULTS.values())
-    add("-O", dest="steps", action="append_const", const=_OPTIMIZE, help="lower and optimize")
+    add("-O", dest="steps", action="append_const", const=_optimization(), help="lower and optimize")
     for flag, read, metavar, help_ in [
         ("--target", _target_step, "NAME", f"rewrite for {' or '.join(targets.KERNELS)}"),
         ("--pass-pipeline", _pipeline_step, "A,B", "run the passes named"),

@@ -3,11 +3,12 @@
 import functools
 import inspect
 
+from pyxc.errors import PyxcError
 from pyxc.ir import passes
 from pyxc.ir.graph import Graph
 from pyxc.ir.inference import infer_types
 from pyxc.ir.rewrite import Pass
-from pyxc.lower import pipeline, targets
+from pyxc.lower import extensions, pipeline, targets
 from pyxc.lower.workarounds.unsigned import make_bytes_signed
 
 _MLIR_NAMES: dict[str, Pass] = {
@@ -36,19 +37,32 @@ def summary_of(transform: Pass) -> str:
     return (inspect.getdoc(transform) or "").partition("\n")[0]
 
 
-@functools.cache
 def groups() -> dict[str, list[Pass]]:
-    """The passes under a heading for each layer, in the order of their names."""
+    """The passes under a heading for each layer, and then those of plugins."""
+    added = list(extensions.passes.values())
+    return _own_groups() | ({"Plugins": added} if added else {})
+
+
+@functools.cache
+def _own_groups() -> dict[str, list[Pass]]:
     general = {infer_types, *filter(_is_pass, vars(passes).values())}
     rewrites = set(filter(_is_pass, vars(targets).values())) - general
     found = {"Passes": general, "Lowering": {pipeline.lower_aten}, "Target rewrites": rewrites}
     return {heading: sorted(members, key=name_of) for heading, members in found.items()}
 
 
-@functools.cache
 def by_name() -> dict[str, Pass]:
     """Each pass under its own name, and under MLIR's if that differs."""
-    own = {name_of(each): each for members in groups().values() for each in members}
+    table = dict(_own_names())
+    for each in extensions.passes.values():
+        if table.setdefault(name_of(each), each) is not each:
+            raise PyxcError(f"a plugin's pass needs another name: pyxc has a {name_of(each)}")
+    return table
+
+
+@functools.cache
+def _own_names() -> dict[str, Pass]:
+    own = {name_of(each): each for members in _own_groups().values() for each in members}
     return own | _MLIR_NAMES | _OLD_NAMES | dict.fromkeys(RETIRED, retired)
 
 

@@ -57,7 +57,7 @@ def pass_list() -> str:
         summaries = map(registry.summary_of, members)
         tables.append(_table(heading, list(zip(flags, summaries, strict=True))))
     pipelines = {f"--target={name}": pipeline.passes_for(name) for name in targets.KERNELS}
-    for flag, passes in {"-O": pipeline.OPTIMIZE, **pipelines}.items():
+    for flag, passes in {"-O": pipeline.optimization_passes(), **pipelines}.items():
         names = ", ".join(map(registry.name_of, passes))
         filled = textwrap.fill(names, 96, break_on_hyphens=False)
         tables.append(f"{flag} runs\n{textwrap.indent(filled, '  ')}")

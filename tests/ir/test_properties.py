@@ -53,7 +53,7 @@ def test_each_pass_keeps_the_result(transform):
 
 @pytest.mark.slow
 def test_the_whole_pipeline_keeps_the_result():
-    whole = [*pipeline.OPTIMIZE, *pipeline.passes_for("cpu")]
+    whole = [*pipeline.optimization_passes(), *pipeline.passes_for("cpu")]
     for seed in range(80):
         assert_keeps_result(seed, [each for each in whole if each not in ON_THE_SIGNATURE])
 

@@ -58,7 +58,8 @@ def test_it_runs_the_devices_pipeline():
 
 def test_every_pass_of_the_device_has_a_flag_and_a_summary():
     listed = pyxc_opt("--list-passes").out
-    for transform in {*pipeline.OPTIMIZE, *pipeline.passes_for(None), *pipeline.passes_for("cpu")}:
+    for_targets = (*pipeline.passes_for(None), *pipeline.passes_for("cpu"))
+    for transform in {*pipeline.optimization_passes(), *for_targets}:
         flag = f"--{registry.name_of(transform)}"
         assert re.search(rf"^  {flag}\b.*  \S", listed, re.MULTILINE)
         assert pyxc_opt(flag, stdin=CLEAN).status == 0

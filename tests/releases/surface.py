@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 import pyxc
-from pyxc import cli
+from pyxc import cli, extend
 from pyxc.ir import prims  # noqa: F401  (it defines the primitives)
 from pyxc.ir.dtypes import DType
 from pyxc.ir.primitive import PRIMITIVES
@@ -34,6 +34,7 @@ def _names():
     for title, owner, names in [
         ("pyxc", pyxc, pyxc.__all__),
         ("pyxc.metrics", pyxc.metrics, pyxc.metrics.__all__),
+        ("pyxc.extend", extend, extend.__all__),
         ("torch.pyxc", torch.pyxc, DEVICE_MODULE),
         ("module", Module, ["reset", "session", "set_state", "state"]),
     ]:

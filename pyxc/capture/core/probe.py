@@ -31,7 +31,9 @@ def infer_outputs(
     try:
         with torch_internals.plain_cpu(), _unchanged_generators(values):
             # The meta kernels of pyxc's own ops are exact, and much faster than their loops.
-            stand_in = _on_meta if op.namespace == "pyxc" else _StandIns(values, fill)
+            # A custom op may have no CPU kernel, or one that refuses zeros.
+            by_meta = op.namespace == "pyxc" or schemas.is_custom(op)
+            stand_in = _on_meta if by_meta else _StandIns(values, fill)
             stand_ins = arguments.moved_to_cpu(stand_in, values)
             results = arguments.call(op, _with_small_k(op, stand_ins))
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
@@ -47,7 +49,7 @@ def infer_outputs(
 
 
 def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
 def _with_small_k(op: Overload, values: list[Any]) -> list[Any]:

@@ -57,7 +57,7 @@ def split(call: "Call") -> tuple[Structure, tuple[int, ...]]:
 
     bare = _map_sizes(call, left_out)
     # Views that order their axes differently need different programs.
-    orders = [_order(call.attributes[name]) for name in _STRIDES if name in call.attributes]
+    orders = [_order(each) for each in map(call.attributes.get, _STRIDES) if type(each) is tuple]
     parts = bare.attributes, bare.result_types, call.scalar_dtypes, sorted(call.always_inputs)
     text = f"{call.op.name}{parts}{orders}{_digest(call.body) if call.body else ''}"
     return _structures.get(text) or _structures.setdefault(text, Structure(bare, text)), (*sizes,)

@@ -603,6 +603,36 @@ def overload(function: Any, args: Any, kwargs: Any) -> Any:
     return getattr(function, _C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs))
 
 
+def overload_of(named: Any) -> Any:
+    """The overload that `torch.library` would take this for, if any."""
+    if isinstance(named, str):
+        with contextlib.suppress(AttributeError, ValueError):
+            return torch._library.utils.lookup_op(named)
+    if isinstance(named, torch._ops.OpOverloadPacket):
+        return getattr(named, "default", None)
+    op = getattr(named, "_opoverload", named)
+    return op if isinstance(op, torch._ops.OpOverload) else None
+
+
+def inlining(functions: Mapping[Any, Callable[..., Any]]) -> Any:
+    """Has AOTAutograd trace these functions in place of their ops.
+
+    Its own table applies only after functionalization, when nothing may write to a tensor.
+    """
+    from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+    original = FunctionalTensorMode.__torch_dispatch__
+
+    def dispatch(mode: Any, op: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op not in functions:
+            return original(mode, op, kinds, args, kwargs)
+        with mode:
+            return functions[op](*args, **(kwargs or {}))
+
+    replaced = _replacing(FunctionalTensorMode, "__torch_dispatch__", dispatch)
+    return replaced if functions else contextlib.nullcontext()
+
+
 def python_kernel(op: Any) -> Callable[..., Any] | None:
     """What a library's custom op runs on the CPU, if that is a Python function."""
     if not isinstance(op, torch._ops.OpOverload) or op.namespace in ("aten", "prims", "pyxc"):

@@ -12,6 +12,7 @@ from pyxc.ir import graph as ir
 from pyxc.ir.dtypes import Number
 from pyxc.ir.passes.editing import with_sizes
 from pyxc.ir.types import TensorType
+from pyxc.lower import extensions
 from pyxc.lower.aten import lower_aten
 from pyxc.runtime.buffers import Buffer
 
@@ -123,6 +124,9 @@ def lowered_call(call: Call, operand_types: tuple[TensorType, ...]) -> ir.Graph:
     scalars = [ir.Value(TensorType(dtype, ())) for dtype in call.scalar_dtypes]
     node = instantiate(call, operands, scalars)
     return lower_aten(ir.Graph(operands + scalars, [node], list(node.results)))
+
+
+extensions.on_change.append(lowered_call.cache_clear)
 
 
 def _pending_ancestors(roots: Sequence[Node]) -> set[Node]:

@@ -26,6 +26,7 @@ from pyxc.capture.graphs.drafts import History, Sample
 from pyxc.capture.graphs.skeletons import Skeleton
 from pyxc.compiler import background
 from pyxc.errors import CompileError
+from pyxc.lower import extensions
 from pyxc.runtime import cache, threads
 from pyxc.settings import config
 from pyxc.support import stats
@@ -70,7 +71,7 @@ class GraphCacheEntry:
         self._history = History(skeleton, trace.scalars_known_to_change(hyperparameters))
         self._specializations: defaultdict[_Kind, list[Specialization]] = defaultdict(list)
         self._jobs: defaultdict[_Kind, list[CompileJob]] = defaultdict(list)
-        self._disk_key: str | None = None
+        self._disk_key: stored_graphs.Key | None = None
         self._was_wanted = False
         # The weights' values in recent runs. Weights that have changed before are bound only after
         # the same values have recurred `_patience` times.
@@ -354,3 +355,6 @@ def _evict() -> None:
 def forget_all() -> None:
     device_state.graph_cache.clear()
     explaining.forget_all()
+
+
+extensions.on_change.append(forget_all)

@@ -111,7 +111,7 @@ def _first_to_fail(checks: Sequence[Node]) -> Node:
     *earlier, last = checks
     for check in earlier:
         trace = Trace([check])
-        run = Program(pipeline.optimize(graph_of(trace, [])), None).bind()
+        run = Program(pipeline.run_passes(graph_of(trace, []), pipeline.TO_PRIMITIVES)).bind()
         if run([leaf.buffer for leaf in trace.leaves if leaf.buffer])[1]:
             return check
     return last

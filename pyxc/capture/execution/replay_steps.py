@@ -16,6 +16,7 @@ from pyxc.ir.dtypes import DType, Number
 from pyxc.ir.graph import Graph, OperandRef
 from pyxc.ir.library import threefry
 from pyxc.ir.types import TensorType, static
+from pyxc.lower import extensions
 from pyxc.lower.aten import higher_order, recurrent, schemas, strided
 from pyxc.lower.aten.promotion import IR_DTYPES, TORCH_DTYPES
 from pyxc.lower.aten.registry import aten, required_lowering
@@ -42,8 +43,9 @@ def step_for(call: Call) -> Step:
     op = schemas.overload_named(call.op.name)
     if op is aten.native_dropout.default and _is_plain_dropout(call):
         return _dropout
-    # Random ops run their lowering, so that they give the same bits as a compiled program.
-    if required_lowering(op).uses_rng or op in _NOT_FOR_THE_CPU:
+    # Random ops run their lowering, so that they give the same bits as a compiled program. So do
+    # custom ops, which may have no CPU kernel, and whose lowerings should not go untried at first.
+    if required_lowering(op).uses_rng or op in _NOT_FOR_THE_CPU or schemas.is_custom(op):
         return functools.partial(evaluate, call)
     if op in (aten.view.default, aten._unsafe_view.default):
         return lambda operands, scalars: operands[0].reshape(_types_of(call)[0][0])
@@ -116,6 +118,9 @@ def evaluate(call: Call, operands: Tensors, scalars: Sequence[Number]) -> Any:
 @functools.lru_cache(maxsize=256)
 def _evaluator(call: Call, operand_types: tuple[TensorType, ...]) -> Runner:
     return Program(lowered_call(call, operand_types)).bind()
+
+
+extensions.on_change.append(_evaluator.cache_clear)
 
 
 def by_kernel(call: Call, op: schemas.Overload) -> Step:

@@ -20,6 +20,7 @@ from pyxc.ir import shape_env
 from pyxc.ir.dtypes import DType
 from pyxc.ir.types import bind_symbols
 from pyxc.lower import pipeline
+from pyxc.lower.extensions import PassFailed
 from pyxc.runtime.buffers import Buffer
 from pyxc.settings import config
 from pyxc.support import stats
@@ -48,8 +49,14 @@ class Specialization:
         """Compiles the draft now. A symbolic one raises on failure, so fixed sizes can be tried."""
         specialization = cls(draft.signature)
         with shape_env.using(draft.env):
-            with stats.timing("passes"):
-                optimized = pipeline.optimize(draft.graph)
+            try:
+                with stats.timing("passes"):
+                    optimized = pipeline.optimize(draft.graph)
+            except PassFailed as error:
+                if draft.env:
+                    raise
+                specialization.compile_failure = str(error)
+                return specialization
             try:
                 specialization.program = Program(optimized, config.target if compiles else None)
             except CompileError as error:
@@ -102,7 +109,7 @@ class Specialization:
         if config.execution == "auto":
             callers.warn(f"pyxc keeps replaying a graph that does not compile: {reason}")
 
-    def save(self, key: str) -> None:
+    def save(self, key: stored_graphs.Key) -> None:
         if self.stored:
             stored_graphs.save(key, self.stored)
 

@@ -12,7 +12,10 @@ from pyxc.capture.graphs.races import Standing
 from pyxc.capture.graphs.stored_graphs import Stored
 from pyxc.compiler import background
 from pyxc.compiler.compile_requests import Reply, Request
+from pyxc.ir import shape_env
 from pyxc.ir.text import to_text
+from pyxc.lower import pipeline
+from pyxc.lower.aten import promotion
 from pyxc.settings import config, values_of
 from pyxc.support.stats import GraphRecord
 
@@ -27,7 +30,7 @@ class CompileJob(background.Job):
         self,
         history: History,
         record: GraphRecord,
-        key: str,
+        key: stored_graphs.Key,
         outputs: frozenset[int],
         weights: tuple[int, ...],
         reason: str,
@@ -40,7 +43,7 @@ class CompileJob(background.Job):
         self.reason, self._was_wanted = reason, was_wanted
         self._history, self._record, self._key, self._weights = history, record, key, weights
         self._runs: Counter[Sample] = Counter()
-        self._default_dtype = str(torch.get_default_dtype()).removeprefix("torch.")
+        self._default_dtype = torch.get_default_dtype()
         self._settings = values_of(config)
 
     def note(self, sample: Sample) -> None:
@@ -67,7 +70,11 @@ class CompileJob(background.Job):
             self.draft = history.symbolic_draft(sample, self.outputs, self._weights)
         draft = self.draft = self.draft or history.fixed_draft(sample, self.outputs, self._weights)
         announce(self._record, self.reason, history, draft)
-        return Request(to_text(draft.graph), draft.env, self._default_dtype, self._settings)
+        promotion.default_dtype.set(self._default_dtype)
+        with shape_env.using(draft.env):
+            text = to_text(pipeline.apply_extensions(draft.graph))
+        dtype = str(self._default_dtype).removeprefix("torch.")
+        return Request(text, draft.env, dtype, self._settings)
 
     def end(self, reply: Reply) -> None:
         """The program is saved at once, since this process may never meet its graph again."""

@@ -174,7 +174,8 @@ class Planner:
     @functools.cached_property
     def _scale(self) -> type[_Scale] | None:
         functional = schemas.functional_form(self._op)
-        if functional is None or any(each.is_out for each in schemas.arguments(self._op)):
+        has_out = any(each.is_out for each in schemas.arguments(self._op))
+        if functional is None or has_out or schemas.is_custom(self._op):
             return None
         name = schemas.qualified_name(functional).removeprefix("aten::")
         is_tagged = not {torch.Tag.pointwise, torch.Tag.reduction}.isdisjoint(functional.tags)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -28,6 +29,8 @@ IR_DTYPES = {
     torch.complex128: DType.c128,
 }
 TORCH_DTYPES = {ours: theirs for theirs, ours in IR_DTYPES.items()}
+# For a thread that lowers a graph while the user's thread goes on, and may change PyTorch's.
+default_dtype: ContextVar[torch.dtype | None] = ContextVar("default_dtype", default=None)
 
 
 class RuntimeScalar(NamedTuple):
@@ -106,8 +109,7 @@ def _promote(first: DType, second: DType) -> DType:
 def _scalar_dtype(scalar: Scalar) -> DType:
     if isinstance(scalar, RuntimeScalar) and not scalar.value.dtype.is_float:
         return scalar.value.dtype
-    if isinstance(scalar, complex):
-        return _promote(ir_dtype(torch.get_default_dtype()), DType.c64)
-    if isinstance(scalar, float | RuntimeScalar):
-        return ir_dtype(torch.get_default_dtype())
+    if isinstance(scalar, complex | float | RuntimeScalar):
+        default = ir_dtype(default_dtype.get() or torch.get_default_dtype())
+        return _promote(default, DType.c64) if isinstance(scalar, complex) else default
     return DType.i1 if isinstance(scalar, bool) else DType.i64

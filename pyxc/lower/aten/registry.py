@@ -12,6 +12,7 @@ from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import ForeignOp, Graph, Node, OperandRef, Value
 from pyxc.ir.rewrite import Replacement, rewrite
 from pyxc.ir.types import Shape, TensorType
+from pyxc.lower import extensions
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.promotion import RuntimeScalar, cast, math_dtype
 from pyxc.lower.aten.schemas import Overload
@@ -121,6 +122,16 @@ def holds_for_complex(*overloads: Overload | ForeignOp) -> None:
     """Declares that these ops' lowerings are right for complex numbers as they stand."""
     for op in overloads:
         _register(_FOR_COMPLEX, op, None)
+
+
+def set_custom_lowering(op: Overload, found: Lowering | None) -> None:
+    """Replaces a custom op's lowering, which serves complex numbers too, or removes it."""
+    name = schemas.text_name(op)
+    if found is None:
+        _LOWERINGS.pop(name, None)
+        extensions.lowered_ops.pop(name, None)
+    else:
+        _LOWERINGS[name], _FOR_COMPLEX[name], extensions.lowered_ops[name] = found, None, op
 
 
 def _key(op: Overload | ForeignOp) -> Hashable:

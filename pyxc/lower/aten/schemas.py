@@ -8,12 +8,13 @@ import torch
 import torch.ao.quantization.fx._decomposed
 
 from pyxc.errors import IRError
+from pyxc.lower import extensions
 
 Overload: TypeAlias = Any
 
 # What PT2E puts into a model. The import above defines them.
 quantized_ops: Any = torch.ops.quantized_decomposed
-# Those of the ops that may have lowerings.
+# Those of the ops that pyxc itself lowers. Any other op is a custom one.
 NAMESPACES = ("aten", "quantized_decomposed", "pyxc")
 
 # These choose where and how a result is stored, never its value.
@@ -29,10 +30,11 @@ class Argument(NamedTuple):
     has_default: bool
     default: Any
     may_be_symbolic: bool
+    affects_value: bool
 
-    @property
-    def affects_value(self) -> bool:
-        return not self.is_out and self.name not in _PLACEMENT and "Generator" not in self.type
+
+def is_custom(op: Overload) -> bool:
+    return op.namespace not in NAMESPACES
 
 
 @functools.cache
@@ -46,7 +48,9 @@ def arguments(op: Overload) -> tuple[Argument, ...]:
             is_out=each.is_out,
             has_default=each.has_default_value(),
             default=_frozen(each.default_value),
-            may_be_symbolic=_holds_sizes(each.real_type),
+            # A custom op's schema calls every integer a size, and its names mean nothing to us.
+            may_be_symbolic=_holds_sizes(each.real_type) and not is_custom(op),
+            affects_value=is_custom(op) or _affects_value(each),
         )
         for each in op._schema.arguments
     )
@@ -79,7 +83,7 @@ def overload_named(name: str) -> Overload | None:
     namespace, _, rest = name.partition(".")
     packet, _, overload = rest.partition(".")
     if namespace not in NAMESPACES:
-        return None
+        return extensions.lowered_ops.get(name.removesuffix(".default"))
     found = getattr(
         getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None
     )
@@ -93,6 +97,8 @@ def text_name(op: Overload) -> str:
 @functools.cache
 def family(op: Overload) -> Hashable:
     """A key shared by the overloads that differ only in where they write, or in taking scalars."""
+    if is_custom(op):
+        return text_name(op)
     name, types = _signature(op)
     return name, tuple(each.replace("number", "Tensor") for each in types)
 
@@ -132,6 +138,11 @@ def _signature(op: Overload) -> tuple[str, tuple[str, ...]]:
     if not name.endswith("__"):
         name = name.removesuffix("_")
     return name, tuple(each.type for each in arguments(op) if each.affects_value)
+
+
+def _affects_value(argument: Any) -> bool:
+    is_generator = "Generator" in str(argument.real_type)
+    return not (argument.is_out or argument.name in _PLACEMENT or is_generator)
 
 
 def _holds_sizes(type_: Any) -> bool:

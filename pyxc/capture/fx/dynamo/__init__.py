@@ -13,9 +13,12 @@ from pyxc.capture.fx.dynamo.flex_attention import inline_flex_attention
 from pyxc.capture.fx.dynamo.freezing import Freezer
 from pyxc.capture.ops import determinants
 from pyxc.compiler import emission
+from pyxc.lower import extensions
 from pyxc.lower.aten import lowering_for
 from pyxc.lower.aten.schemas import Overload
 from pyxc.settings import config, values_of
+
+extensions.on_change.append(torch.compiler.reset)
 
 
 def compile_module(
@@ -31,7 +34,8 @@ def compile_module(
         inference=lambda graph, _: CompiledGraph(graph, freezer),
         decompositions=decompositions(),
     )
-    compiled: Callable[..., Any] = backend(module, example_inputs)
+    with torch_internals.inlining(extensions.decompositions):
+        compiled: Callable[..., Any] = backend(module, example_inputs)
     return freezer.watching(compiled) if freezer else compiled
 
 

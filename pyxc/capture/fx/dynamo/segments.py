@@ -19,6 +19,7 @@ from pyxc.ir.dims import Dim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.types import TensorType, static
+from pyxc.lower import extensions
 from pyxc.lower.aten.registry import aten
 
 # Each result lies in memory as its first operand does.
@@ -29,6 +30,7 @@ _SCATTERS = (
 _COPIES_BACK = (*_SCATTERS, aten.copy_.default)
 # A model's layers repeat their calls.
 _has_checks = functools.lru_cache(maxsize=8192)(trial_lowering_has_checks)
+extensions.on_change.append(_has_checks.cache_clear)
 
 
 class Segment(NamedTuple):

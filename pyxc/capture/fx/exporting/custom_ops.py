@@ -1,4 +1,4 @@
-"""Inlines the custom ops whose kernels are Python functions of PyTorch's own ops."""
+"""Inlines the custom ops whose kernels or decompositions are functions of PyTorch's own ops."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 from pyxc.capture.core import torch_internals
 from pyxc.capture.fx.exporting.sources import line_of
 from pyxc.errors import ExportError
+from pyxc.lower import extensions
 from pyxc.lower.aten import lowering_for, schemas
 
 
@@ -34,7 +35,7 @@ def _custom_calls(program: ExportedProgram) -> list[Any]:
 
 
 def _kernel_to_inline(op: Any) -> Callable[..., Any] | None:
-    kernel = torch_internals.python_kernel(op)
+    kernel = extensions.decompositions.get(op) or torch_internals.python_kernel(op)
     return None if kernel is None or lowering_for(op) else kernel
 
 
