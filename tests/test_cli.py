@@ -64,7 +64,8 @@ def test_a_profile_lists_the_kernels_that_run_at_each_call(compiled, monkeypatch
     (saved,) = tmp_path.glob("*/1.optimized.pxir")
     assert main(["profile", str(saved)]) == 0
     _, product, total = capsys.readouterr().out.splitlines()
-    assert re.fullmatch(r"100.0% +[\d.]+ +1 +\d+ +matmul_32x64x96_[0-9a-f]{16}", product)
+    kernel = r"matmul_32x64x96_[0-9a-f]{16}"
+    assert re.fullmatch(rf"100.0% +[\d.]+ +1 +\d+ +{kernel} +\S*test_cli.py:\d+", product)
     assert total.endswith("in all")
 
 

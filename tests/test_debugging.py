@@ -70,7 +70,7 @@ def test_each_stage_is_saved(each_mode, monkeypatch, tmp_path):
     texts = {path.name: path.read_text() for path in folder.iterdir()}
     assert parse(texts.pop("1.recorded.pxir")).nodes[0].op.name == "aten.cosh"
     assert "exp" in texts.pop("1.optimized.pxir")
-    assert set(texts) == {"1.stablehlo.mlir", "1.iree.mlir"}
+    assert set(texts) == {"1.stablehlo.mlir", "1.iree.mlir", "1.json"}
 
 
 def test_the_check_names_the_first_wrong_op(compiled, monkeypatch, recwarn):

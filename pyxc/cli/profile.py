@@ -1,46 +1,54 @@
 """`pyxc profile` and `pyxc tune`. The other commands must work without the modules they import."""
 
-import math
-import re
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyxc.errors import PyxcError
 from pyxc.settings import config
 
 if TYPE_CHECKING:
+    from pyxc.compiler.dump_notes import ProgramNotes
+    from pyxc.compiler.profiling import KernelProfile
     from pyxc.ir.graph import Graph
-    from pyxc.lower.machines import Machine
-    from pyxc.runtime.profiler import KernelTime
-
-_RUNS = 10
-_PRODUCT = re.compile(r"matmul_(?:\w+_)?(\d+)x(\d+)x(\d+)_\w+")
+    from pyxc.ir.locations import SourceLine
+    from pyxc.ir.shape_env import ShapeEnv
 
 
 def run(file: str) -> int:
-    """Compiles a saved graph, and shows the time that each of its kernels takes."""
-    graph = _read(file)
-    times = _within_the_program(graph) if config.target == "cpu" else _one_by_one(graph)
-    total = sum(each.seconds for each in times)
-    print(f"{'Share':>6} {'ms':>9} {'Calls':>6} {'GFLOP/s':>8}  Kernel")
-    for name, calls, seconds in sorted(times, key=lambda each: -each.seconds):
-        sizes = _PRODUCT.fullmatch(name)
-        rate = (
-            f"{2e-9 * calls * math.prod(map(int, sizes.groups())) / seconds:.0f}" if sizes else ""
-        )
-        print(f"{seconds / total:6.1%} {seconds * 1e3:9.3f} {calls:6} {rate:>8}  {name}")
-    print(f"{'':6} {total * 1e3:9.3f} {sum(each.calls for each in times):6} {'':8}  in all")
+    """Compiles a saved graph, and shows each of its kernels' time and source lines."""
+    from pyxc.compiler import dump_notes
+
+    notes = dump_notes.ProgramNotes()
+    if Path(file).name.partition(".")[0].isdecimal():
+        notes = dump_notes.read(dump_notes.path_for(Path(file)), dump_notes.ProgramNotes)
+    kernels = kernels_in(file, config.target, notes)
+    total = sum(each.seconds for each in kernels)
+    width = max((len(each.name) for each in kernels), default=0)
+    if notes.sizes:
+        print(f"With {sizes_text(notes)}, as in the run:")
+    print(f"{'Share':>6} {'ms':>9} {'Calls':>6} {'GFLOP/s':>8}  {'Kernel':{width}}  Lines")
+    for each in kernels:
+        rate = "" if each.gigaflops is None else f"{each.gigaflops:.0f}"
+        figures = f"{each.seconds / total:6.1%} {each.seconds * 1e3:9.3f} {each.calls:6} {rate:>8}"
+        print(f"{figures}  {each.name:{width}}  {_lines_text(each.lines)}".rstrip())
+    print(f"{'':6} {total * 1e3:9.3f} {sum(each.calls for each in kernels):6} {'':8}  in all")
     return 0
 
 
 def tune(file: str) -> int:
     """Times each candidate for a saved graph's kernels, and keeps the winners in the cache."""
-    graph = _read(file)
+    graph = read_graph(file)
+    if not all(each.is_static for each in graph.input_types):
+        raise PyxcError(f"{file} has symbolic sizes, and tuning needs fixed ones")
     from pyxc.compiler import timing
     from pyxc.lower.codegen import tuning
     from pyxc.runtime import tunings
     from pyxc.runtime.targets import TARGETS
 
-    target, machine = TARGETS[config.target], _machine()
+    target, machine = TARGETS[config.target], timing.local_machine(config.target)
     print(f"{'Before':>9} {'After':>9} {'Calls':>6}  Kernel, with its times in ms")
     for node, calls in timing.kernels_of(graph, machine):
         if node.op in tuning.TUNABLE and (choice := timing.choose(node, machine)):
@@ -53,62 +61,42 @@ def tune(file: str) -> int:
     return 0
 
 
-def _read(file: str) -> "Graph":
+def read_graph(file: str, env: "ShapeEnv | None" = None) -> "Graph":
     from pyxc import versions
+    from pyxc.ir import shape_env
     from pyxc.ir.text import parse
     from pyxc.lower import pipeline
     from pyxc.opt.files import read_text
 
     versions.require_accepted()
-    graph = pipeline.optimize(parse(read_text(file)))
-    if not all(each.is_static for each in graph.input_types):
-        raise PyxcError(f"{file} has symbolic sizes, and timing needs fixed ones")
-    return graph
+    with shape_env.using(env):
+        return pipeline.optimize(parse(read_text(file), file))
 
 
-def _machine() -> "Machine":
-    from pyxc.lower import pipeline
-    from pyxc.runtime.targets import TARGETS
+def kernels_in(file: str, target: str, notes: "ProgramNotes") -> "list[KernelProfile]":
+    from pyxc.compiler.profiling import profile
 
-    variant = TARGETS[config.target].local_variant()
-    machine = pipeline.backends_for(config.target, variant.machine)[0].machine
-    if machine is None:
-        raise PyxcError("plain StableHLO has no kernels of pyxc's own")
-    return machine
-
-
-def _one_by_one(graph: "Graph") -> "list[KernelTime]":
-    from pyxc.compiler import timing
-    from pyxc.lower.codegen import tuning
-    from pyxc.runtime import tunings
-    from pyxc.runtime.profiler import KernelTime
-    from pyxc.runtime.targets import TARGETS
-
-    machine, times = _machine(), []
-    tuned = machine._replace(tuned=tuple(tunings.load(TARGETS[config.target]).items()))
-    for node, calls in timing.kernels_of(graph, machine):
-        (seconds,) = timing.seconds_of(node, [tuned])
-        name = timing.name_of(node, tuning.machine_for(node, tuned))
-        times.append(KernelTime(name, calls, calls * seconds))
-    return times
+    env = notes.env
+    graph = read_graph(file, env)
+    if unknown := graph.symbols() - notes.sizes.keys():
+        raise PyxcError(
+            f"{file} has symbolic sizes, and no value was saved with it for {min(unknown)}"
+        )
+    return profile(graph, target, notes.sizes, env)
 
 
-def _within_the_program(graph: "Graph") -> "list[KernelTime]":
-    from pyxc.compiler.program import compile_graph
-    from pyxc.ir.types import TensorType, static
-    from pyxc.lower import pipeline
-    from pyxc.runtime import profiler
-    from pyxc.runtime.targets import TARGETS
+def sizes_text(notes: "ProgramNotes") -> str:
+    return ", ".join(f"{name} = {size}" for name, size in notes.sizes.items())
 
-    def described(type_: TensorType) -> profiler.Tensor:
-        shape = tuple(map(static, type_.shape))
-        size = math.prod(shape) * type_.dtype.bits // 8
-        pair = (2,) if type_.dtype.is_complex else ()
-        return profiler.Tensor((*shape, *pair), type_.dtype.part.name.replace("u", "ui"), size)
 
-    # IREE's tool calls one function, so the program must pack its own weights.
-    binary = compile_graph(graph, config.target, pipeline.iree_stablehlo)
-    parameters = [graph.inputs[position].type for position in sorted(graph.parameters)]
-    groups = (parameters, binary.passed_types, binary.output_types)
-    weights, inputs, outputs = ([described(each) for each in types] for types in groups)
-    return profiler.kernel_times(binary.code, TARGETS["cpu"], weights, inputs, outputs, _RUNS)
+def short_name(file: str) -> str:
+    """A library's file is named from its package on, and another from the working folder."""
+    within = file.rpartition(f"{os.sep}site-packages{os.sep}")[2]
+    return within.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def _lines_text(lines: "Iterable[SourceLine]") -> str:
+    return " ".join(
+        f"{short_name(file)}:{','.join(str(each.line) for each in group)}"
+        for file, group in itertools.groupby(lines, lambda each: each.file)
+    )

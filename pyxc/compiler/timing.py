@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyxc.errors import IRError
+from pyxc.errors import IRError, PyxcError
 from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Node, Value
 from pyxc.ir.passes.subexpressions import attributes_key
@@ -39,8 +39,20 @@ class Choice(NamedTuple):
     after: float
 
 
+def local_machine(target: str) -> Machine:
+    machine = pipeline.backends_for(target, TARGETS[target].local_variant().machine)[0].machine
+    if machine is None:
+        raise PyxcError("plain StableHLO has no kernels of pyxc's own")
+    return machine
+
+
 def kernels_of(optimized: Graph, machine: Machine) -> list[Kernel]:
     """The distinct ones that run at each call. One in a loop or a branch counts once."""
+    return [Kernel(nodes[0], len(nodes)) for nodes in equal_kernels(optimized, machine)]
+
+
+def equal_kernels(optimized: Graph, machine: Machine) -> list[list[Node]]:
+    """The nodes that are dispatched, grouped by the kernel that they run."""
     lowered = pipeline.run_passes(
         optimized, pipeline.passes_for(pipeline.Backend(machine.target, machine))
     )
@@ -48,7 +60,7 @@ def kernels_of(optimized: Graph, machine: Machine) -> list[Kernel]:
     for node in _dispatches(lowered):
         types = tuple(each.type for each in node.operands)
         equal.setdefault((node.op, types, attributes_key(node)), []).append(node)
-    return [Kernel(nodes[0], len(nodes)) for nodes in equal.values()]
+    return list(equal.values())
 
 
 def _dispatches(graph: Graph) -> Iterator[Node]:

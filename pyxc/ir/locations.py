@@ -1,4 +1,4 @@
-"""Where a node came from, so that an error can point at it."""
+"""Where a node came from, so that an error or a profile can point at it."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,12 @@ class SourceLine(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
+
+    @staticmethod
+    def parse(text: str) -> "SourceLine | None":
+        """None unless the text is `file:line`."""
+        file, _, line = text.rpartition(":")
+        return SourceLine(file, int(line)) if file and line.isdecimal() else None
 
 
 class TextPosition(NamedTuple):
@@ -27,6 +33,10 @@ class TextPosition(NamedTuple):
 
 
 Location = SourceLine | TextPosition
+
+
+def source_of(location: Location | None) -> SourceLine | None:
+    return location.source if isinstance(location, TextPosition) else location
 
 
 def blame(error: BaseException, location: Location | None) -> None:

@@ -14,6 +14,8 @@ from pyxc.runtime.targets import Target
 
 _ROW = re.compile(r"host_execute (\S+) +count=(\d+) total=(\S+) (\w+)")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+# A loop that ends on real data may never end on zeros.
+_TIMEOUT = 1200
 
 
 class Tensor(NamedTuple):
@@ -55,13 +57,13 @@ def kernel_times(
             flags.append("--parameters=weights=weights.irpa")
         flags += ["--module=program.vmfb", "--function=main", f"--device={target.driver}"]
         flags += ["--print_device_statistics=true", f"--benchmark_min_time={runs}x"]
-        done = subprocess.run(
-            [bundled("iree-benchmark-module"), *flags],
-            cwd=folder,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        command = [bundled("iree-benchmark-module"), *flags]
+        try:
+            done = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, timeout=_TIMEOUT, check=False
+            )
+        except subprocess.TimeoutExpired:
+            raise PyxcError(f"{runs} runs on zeros did not end within {_TIMEOUT} s") from None
     if done.returncode:
         raise PyxcError(f"IREE could not run the program: {done.stderr.strip()[-500:]}")
     times = [

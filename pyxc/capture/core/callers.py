@@ -1,13 +1,18 @@
 """Telling the user's code from pyxc's and PyTorch's, for lines, warnings and interrupts."""
 
+import os
 import sys
 import traceback
 import warnings
 from types import FrameType
 
+import torch
+
 from pyxc.support import interrupts
 
 _PASSED_THROUGH = ("pyxc", "torch", "contextlib", "functools", "copy")
+# The code that FX and AOTAutograd generate belongs to no package.
+_GENERATED = ("<eval_with_key>", os.path.join(os.path.dirname(torch.__file__), ""))
 _CALLED_BY_PYXC = {"pyxc", "torch", "numpy", "ml_dtypes", "iree", *sys.stdlib_module_names}
 
 _held: list[str] | None = None
@@ -17,12 +22,27 @@ def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
+def _is_passed_through(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__", "")).partition(".")[0]
+    return package in _PASSED_THROUGH or frame.f_code.co_filename.startswith(_GENERATED)
+
+
 def _nearest() -> tuple[FrameType, int]:
     """The user's frame, and how far it lies above the caller of this function."""
     frame, depth = sys._getframe(1), 0
-    while frame.f_back and _package_of(frame) in _PASSED_THROUGH:
+    while frame.f_back and _is_passed_through(frame):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
+
+
+def is_in_engine() -> bool:
+    """Whether autograd's engine made this call, with no code of the user's between."""
+    frame = sys._getframe(1)
+    while frame.f_back and _is_passed_through(frame):
+        if frame.f_code.co_name == "_engine_run_backward":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def line() -> str:

@@ -102,7 +102,8 @@ class Node:
         self.is_shared = False
         # The last storage of an `nn.Parameter` to hold the value.
         self.weight: Callable[[], Any] | None = None
-        # The user's line. Only a call that checks its data has one, since it is slow to find.
+        # The user's line, which is slow to find. Only a call that checks its data has one, unless
+        # `origins` keeps them all.
         self.line: str
 
     @classmethod

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 
-from pyxc.capture.core import callers
+from pyxc.capture.core import callers, torch_internals
 from pyxc.capture.core.nodes import Node
 from pyxc.capture.core.state import device_state
 from pyxc.capture.core.storage import Storage
@@ -185,7 +185,7 @@ class GraphCacheEntry:
         if is_new:
             if config.dump_dir:
                 draft = self._history.fixed_draft(sample, outputs, ())
-                stage_files.save(self.record.number, draft.graph)
+                stage_files.save(self.record, draft.graph, reason, is_replayed=True)
             return self._replayed(step, "replayed")
         jobs = self._jobs[kind]
         job = next((each for each in jobs if outputs <= each.outputs), None)
@@ -255,9 +255,17 @@ class GraphCacheEntry:
             run = functools.partial(checking.checked, run, trace, specialization, self.record)
         elif replay_seconds is not None:
             run = functools.partial(self._raced, run, specialization, replay_seconds)
+        if torch_internals.is_profiling():
+            run = functools.partial(self._named, run)
         if is_auto:
             run = functools.partial(self._or_replayed, run, specialization, symbols, step)
         return Work(run, True, may_overlap, donates)
+
+    def _named(self, run: Callable[[], Outcome]) -> Outcome:
+        """IREE does not tell a process its own kernels' times, so a trace names only the graph."""
+        name = f"pyxc::graph {self.record.number} ({self.record.line})"
+        with torch.profiler.record_function(name):
+            return run()
 
     def _raced(
         self, run: Callable[[], Outcome], specialization: Specialization, replay_seconds: float

@@ -7,6 +7,7 @@ from pyxc.capture.core.nodes import Node, next_serial
 from pyxc.capture.core.state import device_state, pending
 from pyxc.capture.core.storage import Storage
 from pyxc.capture.core.trace import Trace
+from pyxc.capture.graphs import late_errors
 from pyxc.capture.graphs.skeletons import graph_of
 from pyxc.compiler.program import Program
 from pyxc.errors import PyxcError
@@ -71,8 +72,7 @@ def undo_failed_check(error: Exception, suspects: Sequence[Node]) -> None:
     other work stays pending.
     """
     failed = _first_to_fail(suspects)
-    if line := getattr(failed, "line", None):
-        error.add_note(f"It comes from {failed.call.op.name} at {line}")
+    late_errors.note_in_trace(error, Trace([failed]), [failed])
     thread = pending.checks[failed]
     spoiled = {
         check

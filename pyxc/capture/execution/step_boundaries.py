@@ -6,7 +6,7 @@ not be materialized.
 
 from collections import Counter
 
-from pyxc.capture.core import callers
+from pyxc.capture.core import callers, origins
 from pyxc.capture.core.nodes import Call
 from pyxc.capture.core.state import step
 
@@ -19,6 +19,7 @@ def begin() -> None:
     step.ended_at = None
     step.calls = []
     step.ops = step.uploaded_bytes = 0
+    origins.follow_setting()
 
 
 def end() -> None:
@@ -29,6 +30,8 @@ def end() -> None:
 def note_upload(size: int) -> None:
     if step.calls:
         step.uploaded_bytes += size
+    else:
+        origins.follow_setting()
 
 
 def note_call(call: Call, ops: int = 1) -> None:

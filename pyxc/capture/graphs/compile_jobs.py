@@ -89,11 +89,11 @@ class CompileJob(background.Job):
 
 def announce(record: GraphRecord, reason: str, history: History, draft: Draft) -> None:
     """Serves `PYXC_EXPLAIN` and `PYXC_DUMP_DIR`, when a draft is about to be compiled."""
+    if draft.env:
+        reason += explaining.new_symbols(history.skeleton, draft.signature.pattern)
+    elif history.refusal:
+        reason += f"; its sizes cannot be inputs, since {history.refusal}"
     if config.explain:
-        if draft.env:
-            reason += explaining.new_symbols(history.skeleton, draft.signature.pattern)
-        elif history.refusal:
-            reason += f"; its sizes cannot be inputs, since {history.refusal}"
         print(explaining.sentence(record, reason), file=sys.stderr, flush=True)
     if config.dump_dir:
-        stage_files.save(record.number, draft.graph, draft.env)
+        stage_files.save(record, draft.graph, reason, draft.env)

@@ -45,7 +45,7 @@ def new_graph(record: GraphRecord, key: Key, known: Iterable[tuple[GraphRecord, 
     if not _Churn.has_warned and not record.line.startswith("<stdin"):
         _Churn.graphs[record.line, record.ops] += 1
         is_churning = _Churn.graphs[record.line, record.ops] == _TOO_MANY_GRAPHS
-    if not (config.explain or is_churning):
+    if not (config.explain or config.dump_dir or is_churning):
         return "it is new"
     recent = list(itertools.islice(known, _MAX_COMPARED))
     reason = "it is the first"

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from pyxc.capture.core import structures
+from pyxc.capture.core import origins, structures
 from pyxc.capture.core.nodes import Call
 from pyxc.capture.core.structures import Structure
 from pyxc.capture.core.trace import Trace, body_of, instantiate
@@ -23,7 +23,7 @@ Sizes = Sequence[tuple[Any, ...]]
 class Skeleton:
     """It holds no node, so it keeps no tensor alive. Values are identified by `Trace.places`."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, with_lines: bool = False) -> None:
         place = trace.places.__getitem__
         self.steps: list[tuple[Structure | int, tuple[int, ...]]] = [
             (n.call if type(n.call) is int else n.call.structure, tuple(map(place, n.operands)))
@@ -32,6 +32,11 @@ class Skeleton:
         self.calls = [each for each, _ in self.steps if isinstance(each, Structure)]
         self.leaves = [structures.of_input(leaf.type) for leaf in trace.leaves]
         self.scalar_dtypes = [dtype for each in self.calls for dtype in each.call.scalar_dtypes]
+        # Each step's line and body, as in this first trace. They are no part of the structure.
+        self._origins = [
+            (getattr(node, "line", ""), getattr(node.call, "body", None))
+            for node in (trace.nodes if with_lines or origins.are_kept() else ())
+        ]
 
     @functools.cached_property
     def digest(self) -> str:
@@ -71,8 +76,10 @@ class Skeleton:
                 if isinstance(call, int):
                     values[place] = [values[operands[0]][call]]
                 else:
-                    own = [next(unused) for _ in call.scalar_dtypes]
+                    own, first = [next(unused) for _ in call.scalar_dtypes], len(graph.nodes)
                     values[place] = add_call(call, [values[each][0] for each in operands], own)
+                    if self._origins:
+                        origins.locate(graph.nodes[first:], *self._origins[place])
         graph.outputs = [values[place][0] for place in outputs]
         return graph
 

@@ -16,7 +16,7 @@ from pyxc.capture.core.storage import Layout, Storage, new_tensor, storage_of
 from pyxc.capture.core.trace import Trace
 from pyxc.capture.execution import scheduler
 from pyxc.capture.execution.graph_cache import entry_for
-from pyxc.capture.graphs import explaining
+from pyxc.capture.graphs import explaining, late_errors
 from pyxc.capture.graphs.drafts import changed_scalars
 from pyxc.capture.jit.guards import Guards
 from pyxc.capture.jit.scalars import Scalars
@@ -186,10 +186,12 @@ class Capture:
             weights = {at: storages[s] for at, s in self._may_be_weights if storages[s].version}
             cached = entry_for(trace, (), self._where)
             outcome = scheduler.run_now(cached.prepare(trace, self._roots, weights))
+            if outcome.error:
+                suspects = [outcome.failed_at] if outcome.failed_at else list(trace.checks)
+                late_errors.note_in_trace(outcome.error, trace, suspects)
+                raise outcome.error
         finally:
             self._forget_inputs()
-        if outcome.error:
-            raise outcome.error
         if outcome.compile_failure:
             raise CompileError(outcome.compile_failure)
         return buffers | outcome.buffers
@@ -268,6 +270,8 @@ class _Copies:
             operands = tuple(map(self.of, node.operands))
             self.made[node] = copy = Node(node.call, operands, node.scalars, node.type)
             copy.strides = node.strides
+            if hasattr(node, "line"):
+                copy.line = node.line
 
     def of(self, node: Node) -> Node:
         if node not in self.made:

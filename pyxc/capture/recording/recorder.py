@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture.core import arguments, callers, lazy_bits, rng
+from pyxc.capture.core import arguments, lazy_bits, origins, rng
 from pyxc.capture.core.nodes import Node
 from pyxc.capture.core.precision import allows_tf32
 from pyxc.capture.core.state import lock, pending, step
@@ -74,7 +74,7 @@ class Recorder:
                 node = Node(call, operands, scalars, type_)
                 step_boundaries.note_call(call)
                 if has_checks:
-                    node.line = callers.line()
+                    node.line = origins.line()
                     pending.checks[node] = threading.current_thread()
                 if len(results) != 1 or self._returns_list:
                     return tuple(deliver_all(plan, node, values)) if results else None
@@ -157,7 +157,7 @@ def record_body(plan: CallPlan, tensors: Sequence[torch.Tensor]) -> list[Any]:
         node = Node(call, tuple(operands), tuple(counters), plan.first_type)
         step_boundaries.note_call(call, len(call.body.nodes))
         if plan.has_checks:
-            node.line = callers.line()
+            node.line = origins.line()
             pending.checks[node] = threading.current_thread()
         results = deliver_all(plan, node, ())
         _seconds["recording"] += perf_counter() - start

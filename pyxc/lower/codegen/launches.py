@@ -15,6 +15,7 @@ class Launch(NamedTuple):
     operands: list[Value]
     outputs: list[Value]
     scratch: list[Value]
+    node: Node
 
     @property
     def updated(self) -> list[int]:
@@ -35,4 +36,4 @@ def launches_of(node: Node, stages: Sequence[Function]) -> Iterator[Launch]:
             x: Value(TensorType(x.dtype, (x.size,))) for x in function.buffers(Space.SCRATCH)
         }
         kept |= scratch
-        yield Launch(function, operands, outputs, list(scratch.values()))
+        yield Launch(function, operands, outputs, list(scratch.values()), node)

@@ -86,6 +86,8 @@ def _rebuilt(expression: Value, size: Dim, reload: Callable[[Node, Value | None]
             result = ops.broadcast(new[node.operands[0]], [size], [])
         elif node.op.is_elementwise and node.result.rank:
             result = node.op(*(new[each] for each in node.operands), **node.attributes)
+            assert result.node is not None
+            result.node.location = node.location
         else:
             result = node.result
         new[node.result] = result

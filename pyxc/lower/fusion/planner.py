@@ -7,6 +7,7 @@ from pyxc.ir import ops, passes, prims
 from pyxc.ir.analysis import Dependence, Source
 from pyxc.ir.builder import building
 from pyxc.ir.graph import ForeignOp, Graph, Node, Op, Value
+from pyxc.ir.locations import Location, source_of
 from pyxc.ir.primitive import Primitive
 from pyxc.lower.fusion import depthwise, expressions, matmuls, selections
 from pyxc.lower.fusion.access import Access
@@ -30,8 +31,10 @@ _MARKERS = (prims.barrier, prims.copy, prims.after)
 
 
 class Planner:
-    def __init__(self, graph: Graph, machine: Machine) -> None:
-        self._graph, self._machine = graph, machine
+    """`outer` is the location of the node that holds the graph, if that is a region."""
+
+    def __init__(self, graph: Graph, machine: Machine, outer: Location | None = None) -> None:
+        self._graph, self._machine, self._outer = graph, machine, outer
         self._schedule = Schedule(graph, machine)
         self._memory = Materializer(self._schedule)
         self._sources = Dependence(graph)
@@ -58,17 +61,28 @@ class Planner:
         self._needed = {_before(each, lambda op: op.is_layout) for each in (*whole, *factors)}
 
     def fused(self) -> Graph:
-        with building(Graph()):
+        with building(Graph(), self._located):
             for node in self._graph.nodes:
-                self._schedule.location = node.location
+                self._turn_to(node)
                 if node in self._fusible:
                     self._expressions[node.result] = self._fuse_or_materialize(
                         node, self._expression_for(node)
                     )
                 else:
                     self._keep(node)
-            outputs = [self._buffer(each) for each in self._graph.outputs]
+            outputs = []
+            for output in self._graph.outputs:
+                self._turn_to(output.node)
+                outputs.append(self._buffer(output))
         return passes.eliminate_dead_code(self._schedule.graph(outputs))
+
+    def _turn_to(self, node: Node | None) -> None:
+        own = node.location if node else None
+        self._schedule.location = own if source_of(own) else self._outer or own
+
+    def _located(self, node: Node) -> Sequence[Value]:
+        node.location = self._schedule.location
+        return node.results
 
     def _keep(self, node: Node) -> None:
         # Such an `after` keeps the work on a weight from moving to load time.
@@ -92,7 +106,8 @@ class Planner:
             # Filling the destination in a kernel avoids the copy that a constant would need.
             buffers[0] = self._schedule.materialize(self._of(node.operands[0]))
         if node.op in (prims.while_, prims.if_):
-            fused = {name: Planner(g, self._machine).fused() for name, g in node.regions.items()}
+            machine, outer = self._machine, self._schedule.location
+            fused = {name: Planner(g, machine, outer).fused() for name, g in node.regions.items()}
             changed = Node(node.op, node.operands, fused, node.result_types)
         results = self._schedule.keep(changed, buffers, source)
         self._given.update(zip(node.results, results, strict=True))

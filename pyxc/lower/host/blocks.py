@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pyxc.ir.dims import Dim, Factor, surely_less, symbol
 from pyxc.ir.graph import Value
 from pyxc.lower.bufferization.assignment import ALIGNMENT, assign_buffers, bytes_of, in_waves
-from pyxc.lower.codegen import mlir
+from pyxc.lower.codegen import mlir, origins
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.host.commands import Command, Copy, Fill
 from pyxc.lower.machines import Machine
@@ -201,6 +201,7 @@ class Block:
         if function not in self._kernels:
             self._kernels[function] = mlir.render(function, self._machine)
         name, count = self._kernels[function].name, self.size(self._kernels[function].workgroups)
+        origins.note(name, command.node)
         arguments = zip(function.arguments, self._kernels[function].words, strict=True)
         words = [x for op, n in arguments for x in itertools.islice(self._halves(op.attribute), n)]
         constants = f"({', '.join(words)} : {', '.join(['i32'] * len(words))})" if words else ""

@@ -17,6 +17,7 @@ class Dispatch(NamedTuple):
     bindings: list[Value]
     reads: list[Value]
     writes: list[Value]
+    node: Node
 
 
 class Fill(NamedTuple):
@@ -87,4 +88,4 @@ def commands_for(node: Node, templates: Templates) -> list[Dispatch | Fill]:
 def _dispatch(node: Node, launch: Launch) -> Dispatch:
     read, written = list(map(allocation_of, launch.operands)), launch.outputs + launch.scratch
     updated, waits = [read[at] for at in launch.updated], map(allocation_of, waits_of(node))
-    return Dispatch(launch.function, read + written, [*read, *waits], updated + written)
+    return Dispatch(launch.function, read + written, [*read, *waits], updated + written, node)

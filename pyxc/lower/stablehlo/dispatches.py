@@ -8,6 +8,7 @@ from pyxc.ir.graph import Graph, Node, Value
 from pyxc.lower import machines
 from pyxc.lower.bufferization.aliases import allocation_of, buffer_of, is_dispatch, waits_of
 from pyxc.lower.codegen import mlir as loops_in_mlir
+from pyxc.lower.codegen import origins
 from pyxc.lower.codegen.launches import Launch, launches_of
 from pyxc.lower.codegen.loops.ir import Function
 from pyxc.lower.codegen.templates import Templates, loops_for
@@ -83,6 +84,7 @@ def _dispatch(
     if form not in e.kernels:
         e.kernels[form] = loops_in_mlir.render(function, machine, len(waits), len(tags))
     name, tensors = e.kernels[form].name, launch.operands + waits
+    origins.note(name, launch.node)
     written = [*(tensors[at] for at in launch.updated), *launch.outputs, *launch.scratch]
     results = [signless(each.type) for each in written]
     arguments = zip(function.arguments, e.kernels[form].words, strict=True)

@@ -38,7 +38,7 @@ class Emitter:
         self._symbols: dict[str, tuple[Handle, TensorType, int]] = {}
         self.handles: dict[Value, Handle] = {}
 
-    def module_text(self, fill: Callable[[], None]) -> str:
+    def module_text(self, fill: Callable[[], None], **printing: bool) -> str:
         with ir.Context(), ir.Location.unknown():
             module = ir.Module.create()
             with ir.InsertionPoint(module.body):
@@ -47,7 +47,7 @@ class Emitter:
                 module.operation.verify()
             except ir.MLIRError as error:
                 raise IRError(f"the emitted StableHLO is not valid: {error}") from None
-            return str(module.operation.get_asm(assume_verified=True))
+            return str(module.operation.get_asm(assume_verified=True, **printing))
 
     def main(self, graph: Graph) -> None:
         block = self.function("main", [mlir.tensor_type(each) for each in graph.input_types], graph)

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import fx
 
-from pyxc.capture.core import layouts, lazy_bits, torch_internals
+from pyxc.capture.core import layouts, lazy_bits, origins, torch_internals
 from pyxc.capture.fx.dynamo.segments import Segment
-from pyxc.capture.graphs import stage_files
+from pyxc.capture.graphs import late_errors, stage_files
 from pyxc.compiler.program import Program, Runner
 from pyxc.errors import PyxcError
 from pyxc.ir import ops
@@ -48,9 +48,8 @@ class HostCall:
         self._symbols = _symbols_to_pass(segment.graph)
         self._weights = [at for at, node in enumerate(segment.inputs) if node in frozen]
         self._others = [at for at in range(len(segment.inputs)) if at not in self._weights]
-        recorded = self._wrapped()
-        if config.dump_dir:
-            stage_files.save(stats.next_graph_number(), recorded)
+        recorded = self._wrapped(with_lines=bool(config.dump_dir))
+        self._saved = stage_files.save_segment(recorded) if config.dump_dir else None
         with stats.timing("passes"):
             optimized = pipeline.optimize(recorded)
         self._program = Program(optimized, None if config.execution == "reference" else "cpu")
@@ -58,7 +57,7 @@ class HostCall:
         self._frozen: dict[tuple[int, ...], _Frozen] = {}
         self._lent: dict[int, tuple[object, Buffer]] = {}
 
-    def _wrapped(self) -> Graph:
+    def _wrapped(self, with_lines: bool) -> Graph:
         """Its inputs are the tensors, a dummy buffer for each other symbol, and any RNG seed."""
         segment, count = self._segment, len(self._segment.inputs)
 
@@ -67,7 +66,8 @@ class HostCall:
             operands = [ops.transpose(x, ops.inverse_order(by)) if by else x for x, by in pairs]
             for offset in range(segment.rng_calls):
                 operands += [inputs[-1], ops.scalar(offset, DType.i64)]
-            results = zip(splice(segment.graph, operands), self._output_orders, strict=True)
+            outputs = (origins.splice_located if with_lines else splice)(segment.graph, operands)
+            results = zip(outputs, self._output_orders, strict=True)
             return [ops.transpose(x, order) if order else x for x, order in results]
 
         pairs = zip(segment.graph.input_types[:count], self._input_orders, strict=True)
@@ -78,6 +78,8 @@ class HostCall:
         return graph
 
     def __call__(self, sizes: Mapping[str, int], *tensors: torch.Tensor) -> list[torch.Tensor]:
+        if self._saved:
+            self._saved.note_run(sizes)
         threads.use(torch.get_num_threads())
         run = self._run or self._bound_to([tensors[at] for at in self._weights])
         # The list keeps any copies alive, since a lent buffer owns nothing.
@@ -97,8 +99,16 @@ class HostCall:
             )
         _, error = run(inputs, outputs)
         if error:
+            self._note_origin(error, tensors, inputs[len(self._others) :])
             raise error
         return results
+
+    def _note_origin(
+        self, error: Exception, tensors: Sequence[torch.Tensor], rest: Sequence[Buffer]
+    ) -> None:
+        laid_out = list(map(_laid_out, tensors, self._input_orders))
+        inputs = [*map(_buffer_over, laid_out), *rest]
+        late_errors.note_in_graph(error, self._wrapped(with_lines=True), inputs)
 
     def _lend(self, slot: int, tensor: torch.Tensor) -> Buffer:
         """Caches the buffer over each slot's memory, since importing memory into IREE is slow."""

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import fx
 
-from pyxc.capture.core import layouts
+from pyxc.capture.core import layouts, origins
 from pyxc.capture.core.arguments import tensors_in
 from pyxc.capture.core.storage import Layout
 from pyxc.capture.core.trace import call_of
 from pyxc.capture.fx.importer import Converter, dim_of
+from pyxc.capture.fx.user_lines import innermost_line
 from pyxc.capture.recording.plans import trial_lowering_has_checks
 from pyxc.errors import IRError, Unsupported
 from pyxc.ir.dims import Dim
@@ -100,6 +101,7 @@ def segment_of(
         return counters[-2], counters[-1]
 
     converter = Converter(next_counter, dims)
+    lines = origins.of_bodies.setdefault(converter.graph, [])
 
     def add(node: fx.Node) -> None:
         for operand in node.all_input_nodes:
@@ -109,6 +111,7 @@ def segment_of(
                 converter.add_input(operand)
                 inputs.append(operand)
         converter.add_call(node)
+        lines.extend([innermost_line(node)] * (len(converter.graph.nodes) - len(lines)))
 
     for node in calls:
         if node.target is not operator.getitem or node.meta.get("val") is not None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pyxc.capture.fx.exporting import wrapping
-from pyxc.capture.fx.exporting.sources import is_the_users
+from pyxc.capture.fx.user_lines import is_the_users
 from pyxc.errors import ExportError, PyxcError
 
 # By a part of the reason. The first that matches is given.

@@ -21,10 +21,10 @@ from pyxc.capture.fx.exporting import (
     training,
     wrapping,
 )
-from pyxc.capture.fx.exporting.sources import is_the_users
 from pyxc.capture.fx.exporting.unwrapping import unwrapped
 from pyxc.capture.fx.exporting.wrapping import Known, Wrapper
 from pyxc.capture.fx.importer import lowering_of
+from pyxc.capture.fx.user_lines import is_the_users
 from pyxc.errors import ExportError
 from pyxc.ir.collector import collector_paused
 from pyxc.lower.aten import lowering_for
