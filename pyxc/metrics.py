@@ -19,13 +19,23 @@ _MAX_ROWS = 40
 
 
 def counters() -> dict[str, int]:
-    """Each counter by name. There is an `aten::<op>` one for each op that fell back to the CPU."""
+    """Each counter by name, since the process began or since `reset`.
+
+    Returns:
+        A new dict. It always has `compiles`, `compile_retries`, `cache_hits`, `executions`,
+            `replays`, `host_reads`, `uploads` and `downloads`. Each op that fell back to the CPU
+            adds a counter of its calls, such as `aten::linalg_eig`.
+    """
     stats.Hooks.wait()
     return dict.fromkeys(_ALWAYS_PRESENT, 0) | dict(sorted(stats.counts.items()))
 
 
 def report() -> str:
-    """The counters, the time in each phase, each graph, and where the host had to step in."""
+    """The counters, the time in each phase, each graph, and where the host had to step in.
+
+    Returns:
+        Text for people to read. Its wording may change, so programs should use `counters`.
+    """
     sections = {
         "Counters": [(name, f"{count:,}", "") for name, count in counters().items()],
         "Seconds": [(phase, f"{stats.seconds.get(phase, 0):.3f}", "") for phase in _PHASES],
@@ -49,7 +59,7 @@ def report() -> str:
 
 
 def reset() -> None:
-    """Sets every counter and time to zero."""
+    """Sets every counter and time to zero. Compiled programs are kept."""
     stats.Hooks.wait()
     for record in list(stats.graphs.values()):
         record.hits = 0
