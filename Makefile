@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SLIM := build/slim
 
-.PHONY: demo test test-xla test-slim lint benchmark install
+.PHONY: demo test test-xla test-slim lint docs benchmark install
 
 demo: $(INSTALLED)
 	$(BIN)/python -m examples.demo
@@ -33,6 +33,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in build/site. A broken link, or a page that is not in the nav, fails it.
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
 
 # OpenVINO's own dependencies would bring its telemetry package.
 benchmark: $(INSTALLED)

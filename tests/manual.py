@@ -1,10 +1,11 @@
-"""The README and the pages under `docs/`."""
+"""The README, its neighbours, and the pages under `docs/`."""
 
 import re
 
 from tests.helpers import ROOT
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+AT_THE_ROOT = [ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")]
+PAGES = {path.name: path for path in [*AT_THE_ROOT, *sorted((ROOT / "docs").glob("*.md"))]}
 
 
 def snippets(page, language):

@@ -24,6 +24,7 @@ SPEED_UP = r"[\d.]+ ±[\d.]+"
 # By the start of a command: what is added to keep it short and offline, and what it then prints.
 COMMANDS = {
     "make demo": ("--dry-run", "-m examples.demo"),
+    "make install": ("--dry-run", "-m pip install"),
     "make test": ("--dry-run", "-m pytest"),
     "pyxc-opt step.pxir -O --emit": ("&& cat step.mlir", "stablehlo.exponential"),
     "pyxc-opt step.pxir -O --target=cpu": ("", "kernel"),
@@ -31,8 +32,12 @@ COMMANDS = {
     "pyxc-opt examples/extension": ("", r"(%\d+) = exp .*\n  return \1"),
     "pyxc-opt": ("", r"graph\("),
     "python examples/extension": ("", "the device: within"),
-    "pyxc bundle": ("", "model.weights"),
-    "make -C": ("CFLAGS=-O0", "libmodel.so"),
+    "pyxc doctor": ("", "ok +compile and run"),
+    "pyxc inspect": ("", r"takes x: float32\[batch, 8\](?s:.*)cpu-aarch64"),
+    "pyxc run": ("", r"result: float32\[3, 2\]"),
+    "pyxc bundle": ("", r"\w+\.weights"),
+    "make -C": ("CFLAGS=-O0", r"lib\w+\.so"),
+    "native/run": ("", r"float32\[3, 2\]"),
     "model_c/run": ("", r"float32\[3, 2\]"),
     "python -m tools.benchmarks.bundles": ("--help", "distilgpt2"),
     "python -m tools.benchmarks.wasm": ("--help", "onnxruntime-web"),
@@ -125,6 +130,8 @@ def test_a_shell_snippet_runs(snippet, clone):
     if "model.pyxc" in snippet:
         run_python_snippets("export.md")
         np.save("x.npy", np.ones((3, 8), np.float32))
+    if "classifier.pyxc" in snippet:
+        run_python_snippets("ship.md")
     assert_commands_run(snippet)
 
 
@@ -144,6 +151,36 @@ def test_the_python_snippets_of_a_page_run_in_turn(page, dev, tmp_path, monkeypa
     else:
         # `test_libraries.py` trains with the callback.
         assert capsys.readouterr().out or list(tmp_path.iterdir()) or "SeedEachStep" in names
+
+
+@pytest.mark.slow
+def test_the_tutorial_gets_what_it_promises(auto, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = run_python_snippets("tutorial.md")
+    (graph,), counters = snippets("tutorial.md", "mlir"), names["counters"]
+    assert capsys.readouterr().out.startswith(f"{graph}\n14.0\n")
+    assert (counters["compiles"], counters["host_reads"]) == (0, 100)
+    # How they are split depends on a timing.
+    assert counters["executions"] + counters["replays"] == 100
+    assert counters["executions"] > 0
+    assert names["loss"] < 0.1
+    assert names["accuracy"] > 0.95
+    assert names["inside"].tolist() == [1, 0]
+
+
+@pytest.mark.slow
+def test_the_measured_steps_are_one_program_each(compiled, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_python_snippets("speed-up.md")
+    for counters in (names["plain"], names["captured"]):
+        assert (counters["compiles"], counters["executions"]) == (0, 20)
+
+
+@pytest.mark.slow
+def test_a_resumed_run_has_the_same_bits_in_compiled_mode(compiled, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_python_snippets("resume.md")
+    assert names["resumed"] == names["unbroken"]
 
 
 def test_each_graph_in_the_manual_is_valid():
