@@ -19,6 +19,7 @@ nav:
       - Ship a model in an app: ship.md
       - Export a language model: language-models.md
       - Use narrow weights: quantization.md
+      - Extend the compiler: extending.md
   - Reference:
       - Python API: api.md
       - The device: device.md
