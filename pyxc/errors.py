@@ -2,7 +2,12 @@
 
 
 class PyxcError(Exception):
-    """The base of every error that pyxc itself raises."""
+    """The base of every error that pyxc itself raises. Its subclasses are not public.
+
+    A bad setting is also a `ValueError`. A bad argument of an exported module is also a `TypeError`
+    and a `ValueError`, and a GPU's full memory is also a `MemoryError`. Misuse of an op raises what
+    PyTorch raises instead.
+    """
 
 
 class SettingError(PyxcError, ValueError):

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.helpers import run_python
+from tests.manual import PAGES
 from tests.releases import surface
 from tools.browsers import page_of
 
@@ -25,6 +26,9 @@ def test_the_api_reference_has_each_public_name_and_no_other(site):
     # The reference links to the table of `torch.pyxc`, and has the functions of `pyxc.metrics`.
     public = {name for name in names if name.startswith(("pyxc.", "module."))} - {"pyxc.metrics"}
     public |= {"pyxc.__version__", "pyxc.integrations.transformers.export", "module.__call__"}
+    # It also links to the table of what extensions are built from.
+    table = PAGES["extending.md"].read_text().partition("## Building blocks")[2]
+    public -= {f"pyxc.extend.{name}" for name in re.findall(r"^\| `(\w+)", table, re.MULTILINE)}
     headings = re.findall(r"<h[34] .*?</h[34]>", (site / "api.html").read_text(), re.DOTALL)
     shown = {re.sub(r"<.*?>|&para;", "", each, flags=re.DOTALL).strip() for each in headings}
     shown = {name if "." in name else f"module.{name}" for name in shown if " " not in name}
