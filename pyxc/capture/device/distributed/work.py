@@ -2,6 +2,8 @@
 
 import datetime
 import itertools
+import sys
+import types
 from collections import deque
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -9,10 +11,11 @@ from typing import Any, ClassVar
 import torch
 import torch.distributed as dist
 
-from pyxc.capture.core import layouts
+from pyxc.capture.core import layouts, torch_internals
 from pyxc.capture.core.storage import is_on_device
 
 _GROUPS_OWN = datetime.timedelta(0)
+_PLAIN_HOOKS = "torch.distributed.algorithms.ddp_comm_hooks.default_hooks"
 
 # Starts the call. It gives the copies that are written, and Gloo's handle.
 Start = Callable[[], tuple[list[torch.Tensor], dist.Work]]
@@ -79,7 +82,10 @@ class Work(dist.Work):
 
     def get_future(self) -> Any:
         self._claim()
-        if self._start is None:
+        if self._group is not None and _only_ddp_waits(sys._getframe(1)):
+            # Gloo's threads work on it meanwhile. DDP queues its own wait after this one.
+            torch_internals.after_backward(self.finish)
+        elif self._start is None:
             self.finish()
         return self._done
 
@@ -132,6 +138,16 @@ class Work(dist.Work):
             _queues[group].remove(self)
             if not _queues[group]:
                 del _queues[group]
+
+
+def _only_ddp_waits(caller: types.FrameType) -> bool:
+    """Whether a future goes to DDP, in a backward pass, through no hooks but PyTorch's plain ones.
+
+    Any other code might wait for it at once, and then no thread would be left to deliver it.
+    """
+    while caller.f_globals.get("__name__") == _PLAIN_HOOKS and caller.f_back:
+        caller = caller.f_back
+    return torch_internals.is_called_by_backward_engine(caller)
 
 
 def is_idle(group: dist.ProcessGroup) -> bool:

@@ -252,11 +252,15 @@ def loss_of(model, step, rows, place):
     return models.classification_loss(model(inputs), targets)
 
 
-def assert_trains_as_one_process(dev, model, make_optimizer, accumulate=False, **options):
+def assert_trains_as_one_process(
+    dev, model, make_optimizer, accumulate=False, hook=None, **options
+):
     """Returns how many graphs the last step took."""
     alone = copy.deepcopy(model)
     plain = torch.optim.AdamW(alone.parameters(), lr=0.01)
     shared = DistributedDataParallel(model.to(dev), **options)
+    if hook:
+        shared.register_comm_hook(None, hook)
     optimizer, compiles = make_optimizer(shared.parameters(), lr=0.01), []
     for step in range(8):
         pyxc.metrics.reset()

@@ -19,6 +19,8 @@ RUNS = {
         barrier_of_another_group other_backends outlives_a_rank""",
     "training": """ranks reference warns_when_alone variants uneven_inputs shared_statistics
         resumes trainer""",
+    "overlap": """overlap reference reduces_during_backward compressing_hooks hooks_that_wait
+        variants uneven_inputs""",
     "sharding-compiled": "sharding compiled fully_shard",
     "sharding": "sharding reference fully_shard_options fsdp_wrapper tensor_parallel resumes",
 }
