@@ -252,7 +252,9 @@ def test_a_lowering_that_fails_falls_back_and_says_why(dev, monkeypatch, functio
         (lambda graph: extend.Graph(graph.inputs, [], graph.outputs), "does not define"),
     ],
 )
-def test_a_broken_pass_is_named_and_loses_nothing(dev, body, reason):
+def test_a_broken_pass_is_named_and_loses_nothing(dev, body, reason, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYXC_DUMP_DIR", str(tmp_path))
+
     @extend.register_pass
     def mine(graph):
         return body(graph)
@@ -308,7 +310,8 @@ def test_a_broken_pass_is_a_warning_in_auto_mode(auto):
         steps()
 
 
-def test_a_lowering_that_needs_a_size_is_compiled_for_each(compiled):
-    extend.register_lowering(scale)(lambda x, by, *, strides: x * (extend.static(x.size) == 5))
+@pytest.mark.parametrize("fixed", [extend.static, int])
+def test_a_lowering_that_needs_a_size_is_compiled_for_each(compiled, fixed):
+    extend.register_lowering(scale)(lambda x, by, *, strides: x * (fixed(x.size) == 5))
     for size in (3, 4, 5, 6):
         assert_same(scale(torch.ones(size).to(compiled), 1.0), torch.ones(size) * (size == 5))

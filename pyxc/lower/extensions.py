@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from pyxc.errors import IRError
+from pyxc.errors import IRError, PyxcError
 from pyxc.ir.graph import Graph
 from pyxc.ir.locations import blame, location_of
 from pyxc.ir.rewrite import Pass
@@ -41,6 +41,7 @@ def calls_custom_ops(graph: Graph) -> bool:
 
 def checked(transform: Pass) -> Pass:
     """The same pass, but any fault of it is an error that names it."""
+    name = transform.__name__
 
     @functools.wraps(transform)
     def run(graph: Graph) -> Graph:
@@ -54,8 +55,7 @@ def checked(transform: Pass) -> Pass:
             verify(result)
         except Exception as error:
             interrupts.pass_on(error)
-            cause = f"{type(error).__name__}: {error}{_last_line(error, transform)}"
-            failure = PassFailed(f"the pass {transform.__name__} failed: {cause}")
+            failure = PassFailed(f"the pass {name} failed: {describe(error, transform)}")
             blame(failure, location_of(error))
             raise failure from error
         return result
@@ -67,8 +67,10 @@ def _interface(graph: Graph) -> object:
     return graph.input_types, graph.output_types, graph.parameters
 
 
-def _last_line(error: Exception, transform: Pass) -> str:
-    """A background compile reports no traceback, so the message says where the pass was."""
-    frames, file = traceback.extract_tb(error.__traceback__), transform.__code__.co_filename
-    lines = [each.lineno for each in frames if each.filename == file]
-    return f" ({file}:{lines[-1]})" if lines else ""
+def describe(error: Exception, function: Callable[..., Any]) -> str:
+    """An error of a user's function, with its line, since a warning has no traceback."""
+    frames = traceback.extract_tb(error.__traceback__)
+    file = getattr(getattr(function, "__code__", None), "co_filename", None)
+    lines = [f" ({file}:{each.lineno})" for each in frames if each.filename == file]
+    kind = "" if isinstance(error, PyxcError) else f"{type(error).__name__}: "
+    return "".join([kind, str(error), *lines[-1:]])

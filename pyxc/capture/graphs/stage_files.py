@@ -18,6 +18,7 @@ from pyxc.ir.locations import SourceLine
 from pyxc.ir.text import to_text
 from pyxc.lower import pipeline
 from pyxc.lower.codegen import origins
+from pyxc.lower.extensions import PassFailed
 from pyxc.runtime import cache
 from pyxc.runtime.targets import TARGETS
 from pyxc.settings import config
@@ -73,7 +74,8 @@ def save(
     # Several processes may share the folder.
     folder = config.dump_dir.absolute() / f"{os.getpid()}-graph{record.number}"
     saved = SavedProgram(record, folder, notes)
-    with _warning_on_failure():
+    # A user's broken pass is reported by the compile, which does not lose the step.
+    with _warning_on_failure(), contextlib.suppress(PassFailed):
         folder.mkdir(parents=True, exist_ok=True)
         _saved[folder] = record
         saved.write("recorded.pxir", to_text(recorded))

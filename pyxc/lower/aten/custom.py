@@ -9,10 +9,12 @@ from pyxc.ir.dims import SymbolicDim
 from pyxc.ir.dtypes import DType
 from pyxc.ir.graph import Graph, Value, attribute_leaves
 from pyxc.ir.primitive import Primitive
+from pyxc.lower import extensions
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.promotion import cast
 from pyxc.lower.aten.registry import Lowering, Out
 from pyxc.lower.aten.schemas import Argument, Overload
+from pyxc.support import interrupts
 
 _SCALAR_TYPES = {"bool": DType.i1, "int": DType.i64, "SymInt": DType.i64, "float": DType.f32}
 
@@ -38,8 +40,13 @@ def lowering_of(
             for each, value in zip(listed, values, strict=True)
         }
         args = [named.pop(each.name) for each in listed if not each.is_keyword]
-        with building(body := Graph()):
-            returned: Any = function(*args, **named)
+        try:
+            with building(body := Graph()):
+                returned = function(*args, **named)
+        except Exception as error:
+            # From a frame of the user's, it would be taken for an interrupt and end the step.
+            interrupts.pass_on(error)
+            raise Unsupported(extensions.describe(error, function)) from error
         results = list(returned) if isinstance(returned, list | tuple) else [returned]
         types = [each.type if isinstance(each, Value) else each for each in results]
         if types != list(out.types):
