@@ -51,7 +51,6 @@ _TRACED_TYPES = (FakeTensor, FunctionalTensor)
 _NOTHING = contextlib.nullcontext()
 # PyTorch does not tell whether a thread records its calls.
 _profiling = threading.local()
-_CPU_KEYS = _C.DispatchKeySet(_C.DispatchKey.CPU)
 
 # The virtual functions of `DeviceGuardImplInterface` that would call the guard's `type_`.
 GUARD_SLOTS = {
@@ -62,6 +61,8 @@ GUARD_SLOTS = {
     "getNewStream": 8,
     "exchangeStream": 9,
 }
+# `getPinnedMemoryAllocator` among those of `AcceleratorHooksInterface`.
+PINNED_ALLOCATOR_SLOT = 12
 
 
 def memory_writer() -> Callable[[Any, tuple[int, int]], None]:
@@ -99,14 +100,30 @@ def address_of_device_guard() -> int:
     return int(registry[-1])
 
 
+def addresses_for_pinning() -> tuple[int, int, int]:
+    """Of the device's hooks, of a function that gives a spare CPU allocator, and of that."""
+    library = ctypes.CDLL(_C.__file__)
+    hooks = library["_ZN2at6detail19getPrivateUse1HooksEv"]
+    allocator = library["_ZN3c1028GetDefaultMobileCPUAllocatorEv"]
+    hooks.restype = allocator.restype = ctypes.c_size_t
+    return hooks(), ctypes.c_size_t.from_buffer(allocator).value, allocator()
+
+
+def allocator_test(sample: Any, allocator: int) -> Callable[[Any], bool]:
+    """A test of whether a storage has that allocator, as the sample does."""
+    words = ctypes.c_size_t * 16
+    at = next(i for i, x in enumerate(words.from_address(sample._cdata)) if x == allocator)
+    return lambda memory: bool(words.from_address(memory._cdata)[at] == allocator)
+
+
 def backend_name() -> str:
     return str(_C._get_privateuse1_backend_name())
 
 
-def cpu_kernel(op: Any) -> Callable[..., Any]:
+def cpu_kernel(op: Any, key: str = "CPU") -> Callable[..., Any]:
     """The CPU's kernel, callable on device tensors. Only for ops that touch no data."""
-    kernel: Any = torch.library.get_kernel(op, "CPU")
-    return functools.partial(kernel.call_boxed, _CPU_KEYS)
+    kernel: Any = torch.library.get_kernel(op, key)
+    return functools.partial(kernel.call_boxed, _C.DispatchKeySet(getattr(_C.DispatchKey, key)))
 
 
 def composite_kernel(op: Any, key: str = "CompositeExplicitAutograd") -> Callable[..., Any]:
@@ -199,6 +216,7 @@ def serve_accelerator_calls(device_module: Any) -> None:
     _C._accelerator_getStream = device_module.current_stream
     _C._accelerator_isAllocatorInitialized = lambda: True
     _C._accelerator_emptyCache = device_module.empty_cache
+    _C._accelerator_emptyHostCache = lambda: None
     _C._accelerator_getDeviceStats = device_module.memory_stats
     _C._accelerator_getMemoryInfo = device_module.mem_get_info
     _C._accelerator_resetPeakStats = device_module.reset_peak_memory_stats

@@ -12,6 +12,7 @@ import struct
 import sys
 
 from pyxc.capture.core import torch_internals
+from pyxc.capture.device import vtables
 
 # Each returns the device type in its first register, and 0 in its second. That is a `DeviceType`,
 # a `Device` with index 0, and also that device's default `Stream`.
@@ -22,9 +23,6 @@ _CODE = {
     # mov w0, TYPE; mov x1, 0; ret
     "aarch64": struct.pack("<3I", 0x52800000 | _TYPE << 5, 0xD2800001, 0xD65F03C0),
 }
-_WORD = ctypes.sizeof(ctypes.c_void_p)
-# A vtable has two words before its first function. 64 is an upper bound on its functions.
-_BEFORE, _AFTER = 2, 64
 
 
 def install() -> bool:
@@ -33,13 +31,8 @@ def install() -> bool:
     function = code and _executable(code)
     if not function:
         return False
-    guards_table = ctypes.c_size_t.from_address(torch_internals.address_of_device_guard())
-    kind = ctypes.c_size_t * (_BEFORE + _AFTER)
-    table = kind.from_buffer_copy(kind.from_address(guards_table.value - _BEFORE * _WORD))
-    for slot in torch_internals.GUARD_SLOTS.values():
-        table[_BEFORE + slot] = function
-    _keep_for_ever(table)
-    guards_table.value = ctypes.addressof(table) + _BEFORE * _WORD
+    slots = dict.fromkeys(torch_internals.GUARD_SLOTS.values(), function)
+    vtables.override(torch_internals.address_of_device_guard(), slots)
     return True
 
 
@@ -50,10 +43,5 @@ def _executable(code: bytes) -> int | None:
     place, size = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
     if ctypes.CDLL(None).mprotect(place, size, mmap.PROT_READ | mmap.PROT_EXEC):
         return None
-    _keep_for_ever(page)
+    vtables.keep_for_ever(page)
     return address
-
-
-def _keep_for_ever(memory: object) -> None:
-    """PyTorch may use the guard after the interpreter has cleared its modules."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))

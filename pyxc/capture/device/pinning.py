@@ -4,35 +4,43 @@ The mark matters: FSDP pins a weight again if it looks unpinned, and then trains
 """
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from pyxc.capture.core import torch_internals
+from pyxc.capture.device import vtables
 from pyxc.lower.aten.registry import aten
+
+_Test = Callable[[torch.UntypedStorage], bool]
 
 
 @functools.cache
 def install() -> torch.library.Library:
-    return _on_cpu({aten._pin_memory.default: _pinned_copy, aten.is_pinned.default: _is_pinned})
-
-
-@functools.cache
-def serve_allocations() -> torch.library.Library:
-    """Supports pinned allocation, for DDP's `find_unused_parameters`.
-
-    This slows every CPU allocation, so it is installed only once a process group is in use.
-    """
-    ops = (aten.empty.memory_format, aten.empty_strided.default)
-    return _on_cpu({op: functools.partial(_allocate, torch_internals.cpu_kernel(op)) for op in ops})
-
-
-def _on_cpu(kernels: dict[Any, Callable[..., Any]]) -> torch.library.Library:
+    kernels: dict[Any, Callable[..., Any]] = {aten._pin_memory.default: _pinned_copy}
+    tests: list[_Test] = [lambda memory: hasattr(memory, "pyxc_pinned")]
+    if sys.platform == "linux":
+        tests.append(_lend_allocator())
+    else:
+        # This serves a factory's `pin_memory=True` anywhere, but slows every CPU allocation.
+        for op in (aten.empty.memory_format, aten.empty_strided.default):
+            kernels[op] = functools.partial(_allocate, torch_internals.cpu_kernel(op))
+    kernels[aten.is_pinned.default] = functools.partial(_is_pinned, tests)
     library = torch.library.Library("aten", "IMPL")
     for op, kernel in kernels.items():
         torch_internals.override(library, op, kernel, "CPU")
     return library
+
+
+def _lend_allocator() -> _Test:
+    """Has the device's hooks name an allocator that nothing else uses, which is then the mark."""
+    hooks, getter, allocator = torch_internals.addresses_for_pinning()
+    vtables.override(hooks, {torch_internals.PINNED_ALLOCATOR_SLOT: getter})
+    with torch_internals.plain_cpu():
+        sample = torch.empty(1, device="cpu", pin_memory=True).untyped_storage()
+    return torch_internals.allocator_test(sample, allocator)
 
 
 def _allocate(
@@ -51,5 +59,5 @@ def _marked(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _is_pinned(tensor: torch.Tensor, device: object = None) -> bool:
-    return hasattr(tensor.untyped_storage(), "pyxc_pinned")
+def _is_pinned(tests: list[_Test], tensor: torch.Tensor, device: object = None) -> bool:
+    return any(test(tensor.untyped_storage()) for test in tests)

@@ -69,8 +69,6 @@ def _translating_keyword(factory: _Original) -> _Original:
     def call(*args: Any, **kwargs: Any) -> Any:
         if "device" in kwargs:
             kwargs["device"] = _as_device(kwargs["device"])
-        if kwargs.pop("pin_memory", False):
-            return factory(*args, **kwargs).pin_memory()
         return factory(*args, **kwargs)
 
     return call

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -97,6 +98,9 @@ def gru_cell(
     return candidate + keep * (hidden - candidate), gates
 
 
+_is_sparse = operator.attrgetter("is_sparse")
+
+
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: Optional = None) -> Any:
     """If no gradient is needed, records one call instead of a matmul and three views."""
     tensors = (x, weight) if bias is None else (x, weight, bias)
@@ -116,7 +120,9 @@ def layer_norm(
 
 
 def _may_record_at_once(tensors: Sequence[torch.Tensor]) -> bool:
-    return torch_internals.goes_straight_to_device(tensors) and not lazy_bits.are_set_in(tensors)
+    if not torch_internals.goes_straight_to_device(tensors):
+        return False
+    return not (lazy_bits.are_set_in(tensors) or any(map(_is_sparse, tensors)))
 
 
 def attention(

@@ -109,7 +109,7 @@ def _can_count(x: Tensor, weights: Tensor | None, least: int) -> bool:
     return x.dim() == 1 and are_integers and fits and least >= 0
 
 
-def _runs(rows: Tensor, order: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+def runs(rows: Tensor, order: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
     """A row from each run of equal rows, each row's run, and the runs' lengths, in that `order`."""
     count = len(rows)
     if order is not None:
@@ -138,7 +138,7 @@ def _lexicographic_order(matrix: Tensor) -> Tensor:
 def _unique_elements(x: Tensor, inverse: bool, counts: bool, sort: bool) -> tuple[Tensor, ...]:
     flat = x.flatten()
     if len(flat):
-        values, numbers, lengths = _runs(flat, flat.argsort(stable=True) if sort else None)
+        values, numbers, lengths = runs(flat, flat.argsort(stable=True) if sort else None)
     else:
         values, numbers, lengths = (
             x.new_empty(0, dtype=t) for t in (x.dtype, torch.int64, torch.int64)
@@ -159,7 +159,7 @@ def _unique_slices(x: Tensor, dim: int, sort: bool) -> tuple[Tensor, ...]:
         return tuple(x.new_empty(e.shape, dtype=e.dtype) for e in stand_ins if e is not None)
     rows = x.movedim(dim, 0)
     order = _lexicographic_order(rows.reshape(len(rows), -1)) if sort else None
-    values, numbers, lengths = _runs(rows, order)
+    values, numbers, lengths = runs(rows, order)
     return values.movedim(0, dim), numbers, lengths
 
 

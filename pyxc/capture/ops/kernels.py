@@ -20,11 +20,11 @@ from pyxc.capture.ops import (
     lapack,
     quantized,
     recurrent,
+    sparse,
     sync_batch_norm,
 )
 from pyxc.capture.recording import allocation, fallback, transfers
 from pyxc.capture.recording.recorder import Recorder
-from pyxc.errors import Unsupported
 from pyxc.lower.aten import lowering_for, schemas
 from pyxc.lower.aten.registry import aten
 from pyxc.lower.aten.schemas import Overload
@@ -68,6 +68,7 @@ _OWN_KERNELS: dict[Overload, Kernel] = {
     **factories.KERNELS,
     **fused_adam.KERNELS,
     **quantized.KERNELS,
+    **sparse.DENSE_KERNELS,
     **sync_batch_norm.KERNELS,
     aten.empty.memory_format: allocation.empty,
     aten.empty_strided.default: allocation.empty_strided,
@@ -102,8 +103,9 @@ _ABOVE_AUTOGRAD: dict[Overload, Kernel] = {
     aten._thnn_fused_lstm_cell.default: composites.lstm_cell,
     aten._thnn_fused_gru_cell.default: composites.gru_cell,
     # This makes `Module.to` move each parameter in place, which keeps ties and optimizers.
-    aten._has_compatible_shallow_copy_type.default: lambda tensor, other: all(
-        each.layout is torch.strided and not each.is_meta for each in (tensor, other)
+    aten._has_compatible_shallow_copy_type.default: lambda tensor, other: (
+        all(each.layout is torch.strided and not each.is_meta for each in (tensor, other))
+        or (tensor.is_sparse and other.is_sparse and tensor.device == other.device)
     ),
 }
 
@@ -117,11 +119,13 @@ def install() -> None:
     _libraries.extend([everything, *by_namespace.values()])
     torch_internals.hide_from_dynamo(fallback.kernel)
     everything.fallback(fallback.kernel, "PrivateUse1")
-    for key in ("SparsePrivateUse1", "SparseCsrPrivateUse1"):
-        everything.fallback(_refuse_sparse, key)
+    everything.fallback(sparse.refuse, "SparsePrivateUse1")
+    everything.fallback(sparse.refuse_compressed, "SparseCsrPrivateUse1")
     everything.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     by_key = {
         "PrivateUse1": ((op, lapack.for_large_matrices(op, each)) for op, each in _kernels()),
+        "SparsePrivateUse1": sparse.kernels(),
+        "SparseCsrPrivateUse1": sparse.compressed_kernels(),
         "AutogradPrivateUse1": _ABOVE_AUTOGRAD.items(),
         "AutocastPrivateUse1": autocast.kernels(),
     }
@@ -129,10 +133,6 @@ def install() -> None:
         for op, kernel in kernels:
             torch_internals.hide_from_dynamo(kernel)
             by_namespace[op.namespace].impl(op, kernel, key)
-
-
-def _refuse_sparse(*args: Any, **kwargs: Any) -> None:
-    raise Unsupported(allocation.ONLY_DENSE)
 
 
 def _kernels() -> Iterator[tuple[Overload, Kernel]]:

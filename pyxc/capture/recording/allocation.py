@@ -13,9 +13,9 @@ from pyxc.capture.recording import host
 from pyxc.errors import Unsupported
 from pyxc.support import interrupts
 
-ONLY_DENSE = (
-    "the pyxc device holds only dense tensors; call to_dense() before moving a sparse one, give an "
-    "embedding sparse=False and a dense optimizer, and a nested tensor layout=torch.jagged"
+LAYOUTS_HELD = (
+    "the pyxc device holds only dense and sparse COO tensors; call to_sparse_coo(), to_dense() or "
+    "dequantize() before moving another kind, and give a nested tensor layout=torch.jagged"
 )
 _set_geometry = torch_internals.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
 
@@ -31,7 +31,7 @@ def empty_strided(
     if device is not None and device.index:
         raise RuntimeError(f"invalid device ordinal: {device} does not exist, only {NAME}:0")
     if layout not in (None, torch.strided):
-        raise Unsupported(ONLY_DENSE)
+        raise Unsupported(LAYOUTS_HELD)
     if len(size) != len(stride) or min((0, *size, *stride)) < 0:
         torch.empty_strided(size, stride, device="cpu")  # Raises PyTorch's own error.
     dtype, stride = dtype or torch.get_default_dtype(), tuple(stride)

@@ -7,7 +7,7 @@ import torch
 
 from pyxc.capture.core import arguments, callers, layouts, rng, torch_internals
 from pyxc.capture.core.state import lock
-from pyxc.capture.core.storage import Storage, storage_of
+from pyxc.capture.core.storage import NAME, Storage, storage_of
 from pyxc.capture.recording import allocation, host
 from pyxc.errors import Unsupported
 from pyxc.lower.aten import schemas
@@ -71,7 +71,7 @@ def _run_on_cpu(op: Overload, values: Sequence[Any]) -> Any:
     def to_device(result: torch.Tensor) -> torch.Tensor:
         original = originals.get(id(result))
         is_written = any(original is each for each in written)
-        return original if original is not None and is_written else _upload(result)
+        return original if original is not None and is_written else upload(result)
 
     with torch_internals.plain_cpu():
         on_cpu = arguments.moved_to_cpu(twin, values)
@@ -90,9 +90,11 @@ def _write_back(tensor: torch.Tensor, twin: torch.Tensor) -> None:
     host.replace_contents(storage_of(tensor), host.memory_of(twin), layout)
 
 
-def _upload(result: torch.Tensor) -> torch.Tensor:
+def upload(result: torch.Tensor) -> torch.Tensor:
+    if result.is_sparse:
+        return result.to(NAME)
     if result.layout is not torch.strided or result.is_nested or result.is_quantized:
-        raise Unsupported(allocation.ONLY_DENSE)
+        raise Unsupported(allocation.LAYOUTS_HELD)
     layout = layouts.layout_of(result)
     tensor = allocation.empty_strided(result.shape, result.stride(), dtype=result.dtype)
     memory = host.memory_of(result)[result.storage_offset() * result.itemsize :]

@@ -13,7 +13,7 @@ from torch.nn.attention.flex_attention import flex_attention
 from torch.utils.checkpoint import checkpoint
 
 import pyxc
-from tests.helpers import assert_matches_cpu, assert_same, randn
+from tests.helpers import assert_matches_cpu, assert_same, randn, run_python
 
 
 @pytest.fixture(autouse=True)
@@ -117,6 +117,7 @@ def test_data_parallel_moves_its_inputs_and_calls_its_module(dev):
 def test_dlpack_gives_a_copy(dev):
     x = torch.arange(3.0, device=dev) + 1
     assert np.from_dlpack(x).tolist() == torch.from_dlpack(x).tolist() == [1, 2, 3]
+    assert torch.from_dlpack(torch.utils.dlpack.to_dlpack(x)).tolist() == [1, 2, 3]
     with pytest.raises(BufferError, match="only as a copy"):
         x.__dlpack__(copy=False)
 
@@ -129,9 +130,45 @@ def test_safetensors_loads_to_the_device(dev, tmp_path):
     assert safetensors.torch.load_file(path)["x"].is_cpu
 
 
-def test_sparse_tensors_name_their_workaround(dev):
-    with pytest.raises(pyxc.PyxcError, match=r"to_dense\(\)"):
-        torch.eye(2).to_sparse().to(dev)
-    table = nn.Embedding(4, 2, sparse=True).to(dev)
-    with pytest.raises(pyxc.PyxcError, match="sparse=False"):
-        table(torch.tensor([1], device=dev)).sum().backward()
+def test_factories_pin_their_memory(dev):
+    on_device = randn(3).to(dev)
+    made = [
+        torch.empty(3, pin_memory=True),
+        torch.tensor([1.0, 2, 3], pin_memory=True),
+        torch.randn(3, pin_memory=True),
+        torch.zeros_like(on_device, device="cpu", pin_memory=True),
+        torch.ones(3).pin_memory(),
+    ]
+    for each in made:
+        assert each.is_pinned()
+        assert each[1:].is_pinned()
+        assert each.pin_memory() is each
+        assert not each.clone().is_pinned()
+        assert_same(each.copy_(on_device).to(dev, non_blocking=True) * 2, randn(3) * 2)
+    assert not torch.empty(3).is_pinned()
+
+
+def test_the_cache_of_pinned_memory_can_be_emptied(dev):
+    if not hasattr(torch.accelerator, "empty_host_cache"):
+        pytest.skip("this PyTorch has no such call")
+    pinned = torch.ones(3, pin_memory=True)
+    torch.accelerator.empty_host_cache()
+    assert pinned.tolist() == [1, 1, 1]
+
+
+@pytest.mark.slow
+def test_classes_that_were_imported_before_the_device_serve_it():
+    program = """
+from torch import Event, Generator as Source
+import pyxc
+device = pyxc.device()
+print(Source(device).device, Source().device, type(Event()).__module__.partition(".")[0])
+"""
+    assert run_python("-c", program).split() == ["pyxc:0", "cpu", "pyxc"]
+
+
+@pytest.mark.slow
+def test_calling_inductor_itself_names_the_workaround(dev):
+    module = torch.fx.symbolic_trace(nn.Sequential(nn.Tanh()))
+    with pytest.raises(pyxc.PyxcError, match=r"torch\.compile\(model\), or pyxc\.export"):
+        torch._inductor.compile(module, [torch.ones(2, device=dev)])

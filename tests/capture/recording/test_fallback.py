@@ -64,9 +64,3 @@ def test_a_lowered_op_falls_back_for_a_dtype_that_the_ir_lacks(dev):
     x = torch.ones(2, dtype=torch.uint16).to(dev)
     with pytest.raises(pyxc.PyxcError, match="uint16"):
         x * x
-
-
-def test_a_sparse_gradient_is_refused_clearly(dev):
-    looked_up = torch.nn.Embedding(3, 2, sparse=True).to(dev)(torch.tensor([1]).to(dev))
-    with pytest.raises(pyxc.PyxcError, match="sparse=False"):
-        looked_up.sum().backward()

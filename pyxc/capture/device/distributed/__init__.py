@@ -10,7 +10,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pyxc.capture.core import callers
 from pyxc.capture.core.storage import NAME, is_on_device
-from pyxc.capture.device import pinning
 from pyxc.capture.device.distributed import collectives
 from pyxc.runtime import threads
 
@@ -33,7 +32,6 @@ def _warn_if_alone(optimizer: torch.optim.Optimizer, *_: object) -> None:
 
 
 def _new_backend(store: Any, rank: int, size: int, timeout: datetime.timedelta) -> Any:
-    pinning.serve_allocations()
     _divide_cores()
     return dist.ProcessGroupGloo(store, rank, size, timeout)
 

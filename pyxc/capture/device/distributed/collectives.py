@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_map_only
 from pyxc.capture.core import torch_internals
 from pyxc.capture.core.arguments import tensors_in
 from pyxc.capture.core.storage import is_on_device
-from pyxc.capture.device import pinning
 from pyxc.capture.device.distributed.work import Work, finish_all, finish_writes_to, is_idle
 from pyxc.lower.aten import schemas
 
@@ -65,7 +64,6 @@ def _kernel(op: Any, on_cpu: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     first, *rest = values
     group = dist.ProcessGroup.unbox(values[schemas.argument_names(op).index("process_group")])
     torch_internals.serve_cpu_tensors(group)
-    pinning.serve_allocations()
     _watch_barriers()
     if name == "barrier" and is_idle(group):
         return on_cpu(*tree_map_only(torch.Tensor, _room_for, values))

@@ -17,6 +17,7 @@ def install() -> None:
     for name, patch in {
         "lightning": "pyxc.integrations:join_lightning",
         "safetensors.torch": transfers.serve_safetensors,
+        "torch._inductor.compile_fx": compiling.guard_inductor,
         "torch.nn.attention.flex_attention": attention.serve_flex_attention,
         "torch.utils.benchmark": timer.time_the_work,
     }.items():

@@ -1,35 +1,38 @@
 """`flex_attention`, and attention on jagged tensors, which each know a fixed list of devices."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor
+import wrapt
 from torch.nested._internal import nested_tensor, ops, sdpa
 from torch.nn import functional as F
 
 from pyxc.capture.core.storage import NAME
 
+_Original = Callable[..., Any]
+
 
 def serve_flex_attention(module: ModuleType) -> None:
-    original = module._validate_device
-
-    def validate_device(query: Tensor, key: Tensor, value: Tensor) -> None:
-        if query.device.type != NAME:
-            original(query, key, value)
-
-    vars(module)["_validate_device"] = validate_device
+    wrapt.wrap_function_wrapper(module, "_validate_device", _validate_device)
 
 
 def serve_jagged_tensors() -> None:
-    name = "jagged_scaled_dot_product_attention"
-    setattr(ops, name, functools.partial(_jagged_attention, getattr(ops, name)))
+    wrapt.wrap_function_wrapper(ops, "jagged_scaled_dot_product_attention", _on_jagged)
+
+
+def _validate_device(original: _Original, _: object, args: Sequence[Any], kwargs: Any) -> None:
+    if args[0].device.type != NAME:
+        original(*args, **kwargs)
+
+
+def _on_jagged(original: _Original, _: object, args: Sequence[Any], kwargs: Any) -> Any:
+    return _jagged_attention(original, *args, **kwargs)
 
 
 def _jagged_attention(
-    original: Callable[..., Any], query: Any, key: Any, value: Any, *args: Any, **kwargs: Any
+    original: _Original, query: Any, key: Any, value: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """Takes one sequence at a time. PyTorch's own way needs strided nested tensors."""
     is_usual = query.is_nested and query.dim() == 4 and query._ragged_idx == 2

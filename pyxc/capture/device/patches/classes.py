@@ -1,5 +1,7 @@
 """`torch.Generator` and `torch.Event`, whose C++ constructors know no device written in Python."""
 
+import sys
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -53,3 +55,13 @@ def _divert(name: str, default: str, kind: type) -> None:
 
     stand_in = Diverting(name, (original,), {"__module__": "torch", "__doc__": original.__doc__})
     setattr(torch, name, stand_in)
+    _rebind(original, stand_in)
+
+
+def _rebind(original: type, stand_in: type) -> None:
+    """Reaches the modules that said `from torch import NAME` before the device was registered."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] != "torch" and issubclass(type(module), ModuleType):
+            # `vars` would load a lazy module.
+            names = object.__getattribute__(module, "__dict__")
+            names.update({key: stand_in for key, x in list(names.items()) if x is original})

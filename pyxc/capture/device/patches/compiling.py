@@ -1,6 +1,8 @@
 """`torch.compile` with no backend, as libraries call it. Inductor knows nothing of the device."""
 
+import inspect
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -8,16 +10,34 @@ import wrapt
 
 from pyxc import backend
 from pyxc.capture.core.storage import NAME
+from pyxc.errors import Unsupported
 
 
 def install() -> None:
     wrapt.wrap_function_wrapper(torch._TorchCompileInductorWrapper, "__call__", _compile)
 
 
+def guard_inductor(module: ModuleType) -> None:
+    """Every other way into Inductor passes here, and would end in a `KeyError`."""
+    wrapt.wrap_function_wrapper(module, "compile_fx", _refuse)
+
+
+def _uses_device(module: Any, inputs: Sequence[Any]) -> bool:
+    nodes = module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
+    examples = [*inputs, *(node.meta.get("example_value") for node in nodes)]
+    return any(torch.is_tensor(each) and each.device.type == NAME for each in examples)
+
+
 def _compile(inductor: Callable[..., Any], _: object, args: Sequence[Any], kwargs: Any) -> Any:
     """Inductor's modes and options have no meaning here."""
-    module, inputs = args
-    examples = [*inputs, *(node.meta.get("example_value") for node in module.graph.nodes)]
-    if any(torch.is_tensor(each) and each.device.type == NAME for each in examples):
-        return backend.compile_graph(module, inputs)
+    return backend.compile_graph(*args) if _uses_device(*args) else inductor(*args, **kwargs)
+
+
+def _refuse(inductor: Callable[..., Any], _: object, args: Sequence[Any], kwargs: Any) -> Any:
+    given = inspect.signature(inductor).bind(*args, **kwargs).args
+    if _uses_device(*given[:2]):
+        raise Unsupported(
+            "Inductor cannot compile for the pyxc device; call torch.compile(model), "
+            "or pyxc.export in place of AOTInductor"
+        )
     return inductor(*args, **kwargs)

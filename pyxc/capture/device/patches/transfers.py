@@ -11,16 +11,16 @@ from torch.utils.dlpack import DLDeviceType
 
 from pyxc.capture.core.state import device_state
 from pyxc.capture.core.storage import NAME, is_on_device
-from pyxc.capture.device import pinning
 
 _Original = Callable[..., Any]
 
 
 def install() -> None:
     wrapt.wrap_function_wrapper(torch.nn.DataParallel, "scatter", _scatter)
-    wrapt.wrap_function_wrapper(torch.autograd.graph.save_on_cpu, "__init__", _save_on_cpu)
     wrapt.wrap_function_wrapper(torch.Tensor, "__dlpack__", _dlpack)
     wrapt.wrap_function_wrapper(torch.Tensor, "__dlpack_device__", _dlpack_device)
+    for owner in (torch, torch.utils.dlpack):
+        wrapt.wrap_function_wrapper(owner, "to_dlpack", _to_dlpack)
 
 
 def _to_device(tree: Any) -> Any:
@@ -34,12 +34,6 @@ def _scatter(original: _Original, parallel: Any, args: Sequence[Any], kwargs: An
     return (inputs,), (named or {},)
 
 
-def _save_on_cpu(original: _Original, _: object, args: Sequence[Any], kwargs: Any) -> None:
-    if next(iter(args), kwargs.get("pin_memory")):
-        pinning.serve_allocations()
-    original(*args, **kwargs)
-
-
 def _dlpack(original: _Original, tensor: torch.Tensor, args: Sequence[Any], kwargs: Any) -> Any:
     """A device tensor may have no memory yet, so the consumer gets a copy on the CPU."""
     if not is_on_device(tensor):
@@ -47,6 +41,11 @@ def _dlpack(original: _Original, tensor: torch.Tensor, args: Sequence[Any], kwar
     if kwargs.get("copy") is False:
         raise BufferError("a pyxc tensor goes through DLPack only as a copy; leave out copy=False")
     return tensor.cpu().__dlpack__(*args, **kwargs)
+
+
+def _to_dlpack(original: _Original, _: object, args: Sequence[Any], kwargs: Any) -> Any:
+    args = [each.cpu() if torch.is_tensor(each) and is_on_device(each) else each for each in args]
+    return original(*args, **kwargs)
 
 
 def _dlpack_device(original: _Original, tensor: torch.Tensor, *_: object) -> Any:
