@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pyxc.bundle.programs import AnyStep, Check, Kernels, Place, Program, program_of
 from pyxc.bundle.signatures import Signature, signature_of, value_of
 from pyxc.bundle.weights import Weights
-from pyxc.compiler.aot import functions_for
+from pyxc.compiler.aot import dtype_names_in, functions_for
 from pyxc.ir import prims
 from pyxc.ir.graph import Graph, Value
 from pyxc.ir.types import static
@@ -62,7 +62,7 @@ def plan_of(
 ) -> Plan:
     """`graphs` is by entry point. `stored` has the bytes of the weights and the first state."""
     module = _Module(manifest, stored, graphs)
-    dtypes = {dtype.numpy_name for graph in graphs.values() for dtype in graph.dtypes()}
+    dtypes = dtype_names_in(graphs)
     schedules = [_Schedule(module, each) for each in variants_for(BUNDLED[target], dtypes)]
     for each in schedules:
         each.store_what_is_read_by([*module.reset, *itertools.chain(*each.entries.values())])

@@ -62,6 +62,11 @@ class _Emitter:
             self._lock.release()
 
 
+def dtype_names_in(graphs: Mapping[str, Graph]) -> set[str]:
+    """NumPy's names, by which the runtime knows dtypes."""
+    return {dtype.numpy_name for graph in graphs.values() for dtype in graph.dtypes()}
+
+
 def add_programs(
     draft: writing.Draft,
     entries: Mapping[str, Entry],
@@ -69,7 +74,7 @@ def add_programs(
     targets: Sequence[str],
 ) -> list[Build]:
     functions = functions_for(entries, graphs)
-    dtypes = {dtype.numpy_name for graph in graphs.values() for dtype in graph.dtypes()}
+    dtypes = dtype_names_in(graphs)
     emit = _Emitter(functions)
 
     def compiled(name: str, variant: Variant) -> tuple[Build, bytes]:
