@@ -2,7 +2,6 @@
 
 import abc
 import atexit
-import os
 import threading
 import time
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from pyxc.compiler.compile_requests import Reply, Request, answer
 from pyxc.compiler.program import Binary
 from pyxc.compiler.worker import IDLE_SECONDS, ManagedWorker, WorkerDied
-from pyxc.support import stats
+from pyxc.support import processes, stats
 from pyxc.support.weak import WeakSet
 
 # The estimate of a compile's duration: a fixed cost, plus a cost for each recorded op.
@@ -191,4 +190,4 @@ def _after_fork() -> None:
 # Closing the worker keeps the compile thread from starting another at exit. The worker's own fork
 # hook was registered first, so a child has disowned its parent's process before it closes.
 atexit.register(_worker.close)
-os.register_at_fork(after_in_child=_after_fork)
+processes.at_fork(after_in_child=_after_fork)

@@ -3,7 +3,6 @@
 A thread would hold the GIL, and slow the user's loop fivefold.
 """
 
-import os
 import warnings
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from pyxc.ir.dims import Dim
 from pyxc.ir.text import parse
 from pyxc.lower import pipeline
 from pyxc.settings import config
-from pyxc.support import stats
+from pyxc.support import processes, stats
 
 # A lower priority than the user's loop, but not so low that a busy machine starves the compile.
 _NICENESS = 8
@@ -42,7 +41,7 @@ class Reply(NamedTuple):
 
 
 def answer(request: Request) -> Reply:
-    os.nice(max(0, _NICENESS - os.nice(0)))
+    processes.lower_priority(_NICENESS)
     import torch
 
     for name, value in request.settings.items():

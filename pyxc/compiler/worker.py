@@ -5,7 +5,6 @@ import contextlib
 import os
 import pickle
 import queue
-import signal
 import socket
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from pyxc.support import interrupts
+from pyxc.support import interrupts, processes
 
 Result = TypeVar("Result")
 
@@ -27,7 +26,7 @@ class WorkerDied(Exception):
     def __init__(self, reason: str, status: int = 0) -> None:
         super().__init__(reason)
         # A killed worker is worth retrying later, whereas a crash would happen again.
-        self.was_killed = -status in (signal.SIGKILL, signal.SIGTERM)
+        self.was_killed = processes.was_killed(status)
 
 
 class _Unfinalized:
@@ -46,6 +45,21 @@ class _Process(_Unfinalized, subprocess.Popen[bytes]):
     pass
 
 
+def _handed_over(end: socket.socket) -> tuple[int | None, dict[str, Any]]:
+    """A new process's handle for the socket, if that is not its input, and how to start it."""
+    if sys.platform == "win32":
+        # A socket is no file there.
+        end.set_inheritable(True)
+        start = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [end.fileno()]})
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP
+        return end.fileno(), {
+            "stdin": subprocess.DEVNULL,
+            "startupinfo": start,
+            "creationflags": flags,
+        }
+    return None, {"stdin": end.fileno(), "process_group": 0}
+
+
 class Worker:
     """A handle to a worker process. It has its own process group, so Ctrl-C does not reach it."""
 
@@ -57,13 +71,14 @@ class Worker:
         self.connection = _Connection(self.socket.fileno())
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (`stop` closes it)
         with theirs:
+            handle, options = _handed_over(theirs)
+            program = f"import {module}, {__name__} as w; w.serve({handle})"
             self._process = _Process(
-                [sys.executable, "-P", "-c", f"import {module}, {__name__} as w; w.serve()"],
-                stdin=theirs.fileno(),
+                [sys.executable, "-P", "-c", program],
                 stdout=self._log,
                 stderr=self._log,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                process_group=0,
+                **options,
             )
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
@@ -84,8 +99,7 @@ class Worker:
     def kill(self) -> None:
         """Kills the process and any `iree-compile` that it started."""
         if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            processes.kill_with_children(self._process.pid)
             self._process.wait()
 
     def stop(self) -> None:
@@ -105,7 +119,7 @@ class ManagedWorker:
         self.is_open = True
         self._reset()
         atexit.register(self._kill)
-        os.register_at_fork(after_in_child=self._disown)
+        processes.at_fork(after_in_child=self._disown)
 
     def _reset(self) -> None:
         # The state lock is not held during a call, so that `close` need not wait for one.
@@ -173,8 +187,8 @@ class ManagedWorker:
         self._reset()
 
 
-def serve() -> None:
-    connection = Connection(os.dup(sys.stdin.fileno()))
+def serve(handle: int | None) -> None:
+    connection = Connection(os.dup(sys.stdin.fileno()) if handle is None else handle)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -183,7 +197,7 @@ def serve() -> None:
                 requests.put(connection.recv_bytes())
         finally:
             # The user's process is gone, perhaps killed with no chance to clean up.
-            os.killpg(0, signal.SIGKILL)
+            processes.kill_with_children(os.getpid())
 
     threading.Thread(target=listen, daemon=True).start()
     with contextlib.suppress(queue.Empty):

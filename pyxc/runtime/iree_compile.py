@@ -5,6 +5,8 @@ import importlib.metadata
 import inspect
 import re
 import shlex
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from types import ModuleType
@@ -58,7 +60,7 @@ def compile_module(source: str, target: Target, variant: Variant) -> bytes:
 def _compile_and_store(
     key: str, source: str, given: list[str], target: Target, shares_kernels: bool
 ) -> bytes:
-    flags = [*given, *(_system_linking_flags() if needs_libm(source, target) else [])]
+    flags = [*given, *(_system_linking_flags(given) if needs_libm(source, target) else [])]
     stats.counts["compiles"] += 1
     try:
         with stats.timing("compiling"):
@@ -106,10 +108,15 @@ def _run_compiler(source: str, flags: list[str]) -> bytes:
         return output()
 
 
-def _system_linking_flags() -> list[str]:
+def _system_linking_flags(given: list[str]) -> list[str]:
     """Builds a shared library, which takes math functions from the process's C library."""
-    linker = shlex.join([bundled("iree-lld"), "-flavor", "gnu"])
-    return ["--iree-llvmcpu-link-embedded=false", f"--iree-llvmcpu-system-linker-path={linker}"]
+    flags = ["--iree-llvmcpu-link-embedded=false"]
+    if sys.platform != "linux" and not any(each.endswith("-linux-gnu") for each in given):
+        # A library for macOS or Windows needs that system's SDK, whose linker IREE finds itself.
+        return flags
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    linker = join([bundled("iree-lld"), "-flavor", "gnu"])
+    return [*flags, f"--iree-llvmcpu-system-linker-path={linker}"]
 
 
 def compiler_path() -> str:

@@ -1,14 +1,13 @@
 """Runs IREE's tools in subprocesses, so that their crashes and leaks stay out of ours."""
 
 import contextlib
-import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 
 from pyxc.errors import CompileError, CompileKilled
 from pyxc.settings import config
-from pyxc.support import interrupts
+from pyxc.support import interrupts, processes
 
 
 @interrupts.contextmanager
@@ -38,8 +37,7 @@ def started(command: Sequence[str], source: str) -> Iterator[Callable[[], bytes]
                 raise CompileError(f"it took more than PYXC_COMPILE_TIMEOUT, {limit:g} s") from None
             if process.returncode or not printed:
                 log.seek(0)
-                was_killed = -process.returncode in (signal.SIGKILL, signal.SIGTERM)
-                raise (CompileKilled if was_killed else CompileError)(
+                raise (CompileKilled if processes.was_killed(process.returncode) else CompileError)(
                     f"exit status {process.returncode}: {log.read().decode(errors='replace')}"
                 )
             return printed

@@ -4,7 +4,6 @@ A compiled program may keep running while the next step is recorded. Its nodes s
 its results are collected, so a failed check is rolled back as if that flush had not happened.
 """
 
-import os
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ from pyxc.capture.execution.graph_cache import Work, entry_for
 from pyxc.capture.execution.program_thread import Future
 from pyxc.compiler import background
 from pyxc.errors import CompileError
-from pyxc.support import interrupts
+from pyxc.support import interrupts, processes
 from pyxc.support.usage import usage
 
 
@@ -230,4 +229,4 @@ def _before_fork() -> None:
         interrupts.finish(wait_for_all)
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=lock.release, after_in_child=lock.release)
+processes.at_fork(before=_before_fork, after_in_parent=lock.release, after_in_child=lock.release)
