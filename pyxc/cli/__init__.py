@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import pyxc
-from pyxc.cli import caches, doctor, launch, modules, profile, run
+from pyxc.cli import caches, doctor, launch, modules, profile, report, run
 from pyxc.support.exits import status_of
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
-    action = options.pop("run")
-    status = status_of("pyxc", lambda: int(action(**options)))
-    return launch.run() if action is launch.prepare and not status else status
+    action, then = options.pop("run"), options.pop("then")
+    # What follows an action is not pyxc's, so its errors are left as they are.
+    return status_of("pyxc", lambda: int(action(**options))) or int(then())
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -23,6 +23,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Launches scripts, works with modules, and looks after an installation.",
     )
     parser.add_argument("--version", action="version", version=f"pyxc {pyxc.__version__}")
+    parser.set_defaults(then=lambda: 0)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     inspect, running, rebuild, bundle = (
         _add(commands, each.__name__, each)
@@ -52,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     bundle.add_argument("--name", default="model", help="the prefix of its files and C symbols")
     bundle.add_argument("--target", help="for C, cpu-x86_64 or cpu-aarch64; by default, cpu")
     launching = _add(commands, "launch", launch.prepare)
+    launching.set_defaults(then=launch.run)
     launching.add_argument("--target", help="cpu, vulkan or cuda; by default, PYXC_TARGET")
     launching.add_argument("script", type=Path)
     launching.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
@@ -62,6 +64,12 @@ def _parser() -> argparse.ArgumentParser:
         _add(actions, action.__name__, action)
     for timed in (_add(commands, "profile", profile.run), _add(commands, "tune", profile.tune)):
         timed.add_argument("file", help="a .pxir file, such as PYXC_DUMP_DIR saves")
+    reporting = _add(commands, "report", report.run)
+    reporting.add_argument("folder", type=Path, metavar="DUMP_DIR", help="a run's PYXC_DUMP_DIR")
+    reporting.add_argument("-o", "--output", type=Path, default=Path("report.html"), metavar="FILE")
+    reporting.add_argument(
+        "--no-times", dest="times", action="store_false", help="do not compile and time the graphs"
+    )
     return parser
 
 

@@ -82,6 +82,8 @@ def kernels_in(file: str, target: str, notes: "ProgramNotes") -> "list[KernelPro
         raise PyxcError(
             f"{file} has symbolic sizes, and no value was saved with it for {min(unknown)}"
         )
+    if any(size < 0 for size in notes.sizes.values()):
+        raise PyxcError(f"a size that was saved with {file} is negative")
     return profile(graph, target, notes.sizes, env)
 
 
