@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from pyxc.runtime.modules.module import Module
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["PyxcError", "config", "device", "dump", "export", "jit", "load", "metrics", "sync"]
 
 _P = ParamSpec("_P")
