@@ -41,7 +41,7 @@ _forward = _Forward()
 
 
 def follow_setting() -> None:
-    wanted = _init_with_line if config.dump_dir else _plain_init
+    wanted: Any = _init_with_line if config.dump_dir else _plain_init
     if Node.__init__ is not wanted:
         Node.__init__ = wanted  # type: ignore[method-assign]
 
@@ -55,7 +55,7 @@ def _init_with_line(node: Node, *arguments: Any) -> None:
     node.line = here = line()
     # Autograd makes an op's node just before the op gets here. A view records nothing, and so goes
     # with the op that follows it.
-    count = torch.autograd._get_sequence_nr()
+    count = torch._C._autograd._get_sequence_nr()
     for number in range(max(_forward.count, count - _MAX_FORWARD_LINES), count):
         _forward.lines[number % _MAX_FORWARD_LINES] = number, here
     _forward.count = count

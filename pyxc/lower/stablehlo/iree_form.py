@@ -30,8 +30,8 @@ class IreeEmitter(Emitter):
         super().__init__()
         self.kernels: dict[Hashable, Kernel] = {}
 
-    def module_text(self, fill: Callable[[], None]) -> str:
-        text = super().module_text(fill)
+    def module_text(self, fill: Callable[[], None], **printing: bool) -> str:
+        text = super().module_text(fill, **printing)
         # Kernels are text already, and each is declared once.
         kernels = dict.fromkeys(each.text for each in self.kernels.values())
         return text.replace("module {\n", "".join([self.header, *kernels]), 1)
