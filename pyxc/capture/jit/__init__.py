@@ -18,7 +18,7 @@ from pyxc.capture.core.storage import NAME, Storage, is_on_device, new_tensor, s
 from pyxc.capture.execution import checking, scheduler
 from pyxc.capture.jit.captures import Capture, Entry, tensor_with
 from pyxc.capture.jit.guards import is_same
-from pyxc.capture.jit.watching import Watch
+from pyxc.capture.jit.watching import Watch, require_dense
 from pyxc.capture.recording import plain_copies
 from pyxc.errors import JitError
 from pyxc.ir.passes.subexpressions import exact_key
@@ -96,6 +96,7 @@ class Function:
 
     def _dense(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor if it fills its whole storage, or else a copy that does."""
+        require_dense(tensor)
         if tensor.requires_grad and torch.is_grad_enabled():
             raise JitError(
                 f"a gradient cannot flow out of the function at {self._where}, which pyxc.jit "

@@ -70,6 +70,7 @@ class Watch:
             self.fault = _USES_HOST_RNG
 
     def note_tensor(self, tensor: torch.Tensor) -> None:
+        require_dense(tensor)
         if not is_on_device(tensor) or tensor.untyped_storage().data_ptr() >= self._first_address:
             return
         held = storage_of(tensor)
@@ -97,6 +98,7 @@ class Watch:
             self.require_constant(tensor, is_new)
         results = run()
         for tensor in arguments.tensors_in(results):
+            require_dense(tensor)
             if tensor.is_cpu and torch.Tag.nondeterministic_seeded in op.tags:
                 _refuse(_USES_HOST_RNG)
             elif tensor.is_cpu:
@@ -172,6 +174,11 @@ class _Ops(torch_internals.DispatchMode):
         given = [*args, *(kwargs or {}).values()]
         with torch_internals.without_function_modes():
             return self._watch.note_op(op, given, lambda: op(*args, **kwargs or {}))
+
+
+def require_dense(tensor: torch.Tensor) -> None:
+    if tensor.is_sparse:
+        _refuse("uses a sparse tensor; call to_dense(), or give the embedding sparse=False")
 
 
 def _refuse(what: str) -> NoReturn:

@@ -47,7 +47,10 @@ def kernels() -> Iterator[tuple[Overload, Kernel]]:
 
 
 def refuse(op: Overload, *args: Any, **kwargs: Any) -> None:
-    raise Unsupported(f"{op} takes no sparse tensor, as on the CPU; call to_dense() first")
+    raise Unsupported(
+        f"{op} takes no sparse tensor on the pyxc device; call to_dense() first, "
+        "or give the embedding sparse=False"
+    )
 
 
 def refuse_compressed(*args: Any, **kwargs: Any) -> None:

@@ -32,6 +32,8 @@ def dump(tensors: Sequence[torch.Tensor], stage: str) -> str:
             raise SettingError(
                 f"dump takes tensors on pyxc.device(); argument {position} is {found}"
             )
+        if tensor.is_sparse:
+            raise SettingError(f"dump takes dense tensors; call to_dense() on argument {position}")
     with lock:
         scheduler.collect()
         roots = [views.read(each, storage_of(each), layouts.layout_of(each)) for each in tensors]

@@ -158,3 +158,18 @@ def test_compressed_layouts_name_their_workaround(dev, allow_fallback):
     for make in (lambda: torch.eye(2).to_sparse_csr().to(dev), _matrix(dev).to_sparse_csr):
         with pytest.raises(pyxc.PyxcError, match=r"to_sparse_coo\(\)"):
             make()
+
+
+def test_jit_and_ops_without_a_sparse_kernel_name_their_workaround(dev):
+    model, matrix = nn.Embedding(4, 2, sparse=True).to(dev), _matrix(dev)
+    rows = torch.tensor([1], device=dev)
+    for call in (
+        lambda: pyxc.jit(lambda rows: model(rows).sum().backward())(rows),
+        lambda: pyxc.jit(lambda x: x.to_dense())(matrix),
+        lambda: pyxc.jit(lambda: matrix.to_dense())(),
+        lambda: torch.linalg.vector_norm(matrix),
+    ):
+        with pytest.raises(pyxc.PyxcError, match="sparse=False"):
+            call()
+    with pytest.raises(pyxc.PyxcError, match=r"to_dense\(\) on argument 0"):
+        pyxc.dump(matrix)
