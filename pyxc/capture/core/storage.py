@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from pyxc.capture.core.native_internals import memory_at, swap_memory
 from pyxc.capture.core.nodes import Node
 from pyxc.capture.core.state import device_state, pending
-from pyxc.capture.core.torch_internals import create_empty_tensor, memory_at, swap_memory
+from pyxc.capture.core.torch_internals import create_empty_tensor
 from pyxc.errors import PyxcError
 
 NAME = "pyxc"

@@ -11,7 +11,7 @@ import platform
 import struct
 import sys
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import native_internals, torch_internals
 from pyxc.capture.device import vtables
 
 # Each returns the device type in its first register, and 0 in its second. That is a `DeviceType`,
@@ -31,8 +31,8 @@ def install() -> bool:
     function = code and _executable(code)
     if not function:
         return False
-    slots = dict.fromkeys(torch_internals.GUARD_SLOTS.values(), function)
-    vtables.override(torch_internals.address_of_device_guard(), slots)
+    slots = dict.fromkeys(native_internals.GUARD_SLOTS.values(), function)
+    vtables.override(native_internals.address_of_device_guard(), slots)
     return True
 
 

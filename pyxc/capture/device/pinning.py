@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import native_internals, torch_internals
 from pyxc.capture.device import vtables
 from pyxc.lower.aten.registry import aten
 
@@ -36,11 +36,11 @@ def install() -> torch.library.Library:
 
 def _lend_allocator() -> _Test:
     """Has the device's hooks name an allocator that nothing else uses, which is then the mark."""
-    hooks, getter, allocator = torch_internals.addresses_for_pinning()
-    vtables.override(hooks, {torch_internals.PINNED_ALLOCATOR_SLOT: getter})
+    hooks, getter, allocator = native_internals.addresses_for_pinning()
+    vtables.override(hooks, {native_internals.PINNED_ALLOCATOR_SLOT: getter})
     with torch_internals.plain_cpu():
         sample = torch.empty(1, device="cpu", pin_memory=True).untyped_storage()
-    return torch_internals.allocator_test(sample, allocator)
+    return native_internals.allocator_test(sample, allocator)
 
 
 def _allocate(

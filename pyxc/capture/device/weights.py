@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from pyxc.capture.core import subclasses, torch_internals
+from pyxc.capture.core import module_internals, subclasses, torch_internals
 from pyxc.capture.core.state import lock
 from pyxc.capture.core.storage import is_on_device
 from pyxc.capture.recording.operands import declare_weight
@@ -16,7 +16,7 @@ from pyxc.capture.recording.operands import declare_weight
 def install() -> None:
     torch_internals.hide_from_dynamo(_note_parameter)
     register_module_parameter_registration_hook(_note_parameter)
-    torch_internals.wrap_module_moves(_noting_weights)
+    module_internals.wrap_module_moves(_noting_weights)
 
 
 def _note_parameter(_module: object, _name: str, parameter: torch.Tensor) -> None:
@@ -27,7 +27,7 @@ def _noting_weights(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         result = method(module, *args, **kwargs)
-        for tensor in torch_internals.own_tensors(module).values():
+        for tensor in module_internals.own_tensors(module).values():
             _declare(tensor)
         return result
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import module_internals
 from pyxc.ir.passes.subexpressions import exact_key
 
 _PLAIN = (bool, int, float, str, bytes)
@@ -60,7 +60,7 @@ class Guards:
         attributes = vars(root)
         # One that is still being built has no flag yet.
         self.modules[root] = attributes.get("training", True)
-        for each in (attributes, *torch_internals.module_tables(root)):
+        for each in (attributes, *module_internals.module_tables(root)):
             self.add_collection(type(root).__name__, each)
         for child in attributes.get("_modules", {}).values():
             if child is not None:

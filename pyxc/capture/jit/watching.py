@@ -10,7 +10,7 @@ import torch
 from torch.optim import optimizer as optimizers
 from torch.overrides import TorchFunctionMode
 
-from pyxc.capture.core import arguments, callers, storage, torch_internals
+from pyxc.capture.core import arguments, callers, module_internals, storage, torch_internals
 from pyxc.capture.core.nodes import Node, next_serial
 from pyxc.capture.core.storage import Layout, Storage, is_on_device, storage_of
 from pyxc.capture.execution import scheduler
@@ -55,7 +55,7 @@ class Watch:
             optimizers.register_optimizer_step_pre_hook(self._before_step),
             optimizers.register_optimizer_step_post_hook(self._after_step),
             torch.nn.modules.module.register_module_forward_pre_hook(self._before_forward),
-            torch_internals.watching_modules(self.guards.add_module),
+            module_internals.watching_modules(self.guards.add_module),
             _refusing_schedulers(),
             scheduler.holding_back(self._refuse_read),
             _Calls(self),

@@ -11,7 +11,7 @@ import torch.export._remove_effect_tokens_pass
 import torch.export._trace
 import torch.utils.backend_registration
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import native_internals, torch_internals
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_torch_still_has(name):
 def test_a_storage_takes_an_address_without_pytorchs_help(dev):
     """As it must on torch 2.11."""
     tensor = torch_internals.create_empty_tensor([3], torch.float32)
-    memory, write = tensor.untyped_storage(), torch_internals.memory_writer()
+    memory, write = tensor.untyped_storage(), native_internals.memory_writer()
     for place in [(1 << 50, 12), (1 << 51, 0), (1 << 52, 1 << 33)]:
         write(memory, place)
         assert (tensor.data_ptr(), memory.nbytes(), memory.device) == (*place, dev)

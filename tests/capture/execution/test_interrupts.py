@@ -20,7 +20,7 @@ import torch
 from torch.utils import cpp_extension
 
 import pyxc
-from pyxc.capture.core import callers, torch_internals
+from pyxc.capture.core import callers, native_internals, torch_internals
 from pyxc.capture.core.state import lock, pending
 from pyxc.capture.device import autograd
 from pyxc.capture.execution import program_thread
@@ -300,8 +300,8 @@ def test_the_guards_functions_are_where_pytorchs_header_has_them():
     paths = [Path(folder, name) for folder in cpp_extension.include_paths()]
     header = next(path for path in paths if path.exists()).read_text()
     functions = re.findall(r"^ +virtual [^(]*?(~?\w+)\(", header, re.MULTILINE)
-    assert {name: functions.index(name) for name in torch_internals.GUARD_SLOTS} == (
-        torch_internals.GUARD_SLOTS
+    assert {name: functions.index(name) for name in native_internals.GUARD_SLOTS} == (
+        native_internals.GUARD_SLOTS
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import tracing_internals
 from pyxc.capture.fx import foreach
 from pyxc.capture.fx.dynamo.compiled_graph import CompiledGraph
 from pyxc.capture.fx.dynamo.flex_attention import inline_flex_attention
@@ -29,19 +29,19 @@ def compile_module(
         emission.prepare()
     inline_flex_attention(module)
     freezer = Freezer(example_inputs) if freeze else None
-    backend = torch_internals.aot_backend(
+    backend = tracing_internals.aot_backend(
         training=lambda graph, _: CompiledGraph(graph, freezer=None),
         inference=lambda graph, _: CompiledGraph(graph, freezer),
         decompositions=decompositions(),
     )
-    with torch_internals.inlining(extensions.decompositions):
+    with tracing_internals.inlining(extensions.decompositions):
         compiled: Callable[..., Any] = backend(module, example_inputs)
     return freezer.watching(compiled) if freezer else compiled
 
 
 @functools.cache
 def decompositions() -> dict[Overload, Callable[..., Any]]:
-    table = torch_internals.core_decompositions() | foreach.decompositions()
+    table = tracing_internals.core_decompositions() | foreach.decompositions()
     unserved = {op: each for op, each in table.items() if not lowering_for(op)}
-    unserved |= torch_internals.out_dtype_decomposition()
+    unserved |= tracing_internals.out_dtype_decomposition()
     return unserved | {op: determinants.decomposition(op) for op in determinants.OPS}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import torch_internals, tracing_internals
 from pyxc.ir import ops
 
 # The block size of the mask that PyTorch makes for a call without one.
@@ -31,7 +31,7 @@ def _written_out(
 ) -> tuple[Tensor, ...]:
     mask = (*mask[:-1], _with_block_lists(mask, key))
     given = (query, key, value, score_mod, mask, *args)
-    result, *statistics = torch_internals.dense_flex_attention(*given, **kwargs)
+    result, *statistics = tracing_internals.dense_flex_attention(*given, **kwargs)
     # The result lies in memory as the query does.
     _, strides, _ = torch_internals.example_layout(query)
     order = sorted(range(query.dim()), key=lambda axis: -(strides[axis] or math.inf))

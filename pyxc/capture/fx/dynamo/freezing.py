@@ -7,7 +7,7 @@ import torch
 from torch import fx
 from torch.utils.weak import WeakIdKeyDictionary
 
-from pyxc.capture.core import subclasses, torch_internals
+from pyxc.capture.core import subclasses, torch_internals, tracing_internals
 from pyxc.capture.ops.quantized import SCALE_POSITIONS
 from pyxc.lower.aten.registry import aten
 
@@ -46,7 +46,7 @@ class Freezer:
 
 
 def _is_held(value: Any) -> bool:
-    return isinstance(value, torch.nn.Parameter) or torch_internals.is_held_by_module(value)
+    return isinstance(value, torch.nn.Parameter) or tracing_internals.is_held_by_module(value)
 
 
 def _is_written(node: fx.Node) -> bool:

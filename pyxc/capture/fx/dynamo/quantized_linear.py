@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional as F
 
-from pyxc.capture.core import layouts, subclasses, torch_internals
+from pyxc.capture.core import layouts, subclasses, torch_internals, tracing_internals
 from pyxc.capture.core.precision import allows_tf32
 from pyxc.capture.core.state import lock
 from pyxc.capture.core.storage import NAME, is_on_device
@@ -94,8 +94,13 @@ def _traced(
             return F.linear(x, rebuild(rest), next(rest, None)).clone()
 
     try:
-        with lock, torch.inference_mode(False), torch.no_grad(), torch_internals.failing_quietly():
-            module, admits = torch_internals.traced_for_any_batch(
+        with (
+            lock,
+            torch.inference_mode(False),
+            torch.no_grad(),
+            tracing_internals.failing_quietly(),
+        ):
+            module, admits = tracing_internals.traced_for_any_batch(
                 linear, x, weights, decompositions()
             )
     except Exception as error:

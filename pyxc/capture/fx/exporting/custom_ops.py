@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import torch_internals, tracing_internals
 from pyxc.capture.fx.exporting.sources import line_of
 from pyxc.errors import ExportError
 from pyxc.lower import extensions
@@ -20,12 +20,12 @@ def inlined(program: ExportedProgram) -> Any:
     """Traces the program again, with each such op's kernel in the op's place."""
     if not _custom_calls(program):
         return program
-    program = torch_internals.editable_copy(program)
+    program = tracing_internals.editable_copy(program)
     for node in _custom_calls(program):
         node.target = _traceable(node.target, line_of(node))
         node.graph.owning_module.recompile()
-    with torch.no_grad(), torch_internals.keeping_new_constants(program):
-        return torch_internals.without_effect_tokens(program.run_decompositions({}))
+    with torch.no_grad(), tracing_internals.keeping_new_constants(program):
+        return tracing_internals.without_effect_tokens(program.run_decompositions({}))
 
 
 def _custom_calls(program: ExportedProgram) -> list[Any]:

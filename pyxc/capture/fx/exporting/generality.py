@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import tracing_internals
 from pyxc.capture.ops import recurrent
 from pyxc.lower.aten.pooling import overhang
 from pyxc.support.interrupts import contextmanager
@@ -12,9 +12,9 @@ from pyxc.support.interrupts import contextmanager
 @contextmanager
 def with_fewer_guards() -> Iterator[None]:
     with (
-        torch_internals.decomposing(recurrent.DECOMPOSITIONS),
-        torch_internals.pooled_sizes_from(_pooled_size),
-        torch_internals.strides_unguarded(),
+        tracing_internals.decomposing(recurrent.DECOMPOSITIONS),
+        tracing_internals.pooled_sizes_from(_pooled_size),
+        tracing_internals.strides_unguarded(),
     ):
         yield
 

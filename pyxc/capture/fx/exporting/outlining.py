@@ -15,7 +15,7 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import tracing_internals
 from pyxc.capture.fx.importer import lowering_of
 from pyxc.lower.aten import lowering_for
 from pyxc.lower.aten.registry import aten
@@ -47,7 +47,7 @@ def decomposed(
     groups = {next(_numbers): (nodes, body) for nodes, body in traced if body}
     if not groups:
         return decompose(program)
-    program = torch_internals.editable_copy(program)
+    program = tracing_internals.editable_copy(program)
     by_name = {node.name: node for node in program.graph.nodes}
     try:
         for number, (nodes, _bodies[number]) in groups.items():
@@ -67,10 +67,10 @@ def decomposed(
 def _is_candidate(node: fx.Node) -> bool:
     operands = [each.meta.get("val") for each in node.all_input_nodes]
     return (
-        torch_internals.is_pure_composite_of_a_library(node.target)
+        tracing_internals.is_pure_composite_of_a_library(node.target)
         and not lowering_for(node.target)
         and bool(operands)
-        and all(map(torch_internals.is_fake_with_known_sizes, operands))
+        and all(map(tracing_internals.is_fake_with_known_sizes, operands))
     )
 
 
@@ -95,13 +95,15 @@ def _traced(node: fx.Node) -> fx.Graph | None:
         return node.target(*args, **kwargs)  # type: ignore[operator]
 
     try:
-        body = torch_internals.traced_on_fakes(call, [x.meta["val"] for x in node.all_input_nodes])
+        body = tracing_internals.traced_on_fakes(
+            call, [x.meta["val"] for x in node.all_input_nodes]
+        )
     except Exception as error:
         interrupts.pass_on(error)
         return None
     ends = [*body.find_nodes(op="placeholder"), *_outputs(body)]
     examples: list[Any] = [getattr(each, "meta", {}).get("val") for each in ends]
-    if not all(map(torch_internals.is_fake_with_known_sizes, examples)):
+    if not all(map(tracing_internals.is_fake_with_known_sizes, examples)):
         return None
     # A later write to a result would have to reach whatever shares its memory.
     are_apart = len({each.untyped_storage() for each in examples}) == len(examples)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import tracing_internals
 from pyxc.errors import ExportError
 from pyxc.runtime.modules.manifest import Argument, Tree
 
@@ -50,7 +50,7 @@ def _skeleton(spec: Any) -> Any:
 def _tree(part: Any, name: str, describe: Describe) -> Tree:
     if isinstance(part, _Leaf):
         return describe(part.place, name)
-    children = torch_internals.children_of(part)
+    children = tracing_internals.children_of(part)
     if children is None:
         return constant(part, name)
     for key, _ in children:

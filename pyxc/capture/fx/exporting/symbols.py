@@ -11,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import tracing_internals
 from pyxc.capture.fx.exporting import multiples, scale_factors
 from pyxc.capture.fx.symbolic_sizes import as_dim
 from pyxc.errors import Unsupported
@@ -27,7 +27,7 @@ class Symbols:
     """`traced` are the arguments as PyTorch saw them, and `given` the example's own."""
 
     def __init__(self, program: ExportedProgram, traced: list[Any], given: list[Any]) -> None:
-        names, self.assumed = torch_internals.size_facts(program, traced)
+        names, self.assumed = tracing_internals.size_facts(program, traced)
         pairs = [each for each in zip(traced, given, strict=True) if torch.is_tensor(each[0])]
         dims = [size for tensor, _ in pairs for size in tensor.shape if not isinstance(size, int)]
         steps, values = _steps_and_values(self.assumed, pairs)

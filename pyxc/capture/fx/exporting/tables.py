@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import module_internals
 from pyxc.capture.core.references import contents_of, delegates_of, is_users, names_in
 
 Entries = dict[Any, Any]
@@ -76,7 +76,7 @@ def _of_instance(value: Any) -> Iterator[Table]:
     if str(kind.__module__).partition(".")[0] in _OPAQUE and not issubclass(kind, _HOLDERS):
         return
     if issubclass(kind, torch.nn.Module):
-        yield from (_of_dict(ATTRIBUTE, each) for each in torch_internals.member_tables(value))
+        yield from (_of_dict(ATTRIBUTE, each) for each in module_internals.member_tables(value))
     if kind.__dictoffset__:
         yield _of_dict(ATTRIBUTE, object.__getattribute__(value, "__dict__"))
     if slots := _slots_of(kind):

@@ -3,7 +3,7 @@
 import torch
 from torch.export import ExportedProgram
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import tracing_internals
 
 
 def untied(program: ExportedProgram) -> ExportedProgram:
@@ -19,7 +19,7 @@ def untied(program: ExportedProgram) -> ExportedProgram:
     used = {id(tensor) for name, tensor in held.items() if name in read}
     aliases = [name for name, tensor in held.items() if name not in read and id(tensor) in used]
     if aliases:
-        program = torch_internals.editable_copy(program)
+        program = tracing_internals.editable_copy(program)
     for name in aliases:
         blank, is_parameter = (
             torch.empty_like(held[name]),

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from pyxc.capture.core import callers, torch_internals
+from pyxc.capture.core import callers, tracing_internals
 from pyxc.capture.fx import foreach
 from pyxc.capture.fx.exporting import (
     custom_ops,
@@ -49,8 +49,8 @@ def trace_all(entries: Mapping[str, tuple[Any, ...]]) -> dict[str, Traced]:
     known, traces, sizes = Known(), dict[str, Traced](), dict[str, int]()
     with (
         generality.with_fewer_guards(),
-        torch_internals.size_arithmetic_cached(),
-        torch_internals.compiling_forwards_lazily(),
+        tracing_internals.size_arithmetic_cached(),
+        tracing_internals.compiling_forwards_lazily(),
     ):
         while stale := [name for name in entries if sizes.get(name) != known.size]:
             name = stale[0]
@@ -92,7 +92,10 @@ def _trace(
 
     def retrace(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
         # Nothing reports the lines of this trace, and they are slow to find.
-        with torch_internals.without_tracing_frames(), torch_internals.compiling_forwards_lazily():
+        with (
+            tracing_internals.without_tracing_frames(),
+            tracing_internals.compiling_forwards_lazily(),
+        ):
             program = _export(wrapper, Known(dict(known.plain_state), known.training), args, kwargs)
         if further := [path for key, path in wrapper.found.written.items() if key not in written]:
             raise ExportError(f"it changes {further[0]}, which it does not for the example")
@@ -121,9 +124,9 @@ def _export(
     while True:
         outcome: ExportedProgram | Exception
         size = known.size
-        with wrapper.tracing(known) as found, torch_internals.failing_quietly():
+        with wrapper.tracing(known) as found, tracing_internals.failing_quietly():
             try:
-                with torch.no_grad(), torch_internals.tracing_frames(_frames_of_the_model):
+                with torch.no_grad(), tracing_internals.tracing_frames(_frames_of_the_model):
                     outcome = torch.export.export(wrapper, args, kwargs, dynamic_shapes=shapes)
             except Exception as error:
                 outcome = error
@@ -144,30 +147,30 @@ def _decomposed(program: ExportedProgram, plain: ExportedProgram) -> ExportedPro
     examples = tree_leaves([node.meta.get("val") for node in program.graph.nodes])
     if any(torch.is_tensor(each) and not each.is_cpu for each in examples):
         # How an op decomposes depends on its device.
-        plain = unwrapped(move_to_device_pass(torch_internals.editable_copy(program), "cpu"))
+        plain = unwrapped(move_to_device_pass(tracing_internals.editable_copy(program), "cpu"))
     program = custom_ops.inlined(ties.untied(plain))
     table = torch.export.default_decompositions()
     for op in [op for op in table if lowering_for(op)]:
         del table[op]
-    table.update(foreach.decompositions() | torch_internals.out_dtype_decomposition())
+    table.update(foreach.decompositions() | tracing_internals.out_dtype_decomposition())
     for op in _unserved(program, table):
-        if decomposition := torch_internals.any_decomposition(op):
+        if decomposition := tracing_internals.any_decomposition(op):
             table[op] = decomposition
 
     def decompose(program: ExportedProgram) -> ExportedProgram:
-        with torch_internals.keeping_new_constants(program):
+        with tracing_internals.keeping_new_constants(program):
             pure: ExportedProgram = program.run_decompositions(table)
         return pure
 
     try:
-        with torch.no_grad(), torch_internals.failing_quietly():
+        with torch.no_grad(), tracing_internals.failing_quietly():
             pure = outlining.decomposed(program, decompose)
     except AssertionError as error:
         if "expected compiled_fn to be GraphModule" not in str(error):
             raise
         raise ExportError("the model writes to a tensor that shares memory with another") from None
     training.drop_earlier_gradients(pure.graph)
-    return torch_internals.without_effect_tokens(pure)  # type: ignore[no-any-return]
+    return tracing_internals.without_effect_tokens(pure)  # type: ignore[no-any-return]
 
 
 def _unserved(program: ExportedProgram, table: Any) -> set[Any]:

@@ -17,7 +17,7 @@ from torch.optim import SGD, Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.checkpoint import set_checkpoint_early_stop
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import module_internals, torch_internals, tracing_internals
 from pyxc.errors import ExportError
 from pyxc.lower.aten import schemas
 from pyxc.lower.aten.registry import aten, library, lowering_for, own_ops
@@ -119,7 +119,7 @@ class Step:
             with (
                 undoing,
                 register_optimizer_step_pre_hook(note_step),
-                torch_internals.around_backward(backward_pass),
+                tracing_internals.around_backward(backward_pass),
                 # The tracer cannot follow the exception that stops a recomputation early.
                 set_checkpoint_early_stop(False),
                 torch.enable_grad() if self.has_autograd else contextlib.nullcontext(),
@@ -220,7 +220,7 @@ def _first_state(optimizer: Optimizer, weight: torch.Tensor) -> dict[str, Any]:
     twin = weight.detach()
     twin.grad = torch.zeros_like(twin)
     try:
-        torch_internals.start_state(optimizer, group | {"params": [twin]})
+        module_internals.start_state(optimizer, group | {"params": [twin]})
         return dict(optimizer.state[twin])
     finally:
         optimizer.state.pop(twin, None)

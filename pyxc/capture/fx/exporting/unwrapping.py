@@ -8,7 +8,7 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 
-from pyxc.capture.core import subclasses, torch_internals
+from pyxc.capture.core import subclasses, tracing_internals
 from pyxc.errors import ExportError
 
 
@@ -19,7 +19,7 @@ def unwrapped(program: ExportedProgram) -> ExportedProgram:
     """
     if not any(subclasses.is_wrapper(node.meta.get("val")) for node in _inputs(program)):
         return program
-    plain: ExportedProgram = torch_internals.editable_copy(program)
+    plain: ExportedProgram = tracing_internals.editable_copy(program)
     specs = plain.graph_signature.input_specs
     pairs = list(zip(specs, _inputs(plain), strict=True))
     specs.clear()

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from pyxc.capture.core import torch_internals
+from pyxc.capture.core import module_internals, torch_internals, tracing_internals
 from pyxc.capture.fx.exporting import training
 from pyxc.capture.fx.exporting.snapshots import Pair, Snapshot
 from pyxc.capture.fx.exporting.state import changes_in, is_dense
@@ -116,7 +116,7 @@ class Wrapper(nn.Module):
             gradients = stack.enter_context(training.keeping_gradients(trained.values()))
             stack.enter_context(_keeping_values(plain | {id(each): each for each in gradients}))
             if step.has_autograd:
-                stack.enter_context(torch_internals.exporting_below_autograd())
+                stack.enter_context(tracing_internals.exporting_below_autograd())
             yield found
         known.plain_state |= found.new_state | (trained if step.needs_autograd else {})
         for optimizer, weight in step.unstarted:
@@ -138,7 +138,7 @@ class Wrapper(nn.Module):
         return {
             (module, name): tensor
             for module in self.modules()
-            for name, tensor in torch_internals.own_tensors(module).items()
+            for name, tensor in module_internals.own_tensors(module).items()
             if tensor is not None
         }
 
@@ -152,7 +152,7 @@ class Wrapper(nn.Module):
         try:
             given = self._snapshot()
             recomputed = {
-                id(each) for m in self.modules() for each in torch_internals.recomputed_tensors(m)
+                id(each) for m in self.modules() for each in module_internals.recomputed_tensors(m)
             }
             marks = {key: _Marks.of(x) for key, (_, x) in given.tensors.items() if is_dense(x)}
             weights = {
@@ -197,7 +197,7 @@ class Wrapper(nn.Module):
                 before[module] = Snapshot([("", module)])
 
         try:
-            with torch_internals.watching_modules(note):
+            with module_internals.watching_modules(note):
                 yield
         finally:
             self.found.outside_modules = [each for each, held in before.items() if _any_real(held)]
