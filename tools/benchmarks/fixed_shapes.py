@@ -40,54 +40,39 @@ _context = multiprocessing.get_context("spawn")
 
 
 class Side:
-    """A process for each rank. Times and results are the first rank's."""
+    """A process that takes steps when it is asked to."""
 
-    def __init__(self, workload: str, name: str, folder: str, ranks: int) -> None:
-        self.connections, self.processes = [], []
-        for rank in range(ranks):
-            ours, theirs = _context.Pipe()
-            # Not a daemon, which could not start Inductor's own workers.
-            process = _context.Process(
-                target=serve, args=(theirs, workload, name, folder, rank, ranks)
-            )
-            process.start()
-            theirs.close()
-            self.connections.append(ours)
-            self.processes.append(process)
+    def __init__(self, workload: str, name: str, folder: str) -> None:
+        self.connection, theirs = _context.Pipe()
+        # Not a daemon, which could not start Inductor's own workers.
+        self.process = _context.Process(target=serve, args=(theirs, workload, name, folder))
+        self.process.start()
+        theirs.close()
         self.rounds: list[list[float]] = []
         self.compiles: list[int] = []
 
-    def answers(self) -> list[Any]:
-        return [connection.recv() for connection in self.connections]
-
-    def ask(self, calls: int) -> list[Any]:
-        for connection in self.connections:
-            connection.send(calls)
-        return self.answers()
+    def ask(self, calls: int) -> Any:
+        self.connection.send(calls)
+        return self.connection.recv()
 
     def run(self, calls: int) -> list[np.ndarray]:
         time.sleep(SETTLE_SECONDS)
         answers = self.ask(calls)
-        self.rounds.append([call.seconds for call in answers[0]])
-        self.compiles += [
-            sum(call.compiles for call in each) for each in zip(*answers, strict=True)
-        ]
-        return [call.sample for call in answers[0]]
+        self.rounds.append([call.seconds for call in answers])
+        self.compiles += [call.compiles for call in answers]
+        return [call.sample for call in answers]
 
     def finish(self) -> dict[str, Any]:
-        facts = self.ask(0)[0]
-        for process in self.processes:
-            process.join()
+        facts = self.ask(0)
+        self.process.join()
         medians = [statistics.median(each) for each in self.rounds[1:]]
         return facts | {"first_call": self.rounds[0][0], "rounds": medians}
 
 
-def measure(workload: str, names: list[str], rounds: int, ranks: int = 1) -> dict[str, Any]:
+def measure(workload: str, names: list[str], rounds: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            sides = {
-                name: Side(workload, name, tempfile.mkdtemp(dir=folder), ranks) for name in names
-            }
+            sides = {name: Side(workload, name, tempfile.mkdtemp(dir=folder)) for name in names}
             return _take_turns(workload, sides, rounds)
         finally:
             for process in multiprocessing.active_children():
@@ -96,7 +81,7 @@ def measure(workload: str, names: list[str], rounds: int, ranks: int = 1) -> dic
 
 def _take_turns(workload: str, sides: dict[str, Side], rounds: int) -> dict[str, Any]:
     for side in sides.values():
-        side.answers()
+        side.connection.recv()
 
     def run_all(calls: int) -> None:
         results = {name: side.run(calls) for name, side in sides.items()}

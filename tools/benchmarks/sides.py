@@ -124,15 +124,13 @@ class Call(NamedTuple):
     compiles: int
 
 
-def serve(connection: Connection, name: str, side: str, folder: str, rank: int, ranks: int) -> None:
+def serve(connection: Connection, name: str, side: str, folder: str) -> None:
     """Takes as many steps as it is asked to, and answers with their times and results."""
     # Inductor keeps its precompiled headers in the temporary folder, outside its cache.
     tempfile.tempdir = os.environ["TMPDIR"] = folder
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, PYXC_CACHE_DIR=folder)
     os.environ.update(PYXC_EXECUTION="compiled", PYXC_FALLBACK="error")
     warnings.simplefilter("ignore")
-    if ranks > 1:
-        _join_group(side in (on_device.__name__, lazy.__name__), folder, rank, ranks)
     step = (SIDES | EXPORTS)[side](EVERY_WORKLOAD[name])
     connection.send("ready")
     while calls := connection.recv():
@@ -149,16 +147,6 @@ def serve(connection: Connection, name: str, side: str, folder: str, rank: int, 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     facts = {"peak_bytes": peak * (1 if sys.platform == "darwin" else 1024)}
     connection.send(facts | (_work_in(EVERY_WORKLOAD[name], step) if side == "eager" else {}))
-
-
-def _join_group(uses_device: bool, folder: str, rank: int, ranks: int) -> None:
-    torch.set_num_threads(max(1, torch.get_num_threads() // ranks))
-    if uses_device:
-        import pyxc
-
-        pyxc.device()
-    backend, meeting = "pyxc" if uses_device else "gloo", Path(folder, "group").as_uri()
-    torch.distributed.init_process_group(backend, meeting, rank=rank, world_size=ranks)
 
 
 def _compiles() -> int:

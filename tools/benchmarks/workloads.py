@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import torch
-import torch.distributed as dist
 from torch import nn
 
 from tools import models
@@ -31,9 +30,6 @@ class Workload(NamedTuple):
         """One step, from inputs on the host to a result on the host. The rest may compile."""
         torch.manual_seed(0)
         model = self.make_model().train(self.kind == "training").to(device)
-        if dist.is_initialized():
-            model = nn.parallel.DistributedDataParallel(model)
-            torch.manual_seed(dist.get_rank())
         batches = itertools.cycle([self.make_batch() for _ in range(8)])
         run = prepare(model)
         if self.kind != "training":
