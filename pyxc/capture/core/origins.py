@@ -9,9 +9,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
-from pyxc.capture.core import callers
+from pyxc.capture.core import callers, torch_internals
 from pyxc.capture.core.nodes import Node
 from pyxc.ir import graph as ir
 from pyxc.ir.builder import building, emit
@@ -55,7 +53,7 @@ def _init_with_line(node: Node, *arguments: Any) -> None:
     node.line = here = line()
     # Autograd makes an op's node just before the op gets here. A view records nothing, and so goes
     # with the op that follows it.
-    count = torch._C._autograd._get_sequence_nr()
+    count = torch_internals.autograd_nodes_made()
     for number in range(max(_forward.count, count - _MAX_FORWARD_LINES), count):
         _forward.lines[number % _MAX_FORWARD_LINES] = number, here
     _forward.count = count
@@ -63,8 +61,8 @@ def _init_with_line(node: Node, *arguments: Any) -> None:
 
 def line() -> str:
     """The user's line. While lines are kept, a backward op gets that of its forward op."""
-    if are_kept() and (running := torch._C._current_autograd_node()) and callers.is_in_engine():
-        wanted = running._sequence_nr()
+    wanted = torch_internals.running_autograd_node() if are_kept() else None
+    if wanted is not None and callers.is_in_engine():
         number, found = _forward.lines.get(wanted % _MAX_FORWARD_LINES, (None, ""))
         if number == wanted:
             return found

@@ -209,6 +209,17 @@ def is_called_by_backward_engine(caller: types.FrameType) -> bool:
     return caller.f_code.co_name == "_engine_run_backward" and bool(_C._current_autograd_node())
 
 
+def autograd_nodes_made() -> int:
+    """The number that this thread's next autograd node will get."""
+    return _C._autograd._get_sequence_nr()
+
+
+def running_autograd_node() -> int | None:
+    """The number of the node that the backward pass is at."""
+    node = _C._current_autograd_node()
+    return node._sequence_nr() if node else None
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     engine: Any = torch.autograd.Variable._execution_engine
     engine.queue_callback(callback)

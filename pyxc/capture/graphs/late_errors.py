@@ -47,7 +47,7 @@ def _failed_call(recorded: ir.Graph, inputs: Sequence[Buffer]) -> ir.Node | None
         for node in ir.Graph(nodes=[copy]).walk():
             node.location = SourceLine("", number)
         calls[copy.location] = call
-    optimized = pipeline.optimize(numbered)
+    optimized = pipeline.run_passes(numbered, pipeline.TO_PRIMITIVES)
     suspects = [calls.get(check.location) for check in checks_in(optimized)]
     if len(set(suspects)) <= 1:
         return next(iter(suspects), None)

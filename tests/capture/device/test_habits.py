@@ -168,6 +168,14 @@ print(Source(device).device, Source().device, type(Event()).__module__.partition
 
 
 @pytest.mark.slow
+def test_a_random_checkpoint_under_another_backend_names_the_workaround(dev):
+    def block(x):
+        return checkpoint(lambda x: F.dropout(x.sin()).sin(), x, use_reentrant=False)
+
+    with pytest.raises(Exception, match='backend="pyxc"'):
+        torch.compile(block, backend="aot_eager")(torch.ones(4, device=dev, requires_grad=True))
+
+
 def test_calling_inductor_itself_names_the_workaround(dev):
     module = torch.fx.symbolic_trace(nn.Sequential(nn.Tanh()))
     with pytest.raises(pyxc.PyxcError, match=r"torch\.compile\(model\), or pyxc\.export"):

@@ -15,6 +15,7 @@ from pyxc.errors import Unsupported
 
 def install() -> None:
     wrapt.wrap_function_wrapper(torch._TorchCompileInductorWrapper, "__call__", _compile)
+    wrapt.wrap_function_wrapper("torch._prims.rng_prims", "get_device", _refuse_random_state)
 
 
 def guard_inductor(module: ModuleType) -> None:
@@ -41,3 +42,15 @@ def _refuse(inductor: Callable[..., Any], _: object, args: Sequence[Any], kwargs
             "or pyxc.export in place of AOTInductor"
         )
     return inductor(*args, **kwargs)
+
+
+def _refuse_random_state(
+    device_of: Callable[..., Any], _: object, args: Sequence[Any], kwargs: Any
+) -> Any:
+    """Other backends save and restore the random state, for a fixed list of devices."""
+    if (device := device_of(*args, **kwargs)) == NAME:
+        raise Unsupported(
+            "this backend cannot compile a checkpoint around a random op on the pyxc device; "
+            'call torch.compile(model, backend="pyxc")'
+        )
+    return device
