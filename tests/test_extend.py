@@ -7,7 +7,6 @@ from pyxc.capture.ops import custom
 from pyxc.errors import CompileError, ExtensionError, Unsupported
 from pyxc.extend import prims
 from pyxc.lower import extensions
-from pyxc.lower.aten import registry
 from tests.helpers import CPU, ROOT, assert_same, count, randn, run_python
 
 EXAMPLE = ROOT / "examples" / "extension"
@@ -16,10 +15,9 @@ EXAMPLE = ROOT / "examples" / "extension"
 @pytest.fixture(autouse=True)
 def _no_extensions_left():
     yield
-    for op in list(extensions.lowered_ops.values()):
-        registry.set_custom_lowering(op, None)
-    for table in (extensions.passes, extensions.decompositions, custom._libraries):
-        table.clear()
+    for name in list(custom._installed):
+        custom._remove(name)
+    extensions.passes.clear()
     extensions.note_change()
 
 
@@ -212,7 +210,7 @@ def test_a_decomposition_may_write_to_an_argument(dev, tmp_path):
 
 
 def test_a_decomposition_that_returns_its_argument_gives_a_copy(dev):
-    extend.register_decomposition(scale)(lambda x, by: x)
+    extend.register_decomposition(scale)(lambda x, by, *, strides: x)
     x = torch.ones(3, device=dev)
     scale(x, 1.0).zero_()
     assert x.tolist() == [1, 1, 1]
@@ -264,6 +262,83 @@ def test_a_broken_pass_is_named_and_loses_nothing(dev, body, reason, tmp_path, m
     with pytest.raises(CompileError, match=f"the pass mine failed: .*{reason}"):
         y.cpu()
     assert_same(y, x.sin())
+
+
+def define_gram(factor=1):
+    @torch.library.custom_op("extend_test::gram", mutates_args=(), device_types="cpu")
+    def gram(x: torch.Tensor, by: float = 2.0) -> torch.Tensor:
+        return torch.from_numpy(x.numpy() @ x.numpy().T * by * factor).t()
+
+    gram.register_fake(lambda x, by=2.0: x.new_empty(len(x), len(x)).t())
+    return gram
+
+
+each_front_end = pytest.mark.parametrize(
+    "wrap", [lambda f: f, lambda f: torch.compile(f, backend="pyxc", dynamic=True)]
+)
+
+
+@each_front_end
+def test_a_decomposition_has_the_ops_defaults_strides_and_precision(dev, wrap):
+    gram, x = define_gram(), randn(3, 4)
+    extend.register_decomposition(gram)(lambda x, by: x @ x.t() * by)
+    with torch.autocast("pyxc", torch.bfloat16):
+        got = wrap(lambda x: gram(x).t().view(-1))(x.to(dev))
+    assert_same(got, gram(x).t().view(-1))
+
+
+@each_front_end
+@pytest.mark.parametrize("wrong", [lambda x, by: x, lambda x, by: (x @ x.t()).double()])
+def test_a_decomposition_of_another_type_is_refused(dev, wrap, wrong):
+    gram = define_gram()
+    extend.register_decomposition(gram)(wrong)
+    with pytest.raises(Exception, match=r"gram.* but its fake kernel gives torch.float32\[3, 3\]"):
+        wrap(lambda x: gram(x))(randn(3, 4).to(dev))
+
+
+@each_front_end
+def test_a_decomposition_may_leave_a_call_to_the_cpu(dev, wrap, allow_fallback):
+    def refuse(x, by):
+        raise Unsupported("not today")
+
+    gram, x = define_gram(), randn(3, 4)
+    extend.register_decomposition(gram)(refuse)
+    assert_same(wrap(lambda x: gram(x))(x.to(dev)), gram(x))
+    assert count("extend_test::gram") == 1
+
+
+def test_a_decomposition_whose_size_depends_on_data(dev):
+    @torch.library.custom_op("extend_test::positive", mutates_args=())
+    def positive(x: torch.Tensor) -> torch.Tensor:
+        return x[x > 0]
+
+    positive.register_fake(lambda x: x.new_empty(torch.library.get_ctx().new_dynamic_size()))
+    extend.register_decomposition(positive)(lambda x: x[x > 0])
+    assert_same(positive(randn(8).to(dev)), positive(randn(8)))
+
+
+def test_an_op_that_is_defined_again_loses_its_extension(dev, allow_fallback):
+    gram, x = define_gram(), randn(3, 4)
+    extend.register_lowering(gram)(lambda x, by: prims.matmul(x, prims.transpose(x, order=(1, 0))))
+    before = gram(x.to(dev))
+    gram = define_gram(factor=5)
+    assert_same([before, gram(x.to(dev))], [x @ x.t(), 10 * x @ x.t()])
+
+
+def test_a_registration_leaves_recorded_calls_as_they_were(dev):
+    x = randn(3)
+    extend.register_lowering(scale)(lambda x, by, *, strides: -x)
+    before = scale(x.to(dev), 2.0)
+    decompose()
+    assert_same([before, scale(x.to(dev), 2.0)], [-x, 2 * x + 1])
+
+
+def test_a_registration_reaches_a_function_under_jit(dev):
+    x, step = randn(3), pyxc.jit(lambda x: scale(x, 2.0))
+    for factor in (2, 3):
+        extend.register_decomposition(scale)(lambda x, by, *, strides, factor=factor: x * factor)
+        for _ in range(4):
+            assert_same(step(x.to(dev)), x * factor)
 
 
 def test_what_cannot_be_registered_is_refused():

@@ -24,6 +24,8 @@ lowered_ops: dict[str, Any] = {}
 decompositions: dict[Any, Callable[..., Any]] = {}
 # Each clears a cache of what earlier extensions gave.
 on_change: list[Callable[[], object]] = []
+# For the caches that take it as a part of their key.
+changes = 0
 
 
 class PassFailed(IRError):
@@ -31,6 +33,8 @@ class PassFailed(IRError):
 
 
 def note_change() -> None:
+    global changes
+    changes += 1
     for clear in on_change:
         clear()
 

@@ -15,11 +15,12 @@ _INDEX_LISTS = "List[Optional[Tensor]]"
 _PLAIN_VALUES = frozenset({int, float, bool, type(None)})
 
 
-def call(op: Overload, values: Sequence[Any]) -> Any:
-    """Calls `op` with values in the schema's order."""
+def call(op: Overload, values: Sequence[Any], instead: Callable[..., Any] | None = None) -> Any:
+    """Calls `op`, or a function `instead`, with values in the schema's order."""
     pairs = list(zip(schemas.arguments(op), values, strict=True))
     ordered = [value for each, value in pairs if not each.is_keyword]
-    return op(*ordered, **{each.name: value for each, value in pairs if each.is_keyword})
+    named = {each.name: value for each, value in pairs if each.is_keyword}
+    return (instead or op)(*ordered, **named)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -14,14 +14,17 @@ import torch._tensor_str
 import torch.utils._device
 import torch.utils._python_dispatch
 import torch.utils.backend_registration
+import wrapt
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils import _pytree as pytree
 
 from pyxc.support import interrupts
 
 _C: Any = torch._C
 
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+below_all_autocast: Callable[[], Any] = _C._DisableAutocast
 without_function_modes: Callable[[], Any] = _C.DisableTorchFunction
 without_subclass_functions: Callable[[], Any] = _C.DisableTorchFunctionSubclass
 with_subclass_functions: Callable[[], Any] = _C._EnableTorchFunction
@@ -256,6 +259,42 @@ def overload(function: Any, args: Any, kwargs: Any) -> Any:
     if not isinstance(function, torch._ops.OpOverloadPacket):
         return function
     return getattr(function, _C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs))
+
+
+def before_defining_a_custom_op(callback: Callable[[str], None]) -> None:
+    """It gets the op's name, while an older op of that name still exists."""
+
+    def define(original: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+        callback("::".join(args))
+        return original(*args, **kwargs)
+
+    wrapt.wrap_function_wrapper(torch._library.custom_ops, "get_library_allowing_overwrite", define)
+
+
+def meta_results(function: Callable[[Any], Any], values: Any) -> Any:
+    """Calls it with meta tensors of the present sizes. `NotImplemented` if data decides a size."""
+
+    def on_meta(value: Any) -> Any:
+        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return value.node.hint
+        if not isinstance(value, torch.Tensor):
+            return value
+        shape, strides, dtype = example_layout(value)
+        with plain_cpu():
+            return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+
+    leaves = pytree.tree_leaves(values)
+    leaves += [size for each in leaves if isinstance(each, torch.Tensor) for size in each.shape]
+    if any(getattr(getattr(each, "node", 0), "hint", 0) is None for each in leaves):
+        return NotImplemented
+    stand_ins = pytree.tree_map(on_meta, values)
+    try:
+        with plain_cpu():
+            return function(stand_ins)
+    except RuntimeError as error:
+        if "data-dependent" in str(error):
+            return NotImplemented
+        raise
 
 
 def overload_of(named: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from pyxc.capture.core.torch_internals import has_kernel
+from pyxc.errors import Unsupported
 from pyxc.support import interrupts
 
 _C: Any = torch._C
@@ -285,10 +286,10 @@ def inlining(functions: Mapping[Any, Callable[..., Any]]) -> Any:
     original = FunctionalTensorMode.__torch_dispatch__
 
     def dispatch(mode: Any, op: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op not in functions:
-            return original(mode, op, kinds, args, kwargs)
-        with mode:
-            return functions[op](*args, **(kwargs or {}))
+        if op in functions:
+            with mode, contextlib.suppress(Unsupported):
+                return functions[op](*args, **(kwargs or {}))
+        return original(mode, op, kinds, args, kwargs)
 
     replaced = _replacing(FunctionalTensorMode, "__torch_dispatch__", dispatch)
     return replaced if functions else contextlib.nullcontext()

@@ -22,6 +22,7 @@ from pyxc.capture.jit.watching import Watch, require_dense
 from pyxc.capture.recording import plain_copies
 from pyxc.errors import JitError
 from pyxc.ir.passes.subexpressions import exact_key
+from pyxc.lower import extensions
 from pyxc.runtime.buffers import Buffer
 from pyxc.settings import config
 
@@ -273,7 +274,8 @@ def _key_of(leaf: Any) -> Hashable:
 
 def _modes() -> Hashable:
     autocast = torch.is_autocast_enabled(NAME) and torch.get_autocast_dtype(NAME)
-    return torch.is_grad_enabled(), autocast, torch.get_default_dtype(), allows_tf32()
+    precision = autocast, torch.get_default_dtype(), allows_tf32()
+    return torch.is_grad_enabled(), precision, extensions.changes
 
 
 def _buffer_of(tensor: torch.Tensor) -> Buffer | None:

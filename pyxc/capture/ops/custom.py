@@ -6,27 +6,35 @@ from typing import Any
 
 import torch
 
-from pyxc.capture.core import arguments, torch_internals
+from pyxc.capture.core import torch_internals
+from pyxc.capture.core.state import lock
+from pyxc.capture.execution import scheduler
+from pyxc.capture.ops import decompositions
+from pyxc.capture.recording.fallback import fall_back
 from pyxc.capture.recording.recorder import Recorder
-from pyxc.errors import ExtensionError
+from pyxc.errors import ExtensionError, Unsupported
 from pyxc.lower import extensions
 from pyxc.lower.aten import custom, registry, schemas
 from pyxc.lower.aten.registry import Lowering
 from pyxc.lower.aten.schemas import Overload
 
 # A kernel is unregistered when its library is freed.
-_libraries: dict[str, torch.library.Library] = {}
+_installed: dict[str, tuple[Overload, torch.library.Library]] = {}
 
 
 def register_decomposition(named: Any, function: Callable[..., Any]) -> None:
     op = _custom_overload(named)
+    decomposition = decompositions.standing_for(op, function)
 
-    @functools.wraps(function, assigned=("__name__",))
-    def decomposition(*args: Any, **kwargs: Any) -> Any:
-        # The op's results share no memory with its arguments. Compiled, the copy costs nothing.
-        return arguments.map_tensors(torch.clone, function(*args, **kwargs))
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return decomposition(*args, **kwargs)
+        except Unsupported as refusal:
+            reason = str(refusal)
+        with lock:
+            return fall_back(op, schemas.in_order(op, args, kwargs), reason)
 
-    _install(op, decomposition, None)
+    _install(op, kernel, None)
     extensions.decompositions[op] = decomposition
 
 
@@ -54,10 +62,26 @@ def _custom_overload(named: Any) -> Overload:
 
 
 def _install(op: Overload, kernel: Callable[..., Any], lowering: Lowering | None) -> None:
-    """Replaces whatever the op was given before."""
-    extensions.decompositions.pop(op, None)
+    _watch_redefinitions()
+    _remove(op.name())
     registry.set_custom_lowering(op, lowering)
     torch_internals.hide_from_dynamo(kernel)
-    _libraries.pop(op.name(), None)
-    _libraries[op.name()] = library = torch.library.Library(op.namespace, "IMPL")
+    library = torch.library.Library(op.namespace, "IMPL")
     library.impl(op, kernel, "PrivateUse1")
+    _installed[op.name()] = op, library
+
+
+def _remove(name: str) -> None:
+    if name in _installed:
+        # Calls that are recorded already mean what the op meant then.
+        scheduler.settle()
+        op = _installed.pop(name)[0]
+        extensions.decompositions.pop(op, None)
+        registry.set_custom_lowering(op, None)
+        extensions.note_change()
+
+
+@functools.cache
+def _watch_redefinitions() -> None:
+    """A notebook may define an op again, with another meaning."""
+    torch_internals.before_defining_a_custom_op(_remove)

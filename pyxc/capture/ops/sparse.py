@@ -43,7 +43,7 @@ def kernels() -> Iterator[tuple[Overload, Kernel]]:
         elif schemas.qualified_name(op).removeprefix("aten::").rstrip("_") in _LEFT_TO_PYTORCH:
             yield op, torch_internals.cpu_kernel(op, "SparseCPU")
         else:
-            yield op, functools.partial(_compute, op, lambda *_, **__: None)
+            yield op, functools.partial(_fall_back, op)
 
 
 def refuse(op: Overload, *args: Any, **kwargs: Any) -> None:
@@ -72,10 +72,14 @@ def _ops_for(key: str) -> Iterator[Overload]:
 
 def _compute(op: Overload, formula: Kernel, *args: Any, **kwargs: Any) -> Any:
     """A formula returns None for a call that it does not serve, and so for any bad one."""
+    arguments.require_one_device(op, schemas.in_order(op, args, kwargs))
+    result = formula(*args, **kwargs)
+    return _fall_back(op, *args, **kwargs) if result is None else result
+
+
+def _fall_back(op: Overload, *args: Any, **kwargs: Any) -> Any:
     values = schemas.in_order(op, args, kwargs)
     arguments.require_one_device(op, values)
-    if (result := formula(*args, **kwargs)) is not None:
-        return result
     fallback.note(schemas.qualified_name(op), "it has no lowering for these sparse operands")
     written = arguments.written_tensors(op, values)
     with torch_internals.plain_cpu():
@@ -156,10 +160,12 @@ def _scale(x: Any, factor: Any, *, by: Kernel, in_place: bool = False) -> Any:
     if torch.result_type(x, factor) is not x.dtype or not x.dim():
         return None
     indices, values = _parts(x)
-    if in_place:
-        values.copy_(by(values, factor))
+    # Tensors may share their values. As on the CPU, `div_` writes to those, and `mul_` does not.
+    if in_place and by is torch.div:
+        values.div_(factor)
         return x
-    return _coo(indices.clone(), by(values, factor), x.shape, x.is_coalesced())
+    scaled = _coo(indices.clone(), by(values, factor), x.shape, x.is_coalesced())
+    return x.copy_(scaled) if in_place else scaled
 
 
 def _mul(x: Any, y: Any, *, out: Tensor | None = None) -> Any:

@@ -133,6 +133,30 @@ def test_other_ops_may_fall_back(dev, allow_fallback, name):
     assert_matches_cpu(functools.partial(_result_of, FALLING_BACK[name]), dev)
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: x.mul_(0.5),
+        lambda x: x.mul_(torch.tensor(0.5, device=x.device)),
+        lambda x: torch._foreach_mul_([x], 0.5),
+        lambda x: x.div_(2),
+        lambda x: x.div_(torch.tensor(2.0, device=x.device)),
+        lambda x: x.add_(x.clone()),
+        lambda x: x.sub_(x * 3),
+        lambda x: x.neg_(),
+        lambda x: x.zero_(),
+    ],
+)
+def test_a_write_reaches_shared_values_only_if_it_does_on_the_cpu(dev, write):
+    def program(place):
+        values = randn(2).to(place)
+        x = torch.sparse_coo_tensor(torch.tensor([[0, 2]], device=place), values, (3,))
+        write(x)
+        return x.to_dense(), values
+
+    assert_matches_cpu(program, dev)
+
+
 def test_a_sparse_fallback_is_counted(dev, allow_fallback):
     _matrix(dev) * _matrix(dev)
     assert count("aten::mul") == 1
