@@ -9,6 +9,8 @@ from torch.nn import functional as F
 from torch.utils.benchmark import Timer
 
 import pyxc
+from pyxc.capture.core.trace import Trace
+from pyxc.capture.execution import scheduler
 from tests.helpers import count, randn
 
 MODES = pytest.mark.parametrize("mode", ["auto", "compiled"])
@@ -22,6 +24,33 @@ def test_a_timer_runs_its_statement_each_time(auto):
         timer.timeit(number)
         runs.append(count("replays") + count("executions"))
     assert runs[1] - runs[0] == 20
+
+
+@pytest.mark.parametrize(
+    ("statement", "outputs"),
+    [
+        ("with torch.no_grad(): (x @ x + 1).relu()", 1),
+        ("for n in range(3): x @ x + n", 3),
+        ("(lambda: [x @ x] and None)()", 1),
+        ("(x @ x + 1).T", 1),
+        ("y = x @ x; y.copy_(x + 1)", 2),
+        ("y = x @ x; y.add_(1); del y", 1),
+        ("F.layer_norm(x, [8]) + 1", 1),
+        ("x.sort(); (x + 1).sum().item(); x @ x", 4),
+        # A jitted function runs its own graph, which must not run a second time.
+        ("jitted(x) + 1", 1),
+    ],
+)
+def test_a_timer_computes_dropped_results_and_no_others(auto, monkeypatch, statement, outputs):
+    names = {"x": randn(8, 8).to(auto), "F": F, "jitted": pyxc.jit(lambda x: (x @ x).relu())}
+    timer, roots = Timer(statement, globals=names), []
+    timer.timeit(1)
+    monkeypatch.setattr(scheduler, "Trace", lambda *args: roots.extend(args[0]) or Trace(*args))
+    timer._timeit(2)
+    assert len(roots) == 2 * outputs
+    names["x"] @ names["x"]
+    pyxc.sync()
+    assert len(roots) == 2 * outputs
 
 
 def test_an_event_that_keeps_time_waits_for_the_work_before_it(auto):
