@@ -1,5 +1,6 @@
 """`pyxc launch` runs scripts that were written for CUDA."""
 
+import json
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, run_python
+from tests.launched.habits import HABITS
 
 EXAMPLES = {
     "images": "scores in torch.float16 on pyxc:0",
@@ -57,9 +59,33 @@ def test_each_spelling_of_cuda_reaches_the_device(tmp_path):
     assert done.returncode == 3
 
 
+@pytest.fixture(scope="module")
+def failures():
+    command = "-m pyxc.cli launch tests/launched/habits.py".split()
+    printed = run_python(*command, PYXC_EXECUTION="reference", GLOO_SOCKET_IFNAME="lo")
+    return json.loads(printed.splitlines()[-1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("habit", HABITS)
+def test_a_habit_from_cuda(failures, habit):
+    assert not failures[habit], failures[habit]
+
+
+@pytest.mark.slow
+def test_each_rank_of_torchrun_is_redirected():
+    command = """-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2
+        -m pyxc.cli launch tests/launched/ranks.py""".split()
+    printed = run_python(*command, PYXC_EXECUTION="reference", GLOO_SOCKET_IFNAME="lo")
+    assert printed.splitlines() == ["torch.float16 1.5"] * 2
+
+
 def test_nothing_else_redirects(dev):
     assert "pyxc" not in torch.cuda.is_available.__code__.co_filename
     assert type(torch.ones) is type(len)
+    with torch.autocast("pyxc"):
+        assert not torch.is_autocast_enabled("cuda")
+        assert torch.ones(2, dtype=torch.bfloat16, device=dev).sum().dtype is torch.bfloat16
 
 
 def test_a_missing_script_and_a_scripts_own_error(tmp_path):
