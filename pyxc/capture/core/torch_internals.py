@@ -214,7 +214,7 @@ def is_called_by_backward_engine(caller: types.FrameType) -> bool:
 
 def autograd_nodes_made() -> int:
     """The number that this thread's next autograd node will get."""
-    return _C._autograd._get_sequence_nr()
+    return int(_C._autograd._get_sequence_nr())
 
 
 def running_autograd_node() -> int | None:
