@@ -202,6 +202,8 @@ REFUSED = {
 @pytest.mark.parametrize("reason", REFUSED)
 def test_what_cannot_work_is_refused(reason, tmp_path):
     make, context = REFUSED[reason]
+    if make is sized_by_the_position and torch.__version__ < "2.12":
+        reason = "OPTForCausalLM branches in Python on the position"
     with pytest.raises(pyxc.PyxcError, match=reason):
         export(make(), tmp_path / "module", context=context)
     assert not list(tmp_path.iterdir())

@@ -7,7 +7,7 @@ from pyxc.ir import ops, prims
 from pyxc.ir.evaluator import evaluate
 from pyxc.ir.rewrite import on, rewrite
 from pyxc.ir.text import parse, to_text
-from pyxc.opt import registry
+from pyxc.lower import extensions
 from tests.ir import random_graphs
 from tests.opt.commands import pyxc_opt
 
@@ -39,7 +39,7 @@ def test_it_names_the_first_wrong_pass(monkeypatch, op, mistake, message):
     def wrong(graph):
         return rewrite(graph, on(op)(mistake))
 
-    monkeypatch.setitem(registry.by_name(), "wrong", wrong)
+    monkeypatch.setitem(extensions.passes, "wrong", wrong)
     status, out, err = pyxc_opt("--check", "--pass-pipeline=cse,wrong,dce,wrong", stdin=GRAPH)
     assert (status, out) == (1, "")
     assert "error: wrong (pass 2) changed the result" in err
@@ -65,7 +65,7 @@ def test_rounding_that_the_graph_magnifies_is_no_change(monkeypatch):
     def by_reciprocal(graph):
         return rewrite(graph, on(prims.div)(lambda node: node.operands[0] * (1 / node.operands[1])))
 
-    monkeypatch.setitem(registry.by_name(), "by-reciprocal", by_reciprocal)
+    monkeypatch.setitem(extensions.passes, "by-reciprocal", by_reciprocal)
     x = np.random.default_rng(0).normal(size=(64, 7)).astype(np.float32)
     before, after = (evaluate(g, [x])[0] for g in (parse(text), by_reciprocal(parse(text))))
     assert np.abs(before - after).max() > 1

@@ -9,7 +9,7 @@ import pytest
 
 from pyxc.ir.graph import Graph
 from pyxc.ir.text import parse, to_text
-from pyxc.lower import pipeline
+from pyxc.lower import extensions, pipeline
 from pyxc.opt import registry
 from tests.opt.commands import pyxc_opt
 
@@ -220,7 +220,7 @@ def test_verify_each_names_the_pass_that_broke_the_graph(monkeypatch):
     def drop_first(graph):
         return Graph(graph.inputs, graph.nodes[1:], graph.outputs)
 
-    monkeypatch.setitem(registry.by_name(), "drop-first", drop_first)
+    monkeypatch.setitem(extensions.passes, "drop-first", drop_first)
     flag = "--pass-pipeline=drop-first,report-checks"
     assert "--verify-each will name it" in pyxc_opt(flag, stdin=CLEAN).err
     err = pyxc_opt(flag, "--verify-each", stdin=CLEAN).err
@@ -231,7 +231,7 @@ def test_a_pass_that_crashes_gives_a_traceback_only_on_request(monkeypatch):
     def crash(graph):
         return graph.nodes[99]
 
-    monkeypatch.setitem(registry.by_name(), "crash", crash)
+    monkeypatch.setitem(extensions.passes, "crash", crash)
     status, _, err = pyxc_opt("--pass-pipeline=crash", stdin=CLEAN)
     assert status == 1
     assert err.startswith("<stdin>:1:1: error: crash failed: IndexError")

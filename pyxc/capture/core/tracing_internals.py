@@ -13,9 +13,11 @@ from typing import Any
 
 import torch
 
-from pyxc.capture.core.torch_internals import has_kernel
+from pyxc.capture.core.torch_internals import composite_kernel, has_kernel
 from pyxc.errors import Unsupported
 from pyxc.support import interrupts
+
+_WINDOWS = {f"aten::{name}_window" for name in ("bartlett", "blackman", "hamming", "hann")}
 
 _C: Any = torch._C
 
@@ -181,7 +183,10 @@ def size_arithmetic_cached() -> Iterator[None]:
 
 
 def without_tracing_frames() -> Any:
-    return _replacing(torch.fx.config, "do_not_emit_stack_traces", True)
+    """Torch 2.11 has no such switch."""
+    if not hasattr(torch.fx.config, name := "do_not_emit_stack_traces"):
+        return contextlib.nullcontext()
+    return _replacing(torch.fx.config, name, True)
 
 
 def pooled_sizes_from(formula: Callable[..., Any]) -> Any:
@@ -254,7 +259,23 @@ def any_decomposition(op: Any) -> Callable[..., Any] | None:
     """PyTorch's decomposition of the op, even if `torch.export` would keep the op whole."""
     from torch._decomp import decomposition_table
 
+    if op.name().partition(".")[0] in _WINDOWS:
+        return composite_kernel(op)
     return decomposition_table.get(op)
+
+
+@interrupts.contextmanager
+def keeping_linear_algebra_checks() -> Iterator[None]:
+    """Torch 2.11 takes them for dead code, so a singular matrix would give numbers."""
+    from torch._higher_order_ops import effects
+
+    name = "aten::_linalg_check_errors"
+    with contextlib.ExitStack() as stack:
+        if effects._get_effect(name) is None:
+            stack.callback(
+                effects._register_effectful_op(name, effects._EffectType.ORDERED).destroy
+            )
+        yield
 
 
 @interrupts.contextmanager
@@ -333,7 +354,10 @@ def around_backward(context: Callable[[], Any]) -> Any:
 
 @interrupts.contextmanager
 def failing_quietly() -> Iterator[None]:
-    """A failed trace only raises. PyTorch would also log a traceback, and print a graph."""
+    """A failed trace only raises.
+
+    PyTorch would also log a traceback and print a graph, and 2.11 would leave a hook on buffers.
+    """
     from torch.export import _trace
 
     def is_kept(record: logging.LogRecord) -> bool:
@@ -341,6 +365,8 @@ def failing_quietly() -> Iterator[None]:
 
     names = "_subclasses.fake_tensor fx.experimental.recording fx.experimental.symbolic_shapes"
     loggers = [logging.getLogger(f"torch.{name}") for name in names.split()]
+    hooks = torch.nn.modules.module._global_buffer_registration_hooks
+    earlier = set(hooks)
     try:
         vars(_trace)["print"] = lambda *_, **__: None
         for logger in loggers:
@@ -348,6 +374,8 @@ def failing_quietly() -> Iterator[None]:
         yield
     finally:
         vars(_trace).pop("print", None)
+        for key in hooks.keys() - earlier:
+            del hooks[key]
         for logger in loggers:
             logger.removeFilter(is_kept)
 

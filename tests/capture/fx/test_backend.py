@@ -265,6 +265,11 @@ def test_ops_that_hold_graphs_are_left_to_pytorch(place, allow_fallback):
     assert_same(got, [torch.ones(2).sin() + 1, -torch.ones(2)])
 
 
+def test_an_inverse_keeps_its_check(dev):
+    with pytest.raises(RuntimeError, match="singular"):
+        torch.compile(lambda x: torch.linalg.inv(x), backend="pyxc")(torch.zeros(3, 3))
+
+
 def test_a_checkpoint_on_the_cpu_draws_the_same_numbers_twice(allow_fallback):
     x = torch.ones(8, requires_grad=True)
     y = ours(lambda x: checkpoint(lambda x: x * torch.rand_like(x), x, use_reentrant=False))(x)

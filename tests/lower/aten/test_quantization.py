@@ -66,6 +66,8 @@ def test_int8_weights_whose_rows_would_crash_the_cpus_kernel(dev):
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8], ids=str)
 def test_an_integer_matmul(dev, dtype):
+    if dtype is torch.uint8 and torch.__version__ < "2.12":
+        pytest.skip("the CPU refuses it")
     x, y = codes(5, 32, dtype=dtype), codes(32, 8)
     # Without VNNI, PyTorch's own kernel may saturate.
     assert_same(torch._int_mm(x.to(dev), y.to(dev)), x.int() @ y.int())

@@ -34,7 +34,10 @@ def compile_module(
         inference=lambda graph, _: CompiledGraph(graph, freezer),
         decompositions=decompositions(),
     )
-    with tracing_internals.inlining(extensions.decompositions):
+    with (
+        tracing_internals.inlining(extensions.decompositions),
+        tracing_internals.keeping_linear_algebra_checks(),
+    ):
         compiled: Callable[..., Any] = backend(module, example_inputs)
     return freezer.watching(compiled) if freezer else compiled
 

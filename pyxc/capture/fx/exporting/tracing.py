@@ -49,6 +49,7 @@ def trace_all(entries: Mapping[str, tuple[Any, ...]]) -> dict[str, Traced]:
     known, traces, sizes = Known(), dict[str, Traced](), dict[str, int]()
     with (
         generality.with_fewer_guards(),
+        tracing_internals.keeping_linear_algebra_checks(),
         tracing_internals.size_arithmetic_cached(),
         tracing_internals.compiling_forwards_lazily(),
     ):

@@ -150,6 +150,12 @@ def test_a_write_through_strides():
     assert_exports(function, X)
 
 
+@pytest.mark.parametrize("name", ["bartlett", "blackman", "hamming", "hann"])
+def test_a_window(name):
+    window = getattr(torch, f"{name}_window")
+    assert_exports(lambda x: (x * window(7), x * window(7, periodic=False)), randn(7))
+
+
 @pytest.mark.parametrize(("batch", "length"), [((), None), ((3,), 40)])
 def test_an_inverse_spectrogram(batch, length):
     def function(size, phase):
