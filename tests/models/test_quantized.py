@@ -241,6 +241,8 @@ def test_generate_runs_unmodified(name, dev):
 
 @pytest.mark.parametrize("kind", ["dynamic int8", "dynamic int4", "pt2e"])
 def test_the_check_allows_moved_codes_and_nothing_more(kind):
+    if kind == "pt2e" and torch.__version__ < "2.12":
+        pytest.skip("no code of this model moves there, so it would show nothing")
     model = nn.Sequential(*(nn.Linear(64, 64) for _ in range(6)))
     for each in model:
         nn.init.orthogonal_(each.weight)

@@ -13,11 +13,9 @@ from typing import Any
 
 import torch
 
-from pyxc.capture.core.torch_internals import composite_kernel, has_kernel
+from pyxc.capture.core.torch_internals import has_kernel
 from pyxc.errors import Unsupported
 from pyxc.support import interrupts
-
-_WINDOWS = {f"aten::{name}_window" for name in ("bartlett", "blackman", "hamming", "hann")}
 
 _C: Any = torch._C
 
@@ -259,8 +257,6 @@ def any_decomposition(op: Any) -> Callable[..., Any] | None:
     """PyTorch's decomposition of the op, even if `torch.export` would keep the op whole."""
     from torch._decomp import decomposition_table
 
-    if op.name().partition(".")[0] in _WINDOWS:
-        return composite_kernel(op)
     return decomposition_table.get(op)
 
 
@@ -272,9 +268,8 @@ def keeping_linear_algebra_checks() -> Iterator[None]:
     name = "aten::_linalg_check_errors"
     with contextlib.ExitStack() as stack:
         if effects._get_effect(name) is None:
-            stack.callback(
-                effects._register_effectful_op(name, effects._EffectType.ORDERED).destroy
-            )
+            handle = effects._register_effectful_op(name, effects._EffectType.ORDERED)
+            stack.callback(handle.destroy)
         yield
 
 

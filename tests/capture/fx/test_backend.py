@@ -265,7 +265,7 @@ def test_ops_that_hold_graphs_are_left_to_pytorch(place, allow_fallback):
     assert_same(got, [torch.ones(2).sin() + 1, -torch.ones(2)])
 
 
-def test_an_inverse_keeps_its_check(dev):
+def test_an_inverse_keeps_its_check(allow_fallback):
     with pytest.raises(RuntimeError, match="singular"):
         torch.compile(lambda x: torch.linalg.inv(x), backend="pyxc")(torch.zeros(3, 3))
 

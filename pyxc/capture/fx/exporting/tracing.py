@@ -19,6 +19,7 @@ from pyxc.capture.fx.exporting import (
     refusals,
     ties,
     training,
+    windows,
     wrapping,
 )
 from pyxc.capture.fx.exporting.unwrapping import unwrapped
@@ -154,6 +155,7 @@ def _decomposed(program: ExportedProgram, plain: ExportedProgram) -> ExportedPro
     for op in [op for op in table if lowering_for(op)]:
         del table[op]
     table.update(foreach.decompositions() | tracing_internals.out_dtype_decomposition())
+    table.update(windows.decompositions())
     for op in _unserved(program, table):
         if decomposition := tracing_internals.any_decomposition(op):
             table[op] = decomposition

@@ -153,7 +153,12 @@ def test_a_write_through_strides():
 @pytest.mark.parametrize("name", ["bartlett", "blackman", "hamming", "hann"])
 def test_a_window(name):
     window = getattr(torch, f"{name}_window")
-    assert_exports(lambda x: (x * window(7), x * window(7, periodic=False)), randn(7))
+    rest = (0.6, 0.3) if name == "hamming" else ()
+
+    def function(x):
+        return x * window(7), x * window(7, False, *rest, dtype=torch.float64), x * window(1)
+
+    assert_exports(function, randn(7))
 
 
 @pytest.mark.parametrize(("batch", "length"), [((), None), ((3,), 40)])
