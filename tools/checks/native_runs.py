@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from pyxc import versions
+from pyxc.runtime.modules import choosing, native, signatures
 from pyxc.runtime.modules import manifest as manifests
-from pyxc.runtime.modules import native, signatures
+from pyxc.runtime.targets import full_name
 
 RUNTIME = f"iree-base-runtime=={versions.installed('iree-base-runtime')}"
 
@@ -39,7 +40,10 @@ def run_natively(
     """
     manifest = manifests.read(folder)
     entry = manifest["entries"]["forward"]
-    build = next(each for each in manifest["programs"] if each["file"].startswith(target))
+    if target == full_name("cpu"):
+        build = choosing.choose(folder, manifest, target)
+    else:
+        build = next(each for each in manifest["programs"] if each["file"].startswith(target))
     names = (slot["name"] for slot in entry["inputs"])
     _, sizes = signatures.checked(entry, dict(zip(names, arguments, strict=True)))
     _, *flags = native.command(folder.resolve(), manifest, build, "forward", sizes)

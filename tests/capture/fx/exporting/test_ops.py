@@ -156,7 +156,7 @@ def test_a_window(name):
     rest = (0.6, 0.3) if name == "hamming" else ()
 
     def function(x):
-        return x * window(7), x * window(7, False, *rest, dtype=torch.float64), x * window(1)
+        return torch.stack([x * window(7), x * window(7, False, *rest), x * window(1)])
 
     assert_exports(function, randn(7))
 
