@@ -84,3 +84,13 @@ CPU_IS_WRONG = {("matrix_exp", "float16"), ("matrix_exp", "bfloat16")}
 
 # Tolerances wider than OpInfo's: (entry, sweep) -> (relative and absolute tolerance, reason).
 WIDER: dict[tuple[str, str], tuple[float, str]] = {}
+
+# What is known of an entry that fails. It still counts as failing.
+DIAGNOSES = {
+    "nn.functional.multi_head_attention_forward": """\
+One input, which two of its 192 samples share, has attention scores in the thousands that nearly
+tie. On results of up to 1,611, pyxc is 0.037 from the float64 result and the CPU 0.012. Moving each
+input by half a unit in the last place moves the float64 result by 0.032, as the median of 200
+trials. So the verdict depends on the order in which each side's matmuls add. This was measured on
+an AMD EPYC with AVX2."""
+}

@@ -26,10 +26,10 @@ _METHOD = """\
 # Operators
 
 How pyxc does on PyTorch's own operator database, OpInfo, with torch {version} on x86-64 Linux.
-Each row comes from this, with its own mode, sweep and samples:
+Each row comes from this, with its own mode and sweep. `--samples N` limits each entry's samples.
 
 ```sh
-PYXC_EXECUTION=compiled python -m tools.checks.conformance --sweep float32 --samples 2
+PYXC_EXECUTION=compiled python -m tools.checks.conformance --sweep float32
 ```
 
 Verdicts are kept in `build/conformance/`, and reused unless `--fresh` is given. `--write-docs`
@@ -130,6 +130,9 @@ def page(verdicts: Results) -> str:
                 lines.extend(["", f"**{sweep}:**", _listed(names)])
 
     section("Failing", "failing")
+    for name in sorted({name for (name, _), each in verdicts.items() if each.state == "failing"}):
+        if diagnosis := opinfo_exceptions.DIAGNOSES.get(name):
+            lines += ["", f"`{name}`:", diagnosis]
     section("Fallback", "fallback")
     section(
         "Rounded differently",
