@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pyxc.compiler.compile_requests import Reply, Request, answer
 from pyxc.compiler.program import Binary
 from pyxc.compiler.worker import IDLE_SECONDS, ManagedWorker, WorkerDied
-from pyxc.support import processes, stats
+from pyxc.support import interrupts, processes, stats
 from pyxc.support.weak import WeakSet
 
 # The estimate of a compile's duration: a fixed cost, plus a cost for each recorded op.
@@ -88,7 +88,7 @@ class _Queue:
         self.is_compiling = False
         self._jobs = WeakSet[Job]()
         # A condition's own `with` is Python code, in which an interrupt can leave the lock held.
-        self._lock = threading.RLock()
+        self._lock = interrupts.guarded(threading.RLock())
         self._changed = threading.Condition(self._lock)
         self._is_served = False
 

@@ -123,7 +123,8 @@ class ManagedWorker:
 
     def _reset(self) -> None:
         # The state lock is not held during a call, so that `close` need not wait for one.
-        self._call_lock, self._state_lock = threading.RLock(), threading.RLock()
+        self._call_lock = interrupts.guarded(threading.RLock())
+        self._state_lock = interrupts.guarded(threading.RLock())
         self._idle: Worker | None = None
         self._busy: Worker | None = None
 

@@ -38,7 +38,7 @@ class Device(abc.ABC):
         rt.disable_leak_checker()
         self.instance = rt.VmInstance()
         # Programs share one workspace, so they run one at a time.
-        self._lock = threading.RLock()
+        self._lock = interrupts.guarded(threading.RLock())
         self._process = os.getpid()
         # Leaked on purpose: freeing it joins IREE's threads, which a forked child does not have.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

@@ -6,6 +6,8 @@ iterations. So a sequence of plain assignments is atomic, and a change of state 
 
 import dis
 import functools
+import operator
+import sys
 import traceback
 from collections.abc import Callable, Generator, Iterator
 from types import FrameType
@@ -41,6 +43,33 @@ def finish(action: Callable[[], object]) -> None:
     except BaseException:
         action()
         raise
+
+
+def guarded(manager: Value) -> Value:
+    """For a context manager that is written in C, such as a lock.
+
+    Python 3.14 runs handlers just after such an `__enter__`, and then never calls `__exit__`.
+    """
+    return cast(Value, _Guarded(manager)) if sys.version_info >= (3, 14) else manager
+
+
+class _Guarded:
+    __slots__ = ("__exit__", "_enter", "_manager")
+
+    def __init__(self, manager: Any) -> None:
+        self._manager, self.__exit__ = manager, manager.__exit__
+        # The manager's `__enter__` may depend on the thread.
+        self._enter = functools.partial(operator.methodcaller("__enter__"), manager)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._manager, name)
+
+    # No handler runs after an attribute is read, or after a Python function returns.
+    _entered: Any = property(operator.methodcaller("_enter"))
+
+    @uninterrupted
+    def __enter__(self) -> Any:
+        return self._entered
 
 
 def contextmanager(

@@ -19,6 +19,7 @@ import torch
 
 from pyxc.capture.core.nodes import Call, Node, next_serial
 from pyxc.errors import PyxcError
+from pyxc.support import interrupts
 from pyxc.support.weak import WeakSet
 
 if TYPE_CHECKING:
@@ -167,7 +168,7 @@ class DeviceState:
     """There is one instance, since PyTorch allows one custom device in a process."""
 
     def __init__(self) -> None:
-        self.lock = _Lock()
+        self.lock = interrupts.guarded(_Lock())
         # None until the device is registered.
         self.device: torch.device | None = None
         # PyTorch tells storages apart by address, so each gets a fake one, far from real memory.

@@ -25,8 +25,6 @@ _C: Any = torch._C
 
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 below_all_autocast: Callable[[], Any] = _C._DisableAutocast
-without_function_modes: Callable[[], Any] = _C.DisableTorchFunction
-without_subclass_functions: Callable[[], Any] = _C.DisableTorchFunctionSubclass
 with_subclass_functions: Callable[[], Any] = _C._EnableTorchFunction
 DeviceContext = torch.utils._device.DeviceContext
 factories_of_the_default_device: Callable[[], Any] = torch.utils._device._device_constructors
@@ -46,6 +44,14 @@ _TRACED_TYPES = (FakeTensor, FunctionalTensor)
 _NOTHING = contextlib.nullcontext()
 # PyTorch does not tell whether a thread records its calls.
 _profiling = threading.local()
+
+
+def without_function_modes() -> Any:
+    return interrupts.guarded(_C.DisableTorchFunction())
+
+
+def without_subclass_functions() -> Any:
+    return interrupts.guarded(_C.DisableTorchFunctionSubclass())
 
 
 def register_backend(name: str, module: object, guard: object) -> None:
@@ -117,7 +123,7 @@ def plain_cpu() -> Iterator[None]:
     with (
         _unprofiled() if is_profiling() else _NOTHING,
         _C._DisableAutocast(),
-        _C.DisableTorchFunction(),
+        without_function_modes(),
         _C._DisableTorchDispatch(),
         _C._DisableFuncTorch(),
     ):

@@ -41,7 +41,7 @@ class Future(Generic[Result]):
 
     def wait(self) -> None:
         self.start()
-        with self._unfinished:
+        with interrupts.guarded(self._unfinished):
             pass
 
     @property
@@ -91,7 +91,7 @@ def submit(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
 
 def wait_until_idle() -> None:
     if not lock.is_refused:
-        with _state.busy:
+        with interrupts.guarded(_state.busy):
             pass
 
 

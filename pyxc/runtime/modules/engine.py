@@ -52,7 +52,8 @@ class Engine:
 
     def _start(self) -> None:
         # A call holds it from reading the state until the new state is in place.
-        self._lock = threading.Lock() if self._manifest["state"] else contextlib.nullcontext()
+        lock = threading.Lock() if self._manifest["state"] else contextlib.nullcontext()
+        self._lock = interrupts.guarded(lock)
         self._state: dict[str, Buffer] = {}
         self.reset()
 
