@@ -43,5 +43,5 @@ def _copy_like(result: torch.Tensor, fake: torch.Tensor) -> torch.Tensor:
     """The op's results share no memory with its arguments. Compiled, the copy costs nothing."""
     if fake.is_contiguous():
         return result.clone(memory_format=torch.contiguous_format)
-    like = {"dtype": result.dtype, "device": result.device}
+    like: dict[str, Any] = {"dtype": result.dtype, "device": result.device}
     return torch.empty_permuted(result.shape, fake.dim_order(), **like).copy_(result)

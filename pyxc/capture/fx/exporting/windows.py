@@ -11,12 +11,17 @@ from torch import Tensor
 from pyxc.lower.aten.registry import aten
 from pyxc.lower.aten.schemas import Overload
 
+
+def _hamming(angle: Tensor, alpha: float = 0.54, beta: float = 0.46) -> Tensor:
+    return alpha - beta * angle.cos()
+
+
 # Each takes an angle that goes from 0 to 2π across the window.
 _SHAPES: dict[Any, Callable[..., Tensor]] = {
     aten.bartlett_window: lambda angle: 1 - (angle / math.pi - 1).abs(),
     aten.blackman_window: lambda angle: 0.08 * (2 * angle).cos() - 0.5 * angle.cos() + 0.42,
-    aten.hamming_window: lambda angle, alpha=0.54, beta=0.46: alpha - beta * angle.cos(),
-    aten.hann_window: lambda angle: 0.5 - 0.5 * angle.cos(),
+    aten.hamming_window: _hamming,
+    aten.hann_window: functools.partial(_hamming, alpha=0.5, beta=0.5),
 }
 
 
