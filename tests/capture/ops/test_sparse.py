@@ -191,7 +191,7 @@ def test_jit_and_ops_without_a_sparse_kernel_name_their_workaround(dev):
         lambda: pyxc.jit(lambda rows: model(rows).sum().backward())(rows),
         lambda: pyxc.jit(lambda x: x.to_dense())(matrix),
         lambda: pyxc.jit(lambda: matrix.to_dense())(),
-        lambda: torch.linalg.vector_norm(matrix),
+        lambda: matrix.exp(),
     ):
         with pytest.raises(pyxc.PyxcError, match="sparse=False"):
             call()
