@@ -156,8 +156,9 @@ def test_freeing_tensors_loses_no_interrupt(auto):
 def test_dropping_bound_weights_loses_no_interrupt(compiled):
     x = torch.ones(2, 8).to(compiled)
     for at in itertools.count():
-        held = [torch.nn.Linear(8, 8).to(compiled).requires_grad_(False)]
-        held[0](x).cpu()
+        # Once Dynamo has run, freeing a module would call a finalizer of Dynamo's own.
+        held = [torch.nn.Parameter(torch.ones(8, 8).to(compiled), requires_grad=False)]
+        torch.nn.functional.linear(x, held[0]).cpu()
         if interrupted(held.clear, at) is None:
             break
     assert at > 0
