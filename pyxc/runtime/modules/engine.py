@@ -27,7 +27,7 @@ class Engine:
     ) -> None:
         self._manifest = manifest
         code = files.contents(folder, manifest, build["file"])
-        archive = rt.FileHandle.wrap_memory(files.mapped(folder, manifest, manifest["weights"]))
+        archive = files.handle_of(files.mapped(folder, manifest, manifest["weights"]))
         self._index = rt.ParameterIndex()
         self._index.load_from_file_handle(archive, "irpa")
         try:

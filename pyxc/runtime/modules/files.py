@@ -1,12 +1,16 @@
 """Reading a module's files. IREE may load a damaged one, so each is checked first."""
 
+import contextlib
 import hashlib
 import mmap
 from pathlib import Path
+from typing import Any
 
 from pyxc.errors import ModuleError
 from pyxc.runtime.bindings import rt
 from pyxc.runtime.modules.manifest import Manifest
+
+_lent: set[mmap.mmap] = set()
 
 
 def mapped(folder: Path, manifest: Manifest, name: str) -> mmap.mmap:
@@ -25,6 +29,21 @@ def mapped(folder: Path, manifest: Manifest, name: str) -> mmap.mmap:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
         raise ModuleError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def handle_of(memory: mmap.mmap) -> Any:
+    """Lends the mapping to IREE. It is closed at a later call, once IREE has let go of it.
+
+    One of IREE's workers may be the last to let go. It does so without the GIL, which would abort
+    the process if the mapping were freed then.
+    """
+    for each in list(_lent):
+        with contextlib.suppress(BufferError):
+            each.close()
+            _lent.discard(each)
+    handle = rt.FileHandle.wrap_memory(memory)
+    _lent.add(memory)
+    return handle
 
 
 def contents(folder: Path, manifest: Manifest, name: str) -> bytes:

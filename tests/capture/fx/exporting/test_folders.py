@@ -1,11 +1,13 @@
 """The module on disk: writing it, damage to it, and other programs that read it."""
 
+import gc
 import json
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -212,6 +214,26 @@ def test_the_command_line(folder, original, tmp_path, capsys, monkeypatch):
     assert (status, "takes input: float32[n, 8]" in text) == (0, True)
     tool, *flags = shlex.split(text.splitlines()[-1])
     assert b"1x32xf32" in subprocess.check_output([bundled(tool), *flags])
+
+
+def test_a_dropped_modules_weights_are_unmapped_by_python_and_not_by_a_worker(folder, monkeypatch):
+    mappings, mapped = [], files.mapped
+
+    def noting(folder, manifest, name):
+        memory = mapped(folder, manifest, name)
+        if name == manifest["weights"]:
+            mappings.append(weakref.ref(memory))
+        return memory
+
+    monkeypatch.setattr(files, "mapped", noting)
+    kept = pyxc.load(folder)
+    # With no call, IREE has let go of the weights by the time that the module is freed.
+    pyxc.load(folder, threads=1)
+    gc.collect()
+    assert mappings[1]() is not None
+    pyxc.load(folder)
+    assert mappings[1]() is None
+    assert np.array_equal(kept(X), pyxc.load(folder)(X))
 
 
 def test_irees_own_tool_gives_the_same_numbers(folder, original):
