@@ -21,8 +21,8 @@ from pyxc.compiler import aot
 from pyxc.errors import CompileError
 from pyxc.runtime import processors, targets
 from pyxc.runtime.binaries import bundled
+from pyxc.runtime.modules import files, writing
 from pyxc.runtime.modules import manifest as manifests
-from pyxc.runtime.modules import writing
 from tests.helpers import randn, run_python
 from tools.checks.native_runs import run_natively
 
@@ -173,7 +173,7 @@ def test_a_killed_writer_loses_nothing(folder, original, one_build, is_new):
     place = folder.with_name("new") if is_new else folder
     code = f"""
 import os, pathlib, signal
-from pyxc.runtime.modules import writing
+from pyxc.runtime.modules import files, writing
 with writing.drafting(pathlib.Path({str(place)!r})) as draft:
     draft.add("stray", "irpa", b"whole")
     draft.add("weights", "irpa", lambda path: (path.touch(), os.kill(os.getpid(), signal.SIGKILL)))
