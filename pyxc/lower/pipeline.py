@@ -128,8 +128,11 @@ def optimize(recorded: Graph) -> Graph:
 
 def apply_extensions(recorded: Graph) -> Graph:
     """The graph that a process without this one's extensions should `optimize`."""
-    needed = _extension_passes() or (lower_aten,) * extensions.calls_custom_ops(recorded)
-    return run_passes(recorded, needed) if needed else recorded
+    if extensions.passes:
+        return run_passes(recorded, _extension_passes())
+    if extensions.calls_custom_ops(recorded):
+        return run_passes(recorded, [lower_aten])
+    return recorded
 
 
 def portable_stablehlo(optimized: Graph) -> str:

@@ -8,6 +8,7 @@ from types import FrameType
 
 import torch
 
+from pyxc.capture.core import torch_internals
 from pyxc.support import interrupts
 
 _PASSED_THROUGH = ("pyxc", "torch", "contextlib", "functools", "copy")
@@ -39,7 +40,7 @@ def is_in_engine() -> bool:
     """Whether autograd's engine made this call, with no code of the user's between."""
     frame = sys._getframe(1)
     while frame.f_back and _is_passed_through(frame):
-        if frame.f_code.co_name == "_engine_run_backward":
+        if torch_internals.enters_backward_engine(frame):
             return True
         frame = frame.f_back
     return False

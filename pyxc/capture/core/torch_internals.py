@@ -213,9 +213,13 @@ def example_layout(tensor: torch.Tensor) -> Any:
     return *map(tuple, parts), tensor.dtype
 
 
+def enters_backward_engine(frame: types.FrameType) -> bool:
+    return frame.f_code.co_name == "_engine_run_backward"
+
+
 def is_called_by_backward_engine(caller: types.FrameType) -> bool:
     """Whether a C++ hook, such as DDP's, made the call in the middle of a backward pass."""
-    return caller.f_code.co_name == "_engine_run_backward" and bool(_C._current_autograd_node())
+    return enters_backward_engine(caller) and running_autograd_node() is not None
 
 
 def autograd_nodes_made() -> int:
