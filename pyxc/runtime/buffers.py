@@ -35,8 +35,9 @@ class Block:
         raw = allocate(size + ALIGNMENT, np.uint8)
         start = -raw.ctypes.data % ALIGNMENT
         self.address: int = raw.ctypes.data + start
-        self.whole: Array = raw[start : start + size]
-        self.bytes, self._handle = self.whole, None
+        # An empty slice would keep the address of `raw`, which IREE refuses as unaligned.
+        self.whole: Array = raw[start : start + max(size, 1)]
+        self.bytes, self._handle = self.whole if size else self.whole[:0], None
         # Caches IREE's buffer view, with the shape and dtype that it was made for.
         self.view: tuple[Any, Any, Any] = (None, None, None)
 

@@ -3,6 +3,7 @@ import weakref
 import numpy as np
 
 from pyxc.runtime.buffers import Buffer, pool
+from pyxc.runtime.device import Host
 from tests.helpers import run_python
 
 
@@ -26,3 +27,12 @@ def test_a_large_workspace_needs_no_psutil_in_an_app():
         "print(host().workspace(300 << 20).byte_length() >> 20)"
     )
     assert run_python("-c", program).strip() == "300"
+
+
+def test_a_large_workspace_shrinks_for_programs_that_need_none():
+    device = Host()
+    assert device.workspace(300 << 20).byte_length() == 300 << 20
+    sizes = [device.workspace(0).byte_length() for _ in range(2000)]
+    assert sizes[0] == 300 << 20
+    assert sizes[-1] <= 64
+    assert device.workspace(1000).byte_length() == 1000
