@@ -91,6 +91,7 @@ DIAGNOSES = {
 One input, which two of its 192 samples share, has attention scores in the thousands that nearly
 tie. On results of up to 1,611, pyxc is 0.037 from the float64 result and the CPU 0.012. Moving each
 input by half a unit in the last place moves the float64 result by 0.032, as the median of 200
-trials. So the verdict depends on the order in which each side's matmuls add. This was measured on
-an AMD EPYC with AVX2."""
+trials. The difference arises in the projections of the queries and keys, which are sums of four
+products. Both sides round those about equally well, but not to the same bits. The IR's evaluator,
+pyxc's kernels and IREE's own are all 0.037 away."""
 }
