@@ -37,7 +37,7 @@ class Block:
         self.address: int = raw.ctypes.data + start
         # An empty slice would keep the address of `raw`, which IREE refuses as unaligned.
         self.whole: Array = raw[start : start + max(size, 1)]
-        self.bytes, self._handle = self.whole if size else self.whole[:0], None
+        self.bytes, self._handle = self.whole, None
         # Caches IREE's buffer view, with the shape and dtype that it was made for.
         self.view: tuple[Any, Any, Any] = (None, None, None)
 

@@ -173,7 +173,7 @@ def test_a_killed_writer_loses_nothing(folder, original, one_build, is_new):
     place = folder.with_name("new") if is_new else folder
     code = f"""
 import os, pathlib, signal
-from pyxc.runtime.modules import files, writing
+from pyxc.runtime.modules import writing
 with writing.drafting(pathlib.Path({str(place)!r})) as draft:
     draft.add("stray", "irpa", b"whole")
     draft.add("weights", "irpa", lambda path: (path.touch(), os.kill(os.getpid(), signal.SIGKILL)))
